@@ -1,0 +1,17 @@
+# Later entries win. The keys outside these groups, and their defaults, are expframe_schema's:
+# `expframe --cfg job` shows them all.
+defaults:
+  - expframe_schema
+  - _self_
+  - task: classification
+  - dataset: shapes
+  - transforms: small_images
+  - sampler: data_parallel
+  - optimizer: sgd
+  - schedule: cosine
+  - parallel: ddp
+  - quantize: none
+  - benchmark: none
+  - callbacks: []
+  - model: resnet9
+  - experiment: null

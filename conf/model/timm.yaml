@@ -1,0 +1,15 @@
+# @package _global_
+defaults:
+  - override /task: classification
+  - override /transforms: photos
+  - override /optimizer: adamw
+  - override /schedule: one_cycle
+
+model:
+  _target_: expframe.tasks.classification.models.timm_model
+  name: resnet18
+  pretrained: false
+  options: {}  # for timm.create_model, such as +model.options.drop_path_rate=0.1
+train:
+  batch_size: 64
+  channels_last: true

@@ -1,0 +1,3 @@
+# Any torch.optim class: optimizer=custom optimizer._target_=torch.optim.RMSprop +optimizer.alpha=0.9
+_target_: ???
+lr: 1.0e-3

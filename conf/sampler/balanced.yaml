@@ -1,0 +1,1 @@
+_target_: expframe.data.samplers.Balanced

@@ -1,0 +1,2 @@
+_target_: expframe.data.samplers.Repeat
+times: 2

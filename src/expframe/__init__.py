@@ -1,0 +1,54 @@
+"""expframe's public API. Names load on first use, so that the command line starts without torch."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from expframe.api import compose, run
+    from expframe.callback import Callback, Context
+    from expframe.data.build import build_dataset, build_sampler
+    from expframe.data.samplers import Sampler
+    from expframe.data.transforms import SampleTransform
+    from expframe.errors import ExpframeError, GateFailed, InputError, Interrupted, RunFailed
+    from expframe.plugins import Plugin
+    from expframe.task import Batch, Sample, Task, Terms
+
+__all__ = [
+    "Batch",
+    "Callback",
+    "Context",
+    "ExpframeError",
+    "GateFailed",
+    "InputError",
+    "Interrupted",
+    "Plugin",
+    "RunFailed",
+    "Sample",
+    "SampleTransform",
+    "Sampler",
+    "Task",
+    "Terms",
+    "build_dataset",
+    "build_sampler",
+    "compose",
+    "run",
+]
+
+# Those that import torch come last.
+_MODULES = [
+    "errors",
+    "plugins",
+    "api",
+    "callback",
+    "task",
+    "data.samplers",
+    "data.transforms",
+    "data.build",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'expframe' has no attribute {name!r}")
+    modules = (import_module(f"expframe.{module}") for module in _MODULES)
+    return next(getattr(module, name) for module in modules if hasattr(module, name))

@@ -1,0 +1,3 @@
+from expframe.cli.main import main
+
+main()

@@ -1,0 +1,60 @@
+"""The moments of a run at which a user's code can be called."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from expframe.config.keys import flatten
+
+
+@dataclass(frozen=True)
+class Context:
+    run_id: str
+    """The same across resumes, also after the folder has moved."""
+    folder: Path
+    config: Mapping[str, Any]
+    model: nn.Module
+    stage: str
+    step: int
+    """How many steps are done."""
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The config's values by dotted key."""
+        return flatten(self.config)
+
+
+class Callback:
+    """Override any of the methods. Callbacks are called in the config's order.
+
+    Work since the last checkpoint is repeated after a crash, and its calls with it. A callback's
+    own state goes back with it, through `state_dict`.
+    """
+
+    every_rank = False
+    """By default only the first rank calls. One that changes the model must set this."""
+
+    def on_start(self, context: Context) -> None:
+        """At every start and resume, after the state has been restored."""
+
+    def on_step(self, context: Context, losses: Mapping[str, float]) -> None:
+        """After each step."""
+
+    def on_log(self, context: Context, scalars: Mapping[str, float]) -> None:
+        """With each line of metrics.jsonl: losses, the rate, and every evaluation's metrics."""
+
+    def on_epoch(self, context: Context, entry: Mapping[str, Any]) -> None:
+        """After each epoch and its evaluation, with the new entry of the history."""
+
+    def on_end(self, context: Context, result: Mapping[str, Any]) -> None:
+        """When the run is complete, with what result.json is about to hold."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """Tensors and plain Python values, to be kept in each checkpoint."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        pass

@@ -1,0 +1,76 @@
+"""Where configs are found, and what each group offers."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.config_store import ConfigStore
+from hydra.core.default_element import GroupDefault
+from hydra.core.utils import JobRuntime, setup_globals
+from hydra.plugins.config_source import ConfigResult
+from omegaconf import OmegaConf
+from pydantic import BaseModel
+
+from expframe.config.schema import Config
+from expframe.errors import InputError
+from expframe.plugins import installed_plugins
+
+
+class Catalog:
+    """The user's folders come first, then expframe's configs, then those of plugins.
+
+    Hydra's public `compose` goes through a global instance, which a caller's own Hydra app may
+    hold. Its loader does not, so this uses the loader, and pyproject.toml pins Hydra to 1.3.
+    """
+
+    def __init__(self, config_dirs: Sequence[str | Path] = ()) -> None:
+        setup_globals()
+        if "name" not in JobRuntime().conf:
+            JobRuntime().set("name", "expframe")
+        ConfigStore.instance().store("expframe_schema", _schema_defaults(), provider="expframe")
+        search_path = create_config_search_path("pkg://expframe.conf")
+        self.folders = [Path(folder).resolve() for folder in config_dirs]
+        for folder in self.folders:
+            if not folder.is_dir():
+                raise InputError(f"The config folder {folder} does not exist. Check --config-dir.")
+            search_path.prepend("user", f"file://{folder}", SearchPathQuery(provider="main"))
+        for name, plugin in installed_plugins().items():
+            if plugin.configs:
+                search_path.append(name, f"pkg://{plugin.configs}", SearchPathQuery("main"))
+        self.loader = ConfigLoaderImpl(search_path)
+
+    def groups(self) -> list[str]:
+        found = set(self.loader.list_groups(""))
+        return sorted(group for group in found - {"hydra"} if self.choices(group))
+
+    def choices(self, group: str) -> list[str]:
+        return self.loader.get_group_options(group)
+
+    def load(self, config_path: str) -> ConfigResult | None:
+        return self.loader.repository.load_config(config_path)
+
+    def task_of(self, group: str, choice: str) -> str | None:
+        """The task that a model, data set or experiment belongs to; None if it fits any."""
+        loaded = self.load(f"{group}/{choice}")
+        if loaded is None or group not in ("model", "dataset", "experiment"):
+            return None
+        if group == "dataset":
+            task: str | None = OmegaConf.select(loaded.config, "task")
+            return task
+        defaults = loaded.defaults_list or []
+        chosen = {d.group: d.value for d in defaults if isinstance(d, GroupDefault)}
+        if isinstance(model := chosen.get("/model"), str):
+            return self.task_of("model", model)
+        return str(chosen["/task"]) if "/task" in chosen else None
+
+
+def _schema_defaults() -> dict[str, Any]:
+    """The keys that Hydra must know for an override to need no plus."""
+    return {
+        name: field.default.model_dump() if isinstance(field.default, BaseModel) else field.default
+        for name, field in Config.model_fields.items()
+        if not field.is_required()
+    }

@@ -1,0 +1,97 @@
+"""From plain containers to a `Config`, refusing wrong keys, values and combinations."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from expframe.config.keys import all_keys, unknown_key_message
+from expframe.config.schema import Config, ParameterGroup
+from expframe.errors import InputError, suggest
+from expframe.plugins import installed_tasks
+
+
+def check_config(plain: Mapping[str, Any], groups: Iterable[str] = ()) -> Config:
+    try:
+        config = Config.model_validate(plain)
+    except ValidationError as error:
+        raise _first_mistake(error, plain, groups) from None
+    for key, problem in _problems(config):
+        raise InputError(f"{key}: {problem}", key)
+    return config
+
+
+def _first_mistake(
+    error: ValidationError, plain: Mapping[str, Any], groups: Iterable[str]
+) -> InputError:
+    present = set(all_keys(plain))
+
+    def key_of(location: Iterable[int | str]) -> str:
+        """Drops what pydantic appends to a key to name a union's member."""
+        key = ".".join(map(str, location))
+        while key and key not in present:
+            key = key.rpartition(".")[0]
+        return key
+
+    mistakes = error.errors()
+    if unknown := [key_of(m["loc"]) for m in mistakes if m["type"] == "extra_forbidden"]:
+        key = unknown[0]
+        known = {k for k in present if not k.startswith(f"{key}.")} - set(unknown) | set(groups)
+        if key.startswith("parameter_groups."):
+            known |= {f"{key.rpartition('.')[0]}.{name}" for name in ParameterGroup.model_fields}
+        deepest = max((k for k in present if k.startswith(f"{key}.")), key=len, default=key)
+        return InputError(unknown_key_message(deepest, known), key)
+    first = mistakes[0]
+    key = key_of(first["loc"])
+    if first["type"] == "missing":
+        return InputError(f"The key '{'.'.join(map(str, first['loc']))}' is missing. Set it.", key)
+    reasons = [m["msg"] for m in mistakes if key_of(m["loc"]) == key]
+    return InputError(f"{key}={first['input']!r} is impossible: {describe_demands(reasons)}.", key)
+
+
+def describe_demands(messages: Iterable[str]) -> str:
+    """Joins pydantic's messages about one value, of which a union has several."""
+    plain = (m.replace("Value error,", "it").replace("Input ", "it ") for m in messages)
+    return ", or ".join(dict.fromkeys(plain))
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float) and math.isfinite(value)
+
+
+def _problems(config: Config) -> Iterator[tuple[str, str]]:
+    train, tasks = config.train, installed_tasks()
+    if (name := config.task.get("name")) not in tasks:
+        yield "task.name", f"no installed plugin has the task {name!r}. {suggest(str(name), tasks)}"
+    if train.epochs is None and train.max_steps is None:
+        yield "train.epochs", "it is null, so set train.max_steps to say when the run ends."
+    if train.shards != "auto" and train.shards > train.batch_size:
+        yield "train.shards", f"a batch of {train.batch_size} has too few samples. Lower it."
+
+    not_negative = {
+        "optimizer.lr": config.optimizer.get("lr", 0),
+        "optimizer.weight_decay": config.optimizer.get("weight_decay", 0),
+        **{f"loss.{name}.weight": term.get("weight", 1) for name, term in config.loss.items()},
+    }
+    for key, value in not_negative.items():
+        if not _is_number(value) or value < 0:
+            yield key, f"{value!r} is impossible: it should be a number, 0 or more."
+    for name, node in config.data.mix.items():
+        if not _is_number(weight := node.get("weight", 1)) or weight <= 0:
+            yield f"data.mix.{name}.weight", f"{weight!r} is impossible: it should be above 0."
+
+    if "test" in config.data.eval:
+        yield "data.eval.test", "the name 'test' is kept for data.test=true. Choose another."
+    if (train.monitor or "").startswith("test/"):
+        yield "train.monitor", "the test split never chooses weights. Name a validation metric."
+    if config.init.weights is None and (config.init.fresh or config.init.rename):
+        yield "init.weights", "init.fresh and init.rename need weights to act on. Set it."
+    if config.benchmark.mode != "none" and config.benchmark.file is None:
+        yield "benchmark.file", "a gate needs a baseline. `expframe baseline FILE` writes one."
+    if config.benchmark.mode == "none" and config.benchmark.file is not None:
+        yield "benchmark.file", "nothing would be compared. Add benchmark=full_accuracy."
+    if train.exact is True and config.parallel.sync_batch_norm:
+        yield "parallel.sync_batch_norm", "it depends on the ranks. Set train.exact=false."
+    if train.exact is True and config.cuda.benchmark is True:
+        yield "cuda.benchmark", "it picks kernels by their timing. Set train.exact=false."

@@ -1,0 +1,151 @@
+"""Composing overrides with Hydra into checked configs, for one run or for a sweep."""
+
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.config_store import ConfigStore
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+
+from expframe.config.catalog import Catalog
+from expframe.config.checks import check_config
+from expframe.config.keys import unknown_key_message
+from expframe.config.mistakes import explained, with_origin
+from expframe.config.paths import with_absolute_paths
+from expframe.config.schema import Config
+from expframe.errors import InputError
+
+DEFAULT_EXPERIMENT = "experiment=demo_classification"
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where `hydra.run.dir` or `hydra.sweep.dir` points."""
+
+    path: Path
+    dated: bool
+
+
+class Composer:
+    def __init__(self, catalog: Catalog, config_name: str = "config") -> None:
+        self.catalog = catalog
+        self.config_name = config_name
+
+    @classmethod
+    def from_stored(cls, catalog: Catalog, stored: Config, overrides: Sequence[str]) -> "Composer":
+        """Composes on top of a run's config. An overridden group replaces its stored node."""
+        groups = catalog.groups()
+        composer = cls(catalog, "expframe_stored")
+        replaced = {o.key_or_group for o in composer.parse(overrides) if o.package is None}
+        node = {k: v for k, v in _escaped(stored.plain()).items() if k not in replaced & {*groups}}
+        order = sorted(groups, key=lambda group: (group == "experiment", group == "model"))
+        node["defaults"] = ["expframe_schema", "_self_", *({group: None} for group in order)]
+        ConfigStore.instance().store(composer.config_name, node, provider="expframe")
+        return composer
+
+    def parse(self, overrides: Sequence[str]) -> list[Override]:
+        with explained(self.catalog, self.config_name, overrides):
+            return OverridesParser.create(self.catalog.loader).parse_overrides(list(overrides))
+
+    def completed(self, overrides: Sequence[str]) -> list[str]:
+        """Adds the demo when no recipe is named, so that its values never leak into one."""
+        named = {o.key_or_group for o in self.parse(overrides) if o.package is None}
+        if self.config_name != "config" or named & {"experiment", "model", "dataset"}:
+            return list(overrides)
+        return [DEFAULT_EXPERIMENT, *overrides]
+
+    def config(self, overrides: Sequence[str]) -> Config:
+        with self._composed(overrides, RunMode.RUN) as composed:
+            plain: Any = {
+                key: OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
+                if OmegaConf.is_config(value := composed[key])
+                else value
+                for key in composed
+                if key != "hydra"
+            }
+            choices = dict(composed.hydra.runtime.choices)
+        with self.naming_origins(overrides):
+            config = check_config(plain, self.catalog.groups())
+            self._require_one_task(config, choices)
+        return with_absolute_paths(config)
+
+    def place(self, overrides: Sequence[str], sweep: bool) -> Place:
+        with self._composed(overrides, RunMode.MULTIRUN if sweep else RunMode.RUN) as composed:
+            hydra = composed.hydra
+            if any(hydra.runtime.choices[f"hydra/{p}"] != "basic" for p in ("launcher", "sweeper")):
+                raise InputError(
+                    "expframe starts a sweep's jobs itself. Drop hydra/launcher and hydra/sweeper."
+                )
+            node = hydra.sweep if sweep else hydra.run
+            written: Any = OmegaConf.to_container(node)
+            for name in written.keys() - {"dir", "subdir"}:
+                section = "hydra.sweep" if sweep else "hydra.run"
+                known = ["hydra", section, f"{section}.dir"]
+                raise InputError(unknown_key_message(f"{section}.{name}", known))
+            return Place(Path(node.dir).expanduser().resolve(), "${now:" in str(written["dir"]))
+
+    def asks_for_sweep(self, overrides: Sequence[str]) -> bool:
+        with self._composed(overrides, RunMode.MULTIRUN) as composed:
+            return bool(composed.hydra.mode == RunMode.MULTIRUN)
+
+    def expand(self, overrides: Sequence[str]) -> list[list[str]]:
+        """Each job's overrides, in the order of Hydra's basic sweeper."""
+        with self._composed(overrides, RunMode.MULTIRUN) as composed:
+            listed = [f"{k}={v}" for k, v in (composed.hydra.sweeper.params or {}).items()]
+            parsed = self.parse([*listed, *overrides])
+            (jobs,) = BasicSweeper.split_arguments(parsed, max_batch_size=None)
+        return jobs
+
+    @contextmanager
+    def naming_origins(self, overrides: Sequence[str]) -> Iterator[None]:
+        """Adds to an `InputError` the override or the file that set its key."""
+        try:
+            yield
+        except InputError as error:
+            raise with_origin(error, self.catalog, self.config_name, overrides) from error.__cause__
+
+    @contextmanager
+    def _composed(self, overrides: Sequence[str], mode: RunMode) -> Iterator[DictConfig]:
+        overrides = self.completed(overrides)
+        callers = HydraConfig.instance().cfg
+        try:
+            with explained(self.catalog, self.config_name, overrides):
+                composed = self.catalog.loader.load_configuration(self.config_name, overrides, mode)
+                HydraConfig.instance().set_config(copy.deepcopy(composed))  # for ${hydra:...}
+                yield composed
+        finally:
+            HydraConfig.instance().cfg = callers
+
+    def _require_one_task(self, config: Config, choices: Mapping[str, Any]) -> None:
+        task = config.task["name"]
+        own = self.catalog.task_of("model", str(choices.get("model")))
+        if own not in (None, choices.get("task")):
+            raise InputError(f"model={choices['model']} is for {own}. Drop task={choices['task']}.")
+        for key, node in config.datasets().items():
+            if node.get("task", task) != task:
+                raise InputError(
+                    f"The model is for {task}, and {key} is for {node['task']}.\n"
+                    f"Data sets for {task}: {self._fitting('dataset', task)}.\n"
+                    f"Models for {node['task']}: {self._fitting('model', node['task'])}."
+                )
+
+    def _fitting(self, group: str, task: str) -> str:
+        choices = self.catalog.choices(group)
+        return ", ".join(c for c in choices if self.catalog.task_of(group, c) == task) or "none"
+
+
+def _escaped(value: Any) -> Any:
+    """A stored config is resolved, so a `${` in it is text."""
+    if isinstance(value, dict):
+        return {key: _escaped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_escaped(item) for item in value]
+    return value.replace("${", "\\${") if isinstance(value, str) else value

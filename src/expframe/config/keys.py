@@ -1,0 +1,105 @@
+"""Dotted keys: walking, setting, comparing and respelling them."""
+
+import difflib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from expframe.config.schema import Config
+from expframe.errors import suggest
+
+# A run may go on with other values for these, because they do not change its result.
+_FREE_KEYS = (
+    "ranks",
+    "tags",
+    "note",
+    "checkpoint",
+    "log",
+    "launch",
+    "train.workers",
+    "eval.batch_size",
+    "dataset.download",
+    "dataset.url",
+    "parallel.host",
+    "parallel.port",
+    "cuda.devices",
+    "cuda.pin_memory",
+    "benchmark.file",
+    "benchmark.margin",
+    "benchmark.seeds",
+)
+
+
+def flatten(node: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Values by dotted key. A list is one value."""
+    flat = {}
+    for name, value in node.items():
+        if isinstance(value, Mapping):
+            flat.update(flatten(value, f"{prefix}{name}."))
+        else:
+            flat[f"{prefix}{name}"] = value
+    return flat
+
+
+def all_keys(node: Any, prefix: str = "") -> Iterator[str]:
+    """The keys of sections and list items as well as those of values."""
+    if isinstance(node, Mapping | list):
+        for name, value in node.items() if isinstance(node, Mapping) else enumerate(node):
+            yield f"{prefix}{name}"
+            yield from all_keys(value, f"{prefix}{name}.")
+
+
+def is_under(key: str, section: str) -> bool:
+    return key == section or key.startswith(f"{section}.")
+
+
+def with_values(config: Config, values: Mapping[str, Any]) -> Config:
+    plain = config.plain()
+    for key, value in values.items():
+        *sections, name = key.split(".")
+        node = plain
+        for section in sections:
+            node = node[section]
+        node[name] = value
+    return Config.model_validate(plain)
+
+
+def result_changes(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:
+    """(old, new) for each differing key that can change the result."""
+    before, after = flatten(old.plain()), flatten(new.plain())
+    absent = "(absent)"
+    changes = {
+        key: (before.get(key, absent), after.get(key, absent))
+        for key in before | after
+        if before.get(key, absent) != after.get(key, absent)
+        and not any(is_under(key, free) for free in _FREE_KEYS)
+    }
+    # Terms are summed, groups matched and sets mixed in their order, which `flatten` loses.
+    orders: dict[str, tuple[Mapping[str, Any], Mapping[str, Any]]] = {
+        "loss": (old.loss, new.loss),
+        "parameter_groups": (old.parameter_groups, new.parameter_groups),
+        "data.mix": (old.data.mix, new.data.mix),
+    }
+    for key, (first, second) in orders.items():
+        if first.keys() == second.keys() and list(first) != list(second):
+            changes[key] = (list(first), list(second))
+    if "epoch_accuracy" not in changes.get("benchmark.mode", ()):  # only that mode stops early
+        changes.pop("benchmark.mode", None)
+    return changes
+
+
+def unknown_key_message(key: str, known: Iterable[str]) -> str:
+    """Looks for a misspelt part first, then for the same name in another section."""
+    keys = set(known) - {key}
+    parts = key.split(".")
+    depth = next(n for n in range(len(parts)) if ".".join(parts[: n + 1]) not in keys)
+    parent = "".join(f"{part}." for part in parts[:depth])
+    siblings = {k.removeprefix(parent).split(".")[0] for k in keys if k.startswith(parent)}
+    elsewhere = sorted((k for k in keys if k.split(".")[-1] == parts[-1]), key=len)
+    if near := difflib.get_close_matches(parts[depth], sorted(siblings), n=1):
+        respelt = ".".join([*parts[:depth], near[0], *parts[depth + 1 :]])
+        hint = f"Did you mean '{respelt if respelt in keys else parent + near[0]}'?"
+    elif elsewhere:
+        hint = f"Did you mean '{elsewhere[0]}'?"
+    else:
+        hint = suggest(parts[depth], siblings)
+    return f"Unknown key '{key}'. {hint}"

@@ -1,0 +1,86 @@
+"""Paths in a config: made absolute, with a machine's own data roots filled in."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from expframe.config.keys import flatten, with_values
+from expframe.config.schema import Config
+from expframe.errors import InputError
+from expframe.files import read_text
+
+
+def data_paths(config: Config) -> dict[str, Any]:
+    """The values, by key, of each data set's `root` and `*_file` arguments."""
+    return {
+        f"{key}.{name}": value
+        for key, node in config.datasets().items()
+        for name, value in node.items()
+        if name == "root" or name.endswith("_file")
+    }
+
+
+def with_absolute_paths(config: Config) -> Config:
+    """So that a stored config means the same from any working folder."""
+    flat = flatten(config.plain())
+    paths = data_paths(config) | {key: flat[key] for key in ("init.weights", "benchmark.file")}
+    for key, node in config.datasets().items():
+        if "root" in node and node["root"] is None and "name" in node:
+            paths[f"{key}.root"] = _local_root(str(node["name"]))
+    absolute = {
+        key: str(Path(str(value)).expanduser().resolve())
+        for key, value in paths.items()
+        if value is not None and not is_url(str(value))
+    }
+    return with_values(config, absolute)
+
+
+def is_url(source: str) -> bool:
+    return source.startswith(("http://", "https://"))
+
+
+def require_roots(config: Config) -> None:
+    for key, node in config.datasets().items():
+        if "root" not in node:
+            continue
+        if node["root"] is None:
+            name = node.get("name")
+            fallbacks = f", set {_variable(name)}, or add '{name}: FOLDER' to {_roots_file()}"
+            raise InputError(
+                f"{key}.root is not set. Pass {key}.root=FOLDER{fallbacks if name else ''}."
+            )
+        if not Path(node["root"]).exists() and not node.get("download"):
+            download = f", or add {key}.download=true" if "download" in node else ""
+            raise InputError(
+                f"{key}.root: the folder {node['root']} does not exist. "
+                f"Set it to the data set's folder{download}.",
+                f"{key}.root",
+            )
+
+
+def _variable(name: Any) -> str:
+    return "EXPFRAME_ROOT_" + re.sub(r"\W", "_", str(name)).upper()
+
+
+def _roots_file() -> Path:
+    home = os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config"
+    return Path(home) / "expframe" / "roots.yaml"
+
+
+def _local_root(name: str) -> str | None:
+    if root := os.environ.get(_variable(name)):
+        return root
+    file = _roots_file()
+    if not file.exists():
+        return None
+    remedy = "Write one 'name: folder' a line."
+    try:
+        roots = yaml.load(read_text(file), yaml.BaseLoader) or {}  # every value stays a string
+    except yaml.YAMLError as error:
+        raise InputError(f"{file} is not valid YAML: {error}\n{remedy}") from None
+    if not isinstance(roots, dict) or not isinstance(roots.get(name, ""), str):
+        raise InputError(f"{file} does not map names to folders. {remedy}")
+    return str(file.parent / Path(roots[name]).expanduser()) if roots.get(name) else None

@@ -1,0 +1,286 @@
+"""Every config key, with its type, default and meaning. docs/keys.md is generated from here."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+
+def _require_target(node: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(node.get("_target_"), str):
+        raise ValueError("needs a '_target_' key that names a class, such as my_file.MyClass")
+    return node
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _without_nulls(named: Any) -> Any:
+    """`loss.name=null` switches an entry off."""
+    if isinstance(named, dict):
+        return {name: node for name, node in named.items() if node is not None}
+    return named
+
+
+Count = Annotated[int, Field(strict=True, gt=0)]
+Natural = Annotated[int, Field(strict=True, ge=0)]
+Positive = Annotated[float, Field(strict=True, gt=0)]
+NotNegative = Annotated[float, Field(strict=True, ge=0)]
+Share = Annotated[float, Field(strict=True, gt=0, lt=1)]
+Names = Annotated[list[str], BeforeValidator(_as_list)]
+Auto = Literal["auto"]
+Component = Annotated[dict[str, Any], AfterValidator(_require_target)]
+Components = Annotated[dict[str, Component], BeforeValidator(_without_nulls)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        ser_json_inf_nan="constants",  # a component's own argument may be infinite
+    )
+
+
+class Data(Section):
+    weight: Positive = 1.0
+    """How often `dataset` is drawn, relative to the sets in `data.mix`."""
+    mix: Components = {}
+    """More training sets by name, each with its `weight`."""
+    eval: Components = {}
+    """More evaluation sets by name, reported as `name/metric`."""
+    holdout: Share | None = None
+    """Validate on this share of the training set, which is then not trained on."""
+    holdout_seed: Natural = 0
+    """Chooses the held-out samples. It is apart from `seed`, so that seeds stay comparable."""
+    test: bool = False
+    """Score the test split once, at the end, as `test/metric`."""
+
+
+class Transforms(Section):
+    size: Count = 32
+    """Given to each transform that takes a `size`, and to a model that takes an `image_size`."""
+    train: list[Component] = []
+    """The training pipeline."""
+    eval: list[Component] = []
+    """The pipeline for evaluation and `predict`."""
+
+
+class Init(Section):
+    weights: str | None = None
+    """Start from a run folder, a `.safetensors` or `.pth` file, or a URL."""
+    rename: list[tuple[str, str]] = []
+    """Pairs of [prefix in the file, prefix in the model]."""
+    fresh: Names = []
+    """Modules or name patterns that keep their random initialisation, such as a head."""
+
+
+class ParameterGroup(Section):
+    match: Names
+    """Modules or name patterns. A parameter belongs to the first group that matches it."""
+    exclude: Names = []
+    """Modules or name patterns to leave out."""
+    lr_factor: Positive = 1.0
+    """Multiplies `optimizer.lr`."""
+    weight_decay: NotNegative | None = None
+    """Replaces `optimizer.weight_decay`."""
+    frozen: bool = False
+    """Never trained."""
+    frozen_epochs: Natural = 0
+    """Not trained during this many first epochs."""
+
+
+class Train(Section):
+    epochs: Natural | None = 10
+    """0 only evaluates. With null, `train.max_steps` alone sets the length."""
+    max_steps: Count | None = None
+    """Ends the run, and the schedule, at this step if the epochs have not ended before."""
+    epoch_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """The share of the data that makes an epoch. The next epoch goes on with the rest."""
+    batch_size: Count = 128
+    """Samples a step, over all ranks."""
+    shards: Count | Auto = "auto"
+    """Micro-batches a step; a multiple of the ranks. Part of the result. auto: the ranks."""
+    threads: Count | Auto = "auto"
+    """CPU threads a rank. Part of the result. auto: the cores divided by the ranks."""
+    workers: Natural | Auto = "auto"
+    """Loader processes a rank. auto: none on the CPU, up to 8 on CUDA."""
+    exact: bool | Auto = "auto"
+    """Deterministic kernels and an ordered gradient sum. auto: on for the CPU."""
+    precision: Literal["fp32", "fp16", "bf16"] = "fp32"
+    """The autocast type. fp16 scales the loss dynamically."""
+    channels_last: bool = False
+    """Store convolution weights channels-last, which is faster for most networks."""
+    clip_norm: Positive | None = None
+    """Clip the global gradient norm to this."""
+    decay_biases_and_norms: bool = False
+    """Also decay parameters with fewer than two dimensions."""
+    freeze_batch_norm: bool = False
+    """Keep BatchNorm's statistics as they are. Its scale and shift still train."""
+    ema: Share | None = None
+    """Decay of a moving average of the weights, which is then what is evaluated and saved."""
+    monitor: str | None = None
+    """The metric for the best checkpoint, early stopping and `schedule=plateau`.
+    null: the task's first."""
+    patience: Count | None = None
+    """Stop after this many evaluations in a row without a new best."""
+
+
+class BadSteps(Section):
+    skip: bool = False
+    """Skip a step whose loss or gradient is not finite, where the run would otherwise stop."""
+    spike_factor: Annotated[float, Field(gt=1)] | None = None
+    """Skip a step whose loss is above this many times the running mean."""
+    spike_after: Natural = 200
+    """No step before this one counts as a spike."""
+    limit: Count = 50
+    """Stop after this many skipped steps in a row."""
+
+
+class Eval(Section):
+    at_start: bool = True
+    """Evaluate before the first step."""
+    every_epochs: Count | None = 1
+    """Evaluate after every so many epochs. The last step is always evaluated."""
+    every_steps: Count | None = None
+    """Also evaluate after every so many steps."""
+    epochs: list[Count] = []
+    """Evaluate after these epochs, counted from 1, instead of `eval.every_epochs`."""
+    batch_size: Count | Auto = "auto"
+    """Samples a rank evaluates at once. auto: as many as a shard has."""
+    weights: Literal["auto", "last", "best"] = "auto"
+    """Which weights are reported and saved. auto: best with `train.patience`, else last."""
+
+
+class Checkpoint(Section):
+    every_epochs: Count | None = 1
+    """Save after every so many epochs."""
+    every_steps: Count | None = None
+    """Also save after every so many steps."""
+    every_minutes: Positive | None = 10.0
+    """Also save when the last checkpoint is this old."""
+    keep: Annotated[int, Field(strict=True, ge=2)] = 3
+    """How many checkpoints stay. Two at least, so that a damaged one has a fallback."""
+
+
+class Log(Section):
+    every_steps: Count = 20
+    """Write the losses and the rate after every so many steps."""
+    pictures: Natural = 8
+    """Validation samples drawn into TensorBoard at each evaluation."""
+
+
+class Launch(Section):
+    jobs: Count = 1
+    """How many jobs of a sweep run at once."""
+    restarts: Natural = 0
+    """How often a failed run starts again from its last checkpoint."""
+    timeout: Positive | None = 900.0
+    """End the run after this many seconds in which no rank made progress."""
+
+
+class Parallel(Section):
+    layout: Literal["ddp"] = "ddp"
+    """Every rank holds the whole model."""
+    backend: Literal["auto", "gloo", "nccl"] = "auto"
+    """auto: gloo on the CPU, NCCL on CUDA."""
+    host: str | None = None
+    """Where the ranks meet. null: loopback, or what torchrun or Slurm says."""
+    port: Annotated[int, Field(strict=True, gt=0, lt=65536)] | None = None
+    """null: a free port, or what torchrun or Slurm says."""
+    sync_batch_norm: bool = False
+    """Pool BatchNorm's statistics over the ranks. CUDA only, and never exact."""
+    find_unused_parameters: bool = False
+    """Stock DDP's flag, for runs that are not exact. Exact runs need none."""
+
+
+class Cuda(Section):
+    devices: list[Natural] | None = None
+    """Which of the visible GPUs to use, one a rank."""
+    tf32: bool = True
+    """Let matrix products and convolutions round to TF32."""
+    benchmark: bool | Auto = "auto"
+    """Let cuDNN time its kernels. auto: on unless the run is exact."""
+    pin_memory: bool = True
+    """Load batches into pinned memory."""
+
+
+class Benchmark(Section):
+    mode: Literal["none", "epoch_accuracy", "full_accuracy"] = "none"
+    """Set by the `benchmark` group."""
+    file: str | None = None
+    """The baseline to compare with."""
+    margin: Share = 0.1
+    """How much worse than the baseline's worst seed a figure may be, as a share of it."""
+    seeds: Count = 5
+    """How many seeds `expframe baseline` runs, counted up from `seed`."""
+
+
+class Quantize(Section):
+    mode: Literal["none"] = "none"
+    """Set by the `quantize` group. Quantisation is not implemented."""
+    max_drop: None = None
+    """Reserved for quantisation's gate."""
+
+
+class Config(Section):
+    format: Literal[1] = 1
+    """The version of this schema."""
+    seed: Natural | None = 0
+    """null draws a seed and records it."""
+    ranks: Count = 1
+    """Processes on this machine."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """auto: CUDA if there is any."""
+    tags: Names = []
+    """Kept in result.json and passed to trackers."""
+    note: str = ""
+    """Likewise."""
+    task: dict[str, Any]
+    """The task's `name`, and its arguments."""
+    model: Component
+    """A `_target_` and its arguments."""
+    dataset: Component
+    """A `_target_` and its arguments, such as `root`."""
+    sampler: Component
+    """A `_target_` and its arguments."""
+    loss: Components = {}
+    """Terms by name, each a `_target_` with its arguments and a `weight`."""
+    optimizer: Component
+    """A `torch.optim` class and its arguments, such as `lr` and `weight_decay`."""
+    schedule: Component
+    """A `_target_` and its arguments, such as `warmup_epochs`."""
+    callbacks: Components = {}
+    """Callbacks by name, each a `_target_` and its arguments."""
+    parameter_groups: Annotated[dict[str, ParameterGroup], BeforeValidator(_without_nulls)] = {}
+    data: Data = Data()
+    transforms: Transforms = Transforms()
+    init: Init = Init()
+    train: Train = Train()
+    bad_steps: BadSteps = BadSteps()
+    eval: Eval = Eval()
+    checkpoint: Checkpoint = Checkpoint()
+    log: Log = Log()
+    launch: Launch = Launch()
+    parallel: Parallel = Parallel()
+    cuda: Cuda = Cuda()
+    benchmark: Benchmark = Benchmark()
+    quantize: Quantize = Quantize()
+
+    def plain(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+    def datasets(self) -> dict[str, dict[str, Any]]:
+        """Every data set's node, by its key."""
+        return {
+            "dataset": self.dataset,
+            **{f"data.mix.{name}": node for name, node in self.data.mix.items()},
+            **{f"data.eval.{name}": node for name, node in self.data.eval.items()},
+        }
+
+
+def settled(value: int | str | None) -> int:
+    """`seed`, `train.shards` or `train.threads`, once the run's start has fixed it."""
+    assert isinstance(value, int), f"{value!r} is not settled"
+    return value

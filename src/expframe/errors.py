@@ -1,0 +1,60 @@
+"""The ways a command can end badly, each with its exit status."""
+
+import difflib
+import signal
+from collections.abc import Iterable, Sequence
+
+
+class ExpframeError(Exception):
+    """An error whose message is complete: it is shown without a traceback."""
+
+    exit_status = 1
+
+
+class RunFailed(ExpframeError):
+    """The run started and could not go on."""
+
+
+class BadStep(RunFailed):
+    """Training met a number that is not finite. A restart would meet it again."""
+
+
+class InputError(ExpframeError):
+    """A mistake in the user's config or data. `key` is the config key to look at, if any."""
+
+    exit_status = 2
+
+    def __init__(self, message: str, key: str | None = None) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+class GateFailed(ExpframeError):
+    """The run completed, and its figures are worse than the baseline's."""
+
+    exit_status = 3
+
+
+class Interrupted(ExpframeError):
+    """A signal stopped the run."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(signal_number)
+        self.signal_number = signal_number
+        self.exit_status = 128 + signal_number
+
+    def __str__(self) -> str:
+        return f"stopped by {signal.Signals(self.signal_number).name}"
+
+
+def suggest(wrong: str, known: Iterable[str]) -> str:
+    """A sentence that names the nearest right spelling, or all of them if none is near."""
+    names = sorted(known)
+    if nearest := difflib.get_close_matches(wrong, names, n=1):
+        return f"Did you mean '{nearest[0]}'?"
+    return f"Choose from: {abridge(names, 30)}." if names else ""
+
+
+def abridge(items: Sequence[str], limit: int = 12, separator: str = ", ") -> str:
+    rest = [f"and {len(items) - limit} more"] if len(items) > limit else []
+    return separator.join([*items[:limit], *rest])

@@ -1,0 +1,65 @@
+"""What a task tells the core. A task knows nothing of ranks, devices or the run folder."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from PIL.Image import Image
+from torch import Tensor, nn
+from torch.utils.data import default_collate
+
+from expframe.errors import InputError
+
+Sample = dict[str, Any]
+Batch = dict[str, Any]
+Terms = Callable[[Any, Batch, int], dict[str, Tensor]]
+"""The config's `loss`: from (output, batch, step) to each term's weighted values."""
+
+
+class Task(ABC):
+    """Built once, from the config's `task` keys and the facts that its constructor names."""
+
+    metrics: Mapping[str, Literal["higher", "lower"]]
+    """Each metric's name and its better direction. The first is monitored by default."""
+
+    @staticmethod
+    def read_facts(dataset: Any) -> dict[str, Any]:
+        """What the task and the model must know about the data, such as its classes, as JSON
+        values. They are stored with the weights, so that `predict` needs no data set."""
+        return {}
+
+    def check_sample(self, sample: Sample) -> None:  # noqa: B027
+        """Raise `InputError` if a sample, before any transform, is not fit for this task."""
+
+    def collate(self, samples: Sequence[Sample]) -> Batch:
+        batch: Batch = default_collate(list(samples))
+        return batch
+
+    def loss(self, model: nn.Module, batch: Batch, step: int, terms: Terms) -> dict[str, Tensor]:
+        """Named terms, each with one value a sample, or a single value if it pools the batch."""
+        return terms(model(batch["image"]), batch, step)
+
+    @abstractmethod
+    def predict(self, model: nn.Module, batch: Batch) -> Sequence[Any]:
+        """One prediction a sample."""
+
+    @abstractmethod
+    def measure(self, prediction: Any, sample: Sample) -> Any:
+        """A small record of how good one prediction is."""
+
+    @abstractmethod
+    def summarize(self, records: Sequence[Any]) -> dict[str, float]:
+        """The metrics, from every sample's record in the data set's order."""
+
+    @abstractmethod
+    def draw(self, prediction: Any | None, sample: Sample) -> Image:
+        """A picture of a sample, with the prediction if there is one."""
+
+    def read_inputs(self, paths: Sequence[Path]) -> Mapping[str, Sample]:
+        """For `predict`: samples without labels, by name. The mapping may read them lazily."""
+        raise InputError(f"{type(self).__name__} has no read_inputs(), which predict needs.")
+
+    def write_predictions(self, predictions: Mapping[str, Any], folder: Path) -> None:
+        """For `predict`: store the predictions, named as by `read_inputs`, as data."""
+        raise InputError(f"{type(self).__name__} has no write_predictions(), which predict needs.")

@@ -1,0 +1,67 @@
+"""Reading other people's pickles without running code from them."""
+
+import pickle
+from collections.abc import Callable
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+_NUMPY_GLOBALS = {
+    ("_codecs", "encode"),
+    ("numpy", "dtype"),
+    ("numpy", "ndarray"),
+    ("numpy.core.multiarray", "_reconstruct"),
+    ("numpy._core.multiarray", "_reconstruct"),
+    ("numpy.core.numeric", "_frombuffer"),
+    ("numpy._core.numeric", "_frombuffer"),
+}
+_TENSOR_GLOBALS = {
+    ("collections", "OrderedDict"),
+    ("torch._utils", "_rebuild_parameter"),
+    ("torch._utils", "_rebuild_tensor_v2"),
+}
+
+
+class _ArrayUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) not in _NUMPY_GLOBALS:
+            raise pickle.UnpicklingError(f"it would call {module}.{name}")
+        return super().find_class(module.replace("numpy.core", "numpy._core"), name)
+
+
+def read_pickled_arrays(path: Path) -> Any:
+    """A pickle of plain containers and NumPy arrays. Anything else is an `UnpicklingError`."""
+    with path.open("rb") as file:
+        return _ArrayUnpickler(file, encoding="latin1").load()
+
+
+class _Ignored:
+    """Stands in for any class or function that a file names, and does nothing."""
+
+    def _absorb(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    __init__: Callable[..., None] = _absorb
+    __call__ = __setstate__ = __setitem__ = append = extend = add = _absorb
+
+
+class _TensorUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        return super().find_class(module, name) if (module, name) in _TENSOR_GLOBALS else _Ignored
+
+
+def read_pickled_tensors(path: Path) -> Any:
+    """A `torch.save` file. Lightning's and MMDetection's hold objects beside the tensors, which
+    torch's safe loader refuses; those come back as placeholders."""
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        # TorchScript and tar archives, which bypass `pickle_module`, raised RuntimeError above.
+        restricted = SimpleNamespace(
+            __name__="restricted",
+            Unpickler=_TensorUnpickler,
+            load=lambda file, **options: _TensorUnpickler(file, **options).load(),
+        )
+        return torch.load(path, map_location="cpu", weights_only=False, pickle_module=restricted)
