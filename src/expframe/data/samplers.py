@@ -1,0 +1,58 @@
+"""Samplers: the order of one pass over a data set. None of them knows about ranks."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from pydantic import PositiveInt
+
+from expframe.data.samples import Indices, Part
+from expframe.errors import InputError
+
+
+class Sampler(ABC):
+    @abstractmethod
+    def order(self, dataset: Part, rng: np.random.Generator) -> Indices:
+        """Indices for one pass, equally many each time. `dataset` has a length and `labels`."""
+
+
+class DataParallel(Sampler):
+    """Every sample once, shuffled."""
+
+    def order(self, dataset: Part, rng: np.random.Generator) -> Indices:
+        return rng.permutation(len(dataset))
+
+
+class Sequential(Sampler):
+    """Every sample once, in the data set's order."""
+
+    def order(self, dataset: Part, rng: np.random.Generator) -> Indices:
+        return np.arange(len(dataset))
+
+
+class Balanced(Sampler):
+    """Every class equally often. No sample repeats before the rest of its class has been drawn."""
+
+    def order(self, dataset: Part, rng: np.random.Generator) -> Indices:
+        labels = dataset.labels
+        if labels is None:
+            raise InputError(
+                f"sampler=balanced needs each sample's class, and {dataset.key} has no 'labels' "
+                "attribute. Add one, or use sampler=data_parallel."
+            )
+        classes = rng.permutation(np.unique(labels))
+        share, extra = divmod(len(labels), len(classes))
+        drawn = [
+            np.resize(rng.permutation(np.flatnonzero(labels == label)), share + (place < extra))
+            for place, label in enumerate(classes)
+        ]
+        return rng.permutation(np.concatenate(drawn))
+
+
+class Repeat(Sampler):
+    """Every sample several times, shuffled: longer epochs for small sets."""
+
+    def __init__(self, times: PositiveInt = 2) -> None:
+        self.times = times
+
+    def order(self, dataset: Part, rng: np.random.Generator) -> Indices:
+        return rng.permutation(np.tile(np.arange(len(dataset)), self.times))

@@ -1,0 +1,122 @@
+"""A user's data sets as the core sees them: named, seeded per sample, and transformed."""
+
+import hashlib
+import pickle
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch.utils.data import Dataset
+
+from expframe.errors import InputError
+from expframe.seeding import host_generators_preserved, seed_host
+from expframe.task import Sample
+
+Indices = NDArray[np.int64]
+
+
+class Draw(int):
+    """An index that carries the seed of its augmentation, so that loader workers hold no state."""
+
+    seed: int
+
+    def __new__(cls, index: int, seed: int = 0) -> "Draw":
+        draw = super().__new__(cls, index)
+        draw.seed = seed
+        return draw
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some or all samples of one data set."""
+
+    key: str
+    source: Any
+    indices: Indices
+    origin: str
+    """Where the data is from. Stands in for a fingerprint when the source has none."""
+    weight: float = 1.0
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    @property
+    def labels(self) -> Indices | None:
+        labels = getattr(self.source, "labels", getattr(self.source, "targets", None))
+        return None if labels is None else np.asarray(labels)[self.indices]
+
+    @property
+    def fingerprint(self) -> str:
+        content = str(getattr(self.source, "fingerprint", self.origin))
+        return hashlib.sha256(content.encode() + self.indices.tobytes()).hexdigest()[:16]
+
+    def describe(self, position: int) -> str:
+        index = int(self.indices[position])
+        if hasattr(self.source, "describe"):
+            return str(self.source.describe(index))
+        return f"sample {index} of {self.key}"
+
+    def read(self, position: int) -> Sample:
+        item = self.source[int(self.indices[position])]
+        if isinstance(item, tuple) and len(item) == 2:  # as torchvision's data sets give
+            return {"image": item[0], "label": item[1]}
+        if not isinstance(item, dict):
+            raise InputError(f"{self.key} gives a {type(item).__name__}. Return a dict.", self.key)
+        return item
+
+
+class Samples(Dataset[Sample]):
+    """The parts of a split, end to end, behind one pipeline."""
+
+    def __init__(self, parts: Sequence[Part], pipeline: Callable[[Sample], Sample]) -> None:
+        self.parts = list(parts)
+        self.pipeline = pipeline
+
+    def __len__(self) -> int:
+        return sum(len(part) for part in self.parts)
+
+    def __getitem__(self, index: int) -> Sample:
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Sample]:
+        if not all(isinstance(index, Draw) for index in indices):  # a sampler that is not ours
+            return [self._transformed(index) for index in indices]
+        with host_generators_preserved():
+            return [self._transformed(index) for index in indices]
+
+    @property
+    def fingerprint(self) -> str:
+        return "+".join(part.fingerprint for part in self.parts)
+
+    def describe(self, index: int) -> str:
+        part, position = self._locate(index)
+        return part.describe(position)
+
+    def read(self, index: int) -> Sample:
+        """The sample before any transform."""
+        if isinstance(index, Draw):
+            seed_host(index.seed)
+        part, position = self._locate(index)
+        try:
+            return part.read(position)
+        except (OSError, EOFError, pickle.UnpicklingError) as error:
+            message = f"Cannot read {part.describe(position)}: {error}. Replace or remove it."
+            raise InputError(message) from error
+
+    def _transformed(self, index: int) -> Sample:
+        self._locate(index)  # an IndexError from here on is a fault, not the end of the data
+        try:
+            return self.pipeline(self.read(index))
+        except Exception as error:
+            error.add_note(f"This happened while loading {self.describe(index)}.")
+            raise
+
+    def _locate(self, index: int) -> tuple[Part, int]:
+        position = index + len(self) if index < 0 else int(index)
+        for part in self.parts:
+            if 0 <= position < len(part):
+                return part, position
+            position -= len(part)
+        raise IndexError(f"there is no sample {index} among {len(self)}")

@@ -1,0 +1,35 @@
+"""The transform pipeline that a list in the config describes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from expframe.config.instantiate import instantiate
+from expframe.task import Sample
+
+
+class SampleTransform(ABC):
+    """A transform of the whole sample, for labels that move with the pixels.
+
+    Any other callable in a pipeline, such as one of torchvision's, is given the image alone. Draw
+    random numbers from the global generators of torch, NumPy or Python: they are seeded per sample.
+    """
+
+    @abstractmethod
+    def __call__(self, sample: Sample) -> Sample: ...
+
+
+class Pipeline:
+    def __init__(self, key: str, nodes: Sequence[Mapping[str, Any]], size: int) -> None:
+        self.transforms: list[Callable[[Any], Any]] = [
+            instantiate(f"{key}.{position}", node, offered={"size": size})
+            for position, node in enumerate(nodes)
+        ]
+
+    def __call__(self, sample: Sample) -> Sample:
+        for transform in self.transforms:
+            if isinstance(transform, SampleTransform):
+                sample = transform(sample)
+            else:
+                sample = {**sample, "image": transform(sample["image"])}
+        return sample

@@ -1,0 +1,100 @@
+"""The files of a run folder."""
+
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+import yaml
+from omegaconf._utils import get_omega_conf_dumper
+
+from expframe.config.checks import check_config
+from expframe.config.schema import Config
+from expframe.errors import InputError
+from expframe.files import read_json, read_text, require_format, write_atomically, write_json
+from expframe.runs.result import RESULT_FORMAT, Result
+
+_CHECKPOINT = re.compile(r"(?P<stage>.+)-(?P<step>\d{8,})-(?P<checksum>[0-9a-f]{16})\.pt")
+
+
+@dataclass(frozen=True, order=True)
+class CheckpointFile:
+    """The name carries the checksum, so one rename publishes both."""
+
+    step: int
+    stage: str
+    checksum: str
+    path: Path
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config_file = path / "config.yaml"
+        self.result_file = path / "result.json"
+        self.metrics_file = path / "metrics.jsonl"
+        self.weights_file = path / "model.safetensors"
+        self.provenance_file = path / "provenance.json"
+        self.log_file = path / "run.log"
+        self.stacks_file = path / "stacks.txt"
+        self.checkpoints = path / "checkpoints"
+        self.tensorboard = path / "tensorboard"
+
+    def read_config(self) -> Config:
+        remedy = "Name a run's folder, or give a new run an empty one with hydra.run.dir=FOLDER."
+        if not self.config_file.exists():
+            raise InputError(f"{self.path} has no config.yaml. {remedy}")
+        try:
+            content = yaml.safe_load(read_text(self.config_file))
+        except yaml.YAMLError as error:
+            raise InputError(f"{self.config_file} is not valid YAML. Repair it:\n{error}") from None
+        plain = require_format(content, self.config_file, 1, remedy)
+        try:
+            return check_config(plain)
+        except InputError as error:
+            raise InputError(f"{self.config_file}: {error}") from None
+
+    def write_config(self, config: Config) -> None:
+        # OmegaConf's dumper also quotes text such as 1e3, which Hydra would read as a number.
+        dumper = get_omega_conf_dumper()
+        text = yaml.dump(config.plain(), Dumper=dumper, sort_keys=False, allow_unicode=True)
+        write_atomically(self.config_file, text)
+
+    def read_result(self) -> Result:
+        """Empty before the first start."""
+        if not self.result_file.exists():
+            return {}
+        remedy = "Delete it and resume: it is rebuilt from the last checkpoint."
+        return cast(Result, read_json(self.result_file, RESULT_FORMAT, remedy))
+
+    def update_result(self, **fields: Any) -> None:
+        write_json(self.result_file, {"format": RESULT_FORMAT, **self.read_result(), **fields})
+
+    def is_completed(self) -> bool:
+        return self.read_result().get("status") == "completed"
+
+    def checkpoint_path(self, stage: str, step: int, checksum: str) -> Path:
+        return self.checkpoints / f"{stage}-{step:08d}-{checksum}.pt"
+
+    def checkpoint_files(self, stage: str | None = None) -> list[CheckpointFile]:
+        """Oldest first."""
+        matches = ((_CHECKPOINT.fullmatch(p.name), p) for p in self.checkpoints.glob("*.pt"))
+        return sorted(
+            CheckpointFile(int(match["step"]), match["stage"], match["checksum"], path)
+            for match, path in matches
+            if match and stage in (None, match["stage"])
+        )
+
+    def has_progress(self) -> bool:
+        """Whether any training would be lost by starting afresh."""
+        trained = self.read_result().get("steps", 0) > 0
+        return trained or self.is_completed() or any(f.step > 0 for f in self.checkpoint_files())
+
+    def outputs(self) -> list[Path]:
+        files = [self.result_file, self.metrics_file, self.weights_file, self.provenance_file]
+        return [path for path in [*files, self.checkpoints, self.tensorboard] if path.exists()]
+
+    def clear_outputs(self) -> None:
+        for path in self.outputs():
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
