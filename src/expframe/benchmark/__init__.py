@@ -1,0 +1,1 @@
+"""Baselines and the gate that compares a run with them."""

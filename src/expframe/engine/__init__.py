@@ -1,0 +1,1 @@
+"""What runs inside a rank: the loop, evaluation, checkpoints and parallel layouts."""

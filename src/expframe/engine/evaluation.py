@@ -1,0 +1,98 @@
+"""Scoring a model: each sample once, in batches that do not depend on the ranks."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from PIL.Image import Image
+from torch import nn
+
+from expframe.config.schema import Config, settled
+from expframe.data.loading import tensors_in, to_device
+from expframe.data.samples import Draw, Samples
+from expframe.engine.devices import autocast, build_loader
+from expframe.engine.ranks import Ranks
+from expframe.errors import BadStep, InputError, Interrupted
+from expframe.runs.result import Metrics
+from expframe.seeding import derive_seed, seed_all
+from expframe.task import Batch, Task
+
+
+class Evaluator:
+    def __init__(self, config: Config, task: Task, ranks: Ranks) -> None:
+        self._config, self._task, self._ranks = config, task, ranks
+        self._loader = build_loader(config, ranks.device)
+        shard_size = math.ceil(config.train.batch_size / settled(config.train.shards))
+        self._batch_size = (
+            shard_size if config.eval.batch_size == "auto" else config.eval.batch_size
+        )
+
+    def score(self, model: nn.Module, sets: Mapping[str, Samples]) -> Metrics:
+        """The metrics of each set, as `name/metric`; those of the set named "" have no prefix."""
+        return {
+            f"{name}/{metric}".lstrip("/"): value
+            for name, samples in sets.items()
+            for metric, value in self._score_set(model, samples).items()
+        }
+
+    def draw(self, model: nn.Module, samples: Samples, count: int) -> list[Image]:
+        """Pictures of the predictions for `count` samples from all over the set."""
+        indices = np.unique(np.linspace(0, len(samples) - 1, count).astype(int))
+        pictures = []
+        for draw in _draws(indices.tolist()):
+            batch = to_device(self._task.collate([samples[draw]]), self._ranks.device)
+            (prediction,) = self.predict(model, batch)
+            pictures.append(self._task.draw(prediction, samples.read(draw)))
+        return pictures
+
+    @torch.no_grad()
+    def predict(self, model: nn.Module, batch: Batch) -> list[Any]:
+        with autocast(self._config, self._ranks.device):
+            predictions = list(self._task.predict(model.eval(), batch))
+        return [to_device(prediction, "cpu") for prediction in predictions]
+
+    def _score_set(self, model: nn.Module, samples: Samples) -> Metrics:
+        own = dict(self._records(model, samples))
+        if signal := max(self._ranks.gather(self._ranks.pulse.stop_signal)):
+            raise Interrupted(signal)
+        records = {index: r for part in self._ranks.gather(own) for index, r in part.items()}
+        return self._ranks.from_main(
+            lambda: self._summary([records[i] for i in range(len(samples))])
+        )
+
+    def _records(self, model: nn.Module, samples: Samples) -> Iterator[tuple[int, Any]]:
+        size, indices = self._batch_size, range(len(samples))
+        starts = indices[::size][self._ranks.rank :: self._ranks.size]
+        requests = ([_draws(indices[start : start + size])] for start in starts)
+        for (shard,) in self._loader.load(samples, self._task.collate, requests, keep_samples=True):
+            if self._ranks.pulse.stop_signal:
+                return
+            seed_all("evaluation", shard.indices[0])
+            predictions = self.predict(model, shard.batch)
+            for index, prediction, sample in zip(
+                shard.indices, predictions, shard.samples, strict=True
+            ):
+                if any(tensor.isnan().any() for tensor in tensors_in(prediction)):
+                    raise BadStep(
+                        f"The prediction for {samples.describe(index)} holds a NaN. "
+                        "Check that sample and the weights, or lower optimizer.lr."
+                    )
+                yield index, self._task.measure(prediction, sample)
+            self._ranks.pulse.beat()
+
+    def _summary(self, records: Sequence[Any]) -> Metrics:
+        metrics = {name: float(value) for name, value in self._task.summarize(records).items()}
+        for name, value in metrics.items():
+            if name not in self._task.metrics:
+                task = type(self._task).__name__
+                raise InputError(f"{task} gives '{name}' no direction. Add it to {task}.metrics.")
+            if not math.isfinite(value):
+                raise BadStep(f"The metric {name} is {value}. Check the data and the weights.")
+        return metrics
+
+
+def _draws(indices: Sequence[int]) -> list[Draw]:
+    """Seeded without the run's seed, so that all runs are scored on the same samples."""
+    return [Draw(index, derive_seed("evaluation", "sample", index)) for index in indices]

@@ -1,0 +1,134 @@
+"""The run that a config describes, as each rank carries it out."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from expframe.benchmark.baseline import Baseline
+from expframe.config.instantiate import instantiate
+from expframe.config.schema import Config
+from expframe.engine.assembly import Monitor, build_data, build_objective, build_task
+from expframe.engine.devices import configure_kernels, describe_platform
+from expframe.engine.evaluation import Evaluator
+from expframe.engine.initial_weights import load_initial_weights
+from expframe.engine.loop import fit
+from expframe.engine.objective import Objective
+from expframe.engine.optimizers import build_optimizer
+from expframe.engine.ranks import Ranks
+from expframe.engine.run import Reporter, Run, build_callbacks
+from expframe.engine.weights import (
+    copy_weights,
+    read_weights,
+    weights_file,
+    weights_sha256,
+    write_weights,
+)
+from expframe.errors import RunFailed
+from expframe.processes import usable_cores
+from expframe.runs.folder import RunFolder
+from expframe.runs.provenance import record_start
+from expframe.runs.result import Stage
+
+log = logging.getLogger(__name__)
+
+
+def run_experiment(config: Config, folder: RunFolder, ranks: Ranks, command: Sequence[str]) -> None:
+    run, objective = assemble(config, folder, ranks)
+    _announce(run, objective, command)
+    if run.data.train is None or not list(objective.parameters()):
+        name, stage = "eval", _evaluate_only("eval", objective, run)
+    else:
+        optimizer = build_optimizer(config, objective.parameters_by_name())
+        schedule = instantiate("schedule", config.schedule)
+        name, stage = "train", fit("train", objective, run.data.train, optimizer, schedule, run)
+    _complete(name, stage, objective, run)
+
+
+def assemble(config: Config, folder: RunFolder, ranks: Ranks) -> tuple[Run, Objective]:
+    configure_kernels(config, ranks.device)
+    run_id, has_begun = ranks.from_main(
+        lambda: (folder.read_result().get("id", ""), bool(folder.checkpoint_files()))
+    )
+    weights, weights_facts = None, None
+    if (source := config.init.weights) and not has_begun:  # else the checkpoint has them
+        weights, weights_facts = ranks.main_first(lambda: read_weights(weights_file(source)))
+    data = ranks.main_first(lambda: build_data(config, weights_facts))
+    if config.benchmark.file:
+        Baseline.read(config.benchmark.file).require_data(data.fingerprints())
+    task = build_task(config, data.facts)
+    objective = ranks.main_first(lambda: build_objective(config, task, data.facts, ranks.device))
+    if weights is not None:
+        load_initial_weights(objective.model, weights, config.init)
+    evaluator, monitor = Evaluator(config, task, ranks), Monitor.of(config, task)
+    callbacks = build_callbacks(config, ranks.is_main)
+    return Run(run_id, config, folder, ranks, data, evaluator, monitor, callbacks), objective
+
+
+def _announce(run: Run, objective: Objective, command: Sequence[str]) -> None:
+    if not run.ranks.is_main:
+        return
+    config, platform = run.config, describe_platform(run.ranks.device)
+    parameters = sum(parameter.numel() for parameter in objective.model.parameters())
+    sizes = ", ".join(f"{name} {len(samples):,}" for name, samples in run.data.splits().items())
+    log.info("Folder:   %s", run.folder.path)
+    log.info("Hardware: %s, %d cores", platform, usable_cores())
+    log.info(
+        "Layout:   ranks %d, shards %s, threads %s, seed %s, %s",
+        *(run.ranks.size, config.train.shards, config.train.threads, config.seed),
+        "exact" if run.is_exact else "not exact",
+    )
+    log.info("Model:    %s, %s parameters", type(objective.model).__name__, f"{parameters:,}")
+    log.info("Samples:  %s", sizes)
+    record_start(run.folder, command, {"platform": platform, "cuda": torch.version.cuda})
+    run.folder.update_result(
+        parameters=parameters,
+        monitor=run.monitor.name,
+        directions=run.monitor.directions,
+        data=run.data.fingerprints(),
+        eval_samples=len(run.data.validation[""]),
+    )
+
+
+def _evaluate_only(name: str, objective: Objective, run: Run) -> Stage:
+    reporter = Reporter(run, name, objective.model)
+    reporter.start(step=0, is_resume=False)
+    metrics = reporter.evaluate(objective.model, step=0, epoch=0)
+    return Stage(
+        metrics=metrics,
+        steps=0,
+        history=[],
+        initial_metrics=metrics,
+        scored_weights="last",
+        scored_step=0,
+        stopped_early=False,
+        skipped_steps=0,
+        samples_per_second=None,
+        exact=run.is_exact,
+    )
+
+
+def _complete(name: str, stage: Stage, objective: Objective, run: Run) -> None:
+    reporter = Reporter(run, name, objective.model)
+    if run.data.test is not None:
+        test_metrics = run.evaluator.score(objective.model, {"test": run.data.test})
+        reporter.log(stage["steps"], len(stage["history"]), test_metrics)
+        stage["metrics"] = stage["metrics"] | test_metrics
+
+    weights = copy_weights(objective.model)
+    hashes = run.ranks.gather(weights_sha256(weights))
+    if len(set(hashes)) > 1:
+        raise RunFailed(
+            "The ranks ended with different weights. "
+            "A callback that changes the model must set every_rank = True."
+        )
+    earlier = run.ranks.from_main(run.folder.read_result)
+    stages = {**earlier.get("stages", {}), name: stage}
+    result: dict[str, Any] = {**earlier, **stage, "stages": stages}
+    result |= {"weights_sha256": hashes[0], "status": "completed"}
+    if run.ranks.is_main:
+        write_weights(run.folder.weights_file, weights, run.data.facts)
+    reporter.call("on_end", stage["steps"], result)
+    run.ranks.gather(None)
+    run.ranks.from_main(lambda: run.folder.update_result(**result))

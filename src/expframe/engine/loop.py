@@ -1,0 +1,135 @@
+"""The training loop."""
+
+import logging
+import time
+from collections.abc import Callable
+from functools import partial
+
+import torch
+
+from expframe.config.schema import settled
+from expframe.data.build import build_order
+from expframe.data.order import StepPlan
+from expframe.data.samples import Samples
+from expframe.engine.bad_steps import Guard
+from expframe.engine.devices import build_loader
+from expframe.engine.layouts import Layout, Step, build_layout
+from expframe.engine.objective import Objective
+from expframe.engine.run import Reporter, Run
+from expframe.engine.schedules import Position
+from expframe.engine.state import StageState
+from expframe.engine.timetable import Timetable
+from expframe.engine.updater import Updater
+from expframe.errors import Interrupted
+from expframe.runs.console import ProgressLine, figures
+from expframe.runs.result import Stage
+
+log = logging.getLogger(__name__)
+
+_UNTIMED_STEPS = 3
+
+
+def fit(
+    name: str,
+    objective: Objective,
+    samples: Samples,
+    optimizer: torch.optim.Optimizer,
+    schedule: Callable[[Position], float],
+    run: Run,
+) -> Stage:
+    """Train one stage to its end, from its newest checkpoint. The model is left with the weights
+    that were scored."""
+    config, ranks = run.config, run.ranks
+    shards = settled(config.train.shards)
+    plan = StepPlan(build_order(config, samples), config.train.batch_size, shards)
+    timetable = Timetable(config, plan.steps_per_epoch)
+    layout = build_layout(config, objective, ranks)
+    updater = Updater(objective.model, optimizer, schedule, config.train, ranks.device)
+    guard = Guard(config.bad_steps, layout, samples.describe)
+    reporter = Reporter(run, name, objective.model)
+    state = StageState(name, run, objective, updater, timetable)
+
+    is_resume = state.restore()
+    progress = state.progress
+    reporter.start(progress.step, is_resume)
+    if not is_resume:
+        state.save()
+    line = ProgressLine(progress.step, timetable.last_step, visible=ranks.is_main)
+    review = partial(_review, state, timetable, reporter, line)
+    timed_from = min(progress.step + _UNTIMED_STEPS, timetable.last_step - 1)
+    requests = plan.steps(progress.step, timetable.last_step, layout.own_shards)
+    batches = build_loader(config, ranks.device).load(samples, objective.task.collate, requests)
+
+    ranks.pulse.start_training()
+    try:
+        review()
+        while not timetable.is_over(progress):
+            started = time.perf_counter()
+            step = Step(progress.step, len(plan.positions(progress.step)), next(batches))
+            objective.enter_training(config.train.freeze_batch_norm)
+            updater.prepare(timetable.position(progress))
+            outcome = layout.backward(step, updater.loss_scale)
+            norm = updater.unscale()
+            if guard.accepts(step, outcome.loss, norm, updater.may_overflow, progress):
+                updater.step(step.number, partial(_reevaluate, layout, step))
+                progress.count_step(outcome.terms, step.samples)
+            else:
+                layout.undo_buffers()
+                updater.skip()
+                progress.count_skipped_step()
+            if step.number >= timed_from:
+                progress.count_time(step.samples, time.perf_counter() - started)
+
+            line.show(progress.step, outcome.loss)
+            reporter.call("on_step", progress.step, outcome.losses)
+            if timetable.logs(progress.step):
+                scalars = {**outcome.losses, "lr": updater.rate, "gradient_norm": norm}
+                reporter.log(progress.step, timetable.epoch_of(progress.step), scalars)
+            if outcome.stop_signal:
+                raise Interrupted(outcome.stop_signal)
+            review()
+    except Interrupted:
+        state.save()
+        log.info("Saved after step %d", progress.step)
+        ranks.gather(None)  # the run is over when any rank ends, so all wait for the save
+        raise
+    finally:
+        batches.close()
+    state.adopt_scored_weights()
+    return state.summary()
+
+
+def _review(
+    state: StageState, timetable: Timetable, reporter: Reporter, line: ProgressLine
+) -> None:
+    """Evaluate, close the epoch and save, as far as each is due after the current step."""
+    progress = state.progress
+    if progress.reviewed:
+        return
+    step, epoch = progress.step, timetable.epoch_of(progress.step)
+    metrics = (
+        reporter.evaluate(state.scored_model, step, epoch) if timetable.evaluates(step) else {}
+    )
+    if step == 0:
+        progress.initial_metrics = metrics
+    elif metrics:
+        progress.count_evaluation(metrics, reporter.run.monitor.score(metrics))
+        state.keep_if_best()
+
+    if timetable.ends_epoch(step) or timetable.is_over(progress):
+        entry = progress.close_epoch(metrics)
+        told = figures({"loss": entry["loss"], **metrics})
+        epochs = timetable.epoch_of(timetable.last_step)
+        log.info("epoch %d/%d  %s  %s", epoch, epochs, told, line.time_left(step))
+        reporter.call("on_epoch", step, entry)
+    elif metrics:
+        log.info("step %d  %s", step, figures(metrics))
+    progress.reviewed = True
+    if timetable.saves(progress, state.minutes_since_save):
+        state.save()
+
+
+def _reevaluate(layout: Layout, step: Step) -> float:
+    """The closure for an optimiser that tries several points in a step, as L-BFGS does."""
+    layout.undo_buffers()
+    return layout.backward(step, loss_scale=1.0).loss

@@ -1,0 +1,73 @@
+"""The model and the loss terms as one module, so that any wrapper covers both."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from expframe.config.instantiate import instantiate
+from expframe.errors import InputError
+from expframe.task import Batch, Task
+
+
+class WeightedTerms(nn.Module):
+    """The config's `loss`. A term is any callable of (output, batch, step)."""
+
+    def __init__(self, nodes: Mapping[str, Mapping[str, Any]], facts: Mapping[str, Any]) -> None:
+        super().__init__()
+        self._terms = {
+            name: (
+                node.get("weight", 1.0),
+                instantiate(f"loss.{name}", node, offered=facts, reserved=["weight"]),
+            )
+            for name, node in nodes.items()
+        }
+        # Registered without `add_module`, which refuses names that are also attributes ("half").
+        self._modules.update(
+            {name: term for name, (_, term) in self._terms.items() if isinstance(term, nn.Module)}
+        )
+
+    def forward(self, output: Any, batch: Batch, step: int) -> dict[str, Tensor]:
+        return {
+            name: weight * term(output, batch, step) for name, (weight, term) in self._terms.items()
+        }
+
+
+class Objective(nn.Module):
+    def __init__(
+        self,
+        model: nn.Module,
+        loss: WeightedTerms,
+        task: Task,
+        autocast: Callable[[], AbstractContextManager[Any]],
+    ) -> None:
+        super().__init__()
+        self.model, self.loss, self.task, self._autocast = model, loss, task, autocast
+
+    def forward(self, batch: Batch, step: int, samples: int) -> dict[str, Tensor]:
+        """Each term's value for each sample. A pooled term counts once for each of them."""
+        with self._autocast():
+            terms = self.task.loss(self.model, batch, step, self.loss)
+        if not terms:
+            raise InputError("There is no loss to train on. Add a term under loss.", "loss")
+        for name, values in terms.items():
+            if not isinstance(values, Tensor) or values.shape not in ((), (samples,)):
+                found = f"shape {tuple(values.shape)}" if isinstance(values, Tensor) else values
+                raise InputError(
+                    f"The loss term '{name}' gives {found} for {samples} samples. Return a tensor "
+                    "with one value a sample, or a single value if the term pools its batch.",
+                    f"loss.{name}",
+                )
+        return {name: values.float().expand(samples) for name, values in terms.items()}
+
+    def parameters_by_name(self) -> dict[str, nn.Parameter]:
+        """The model's under their own names, and the terms' as `loss.term.name`."""
+        return {name.removeprefix("model."): p for name, p in self.named_parameters()}
+
+    def enter_training(self, freeze_batch_norm: bool) -> None:
+        self.train()
+        for module in self.modules() if freeze_batch_norm else ():
+            if isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
+                module.eval()

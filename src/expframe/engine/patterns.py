@@ -1,0 +1,21 @@
+"""Choosing parameters by name."""
+
+from collections.abc import Collection, Iterable
+from fnmatch import fnmatchcase
+
+from expframe.errors import InputError, suggest
+
+
+def select(key: str, patterns: Iterable[str], names: Collection[str]) -> set[str]:
+    """The names that match a shell-style pattern or lie in a module that does."""
+    selected = set()
+    for pattern in patterns:
+        module = pattern.removesuffix(".")
+        found = {n for n in names if fnmatchcase(n, pattern) or fnmatchcase(n, f"{module}.*")}
+        if not found:
+            modules = {".".join(name.split(".")[: module.count(".") + 1]) for name in names}
+            raise InputError(
+                f"{key}: '{pattern}' matches nothing. {suggest(pattern, modules)}", key
+            )
+        selected |= found
+    return selected

@@ -1,0 +1,63 @@
+"""`expframe predict`: a finished run's predictions for the user's own files."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from expframe.config.schema import Config
+from expframe.data.build import build_pipeline
+from expframe.data.loading import tensors_in, to_device
+from expframe.engine.assembly import build_objective, build_task
+from expframe.engine.devices import choose_device, configure_kernels
+from expframe.engine.evaluation import Evaluator
+from expframe.engine.initial_weights import load_initial_weights
+from expframe.engine.ranks import Ranks
+from expframe.engine.weights import read_weights, weights_file
+from expframe.errors import InputError, RunFailed
+from expframe.seeding import seed_all
+
+
+def predict_files(config: Config, inputs: Sequence[Path], out: Path) -> int:
+    """Writes the task's data file and a picture for each input; returns how many there were."""
+    ranks = Ranks(device=choose_device(config, local_rank=0))
+    configure_kernels(config, ranks.device)
+    weights, facts = read_weights(weights_file(str(config.init.weights)))
+    if facts is None:
+        raise InputError(f"{config.init.weights} is not from an expframe run. Name a run's folder.")
+    task = build_task(config, facts)
+    samples = task.read_inputs(inputs)
+    model = build_objective(config, task, facts, ranks.device).model
+    load_initial_weights(model, weights, config.init)
+    evaluator, pipeline = Evaluator(config, task, ranks), build_pipeline(config, "eval")
+
+    pictures = _picture_paths(list(samples), out)
+    out.mkdir(parents=True, exist_ok=True)
+    predictions, problems = {}, []
+    for name in samples:
+        try:
+            sample = samples[name]
+        except InputError as error:  # one bad file does not cost the user the others
+            problems.append(str(error))
+            continue
+        seed_all("prediction")
+        batch = to_device(task.collate([pipeline(dict(sample))]), ranks.device)
+        (predictions[name],) = evaluator.predict(model, batch)
+        if any(tensor.isnan().any() for tensor in tensors_in(predictions[name])):
+            raise RunFailed(f"The prediction for {name} holds a NaN. Check it and the weights.")
+        task.draw(predictions[name], sample).save(pictures[name])
+    task.write_predictions(predictions, out)
+    if problems:
+        raise InputError("\n".join([*problems, f"The {len(predictions)} others are in {out}."]))
+    return len(predictions)
+
+
+def _picture_paths(names: Sequence[str], out: Path) -> dict[str, Path]:
+    """Inputs of the same name in different folders are numbered, and no input is overwritten."""
+    seen: Counter[str] = Counter()
+    paths = {}
+    for name in names:
+        stem = Path(name).stem
+        seen[stem] += 1
+        number = "" if seen[stem] == 1 else seen[stem]
+        paths[name] = out / f"{stem}.prediction{number}.png"
+    return paths

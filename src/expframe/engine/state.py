@@ -1,0 +1,157 @@
+"""All that a stage needs to go on after a kill, and its way into and out of checkpoints."""
+
+import logging
+import time
+from dataclasses import asdict
+from typing import Any
+
+from torch import nn
+
+from expframe.engine.checkpoints import newest_sound_checkpoint, read_checkpoint, write_checkpoint
+from expframe.engine.devices import describe_platform
+from expframe.engine.objective import Objective
+from expframe.engine.progress import Progress
+from expframe.engine.run import Run
+from expframe.engine.timetable import Timetable
+from expframe.engine.updater import Updater
+from expframe.engine.weights import Weights, copy_weights, write_weights
+from expframe.errors import InputError
+from expframe.runs.result import Stage
+
+log = logging.getLogger(__name__)
+
+
+class StageState:
+    """Every rank holds the same state, so the first can save it without asking the others."""
+
+    def __init__(
+        self, name: str, run: Run, objective: Objective, updater: Updater, timetable: Timetable
+    ) -> None:
+        self._name, self._run, self._timetable = name, run, timetable
+        self._objective, self._updater = objective, updater
+        self._platform = describe_platform(run.ranks.device)
+        self._best_weights: Weights = {}
+        self._best_step_on_disk: int | None = None
+        self._saved_at = time.monotonic()
+        is_one_platform = len(set(run.ranks.gather(self._platform))) == 1
+        self.progress = Progress(exact=run.is_exact and is_one_platform)
+
+    @property
+    def scored_model(self) -> nn.Module:
+        return self._updater.average.model if self._updater.average else self._objective.model
+
+    @property
+    def minutes_since_save(self) -> float:
+        return (time.monotonic() - self._saved_at) / 60
+
+    def keep_if_best(self) -> None:
+        if self.progress.best_step == self.progress.step:
+            self._best_weights = copy_weights(self.scored_model)
+
+    def save(self) -> None:
+        run, progress = self._run, self.progress
+        if not run.ranks.is_main:
+            return
+        state = {
+            "model": self._objective.model.state_dict(),
+            "loss": self._objective.loss.state_dict(),
+            **self._updater.state_dict(),
+            "best": self._best_weights,
+            "progress": asdict(progress),
+            "callbacks": {name: c.state_dict() for name, c in run.callbacks.items()},
+            "journal": run.journal.bookmark(),
+            "data": run.data.fingerprints(),
+            "platform": self._platform,
+        }
+        write_checkpoint(run.folder, self._name, progress.step, state, run.config.checkpoint.keep)
+        self._write_best()
+        if progress.step > 0:
+            stage = self.summary()
+            stages = {**run.folder.read_result().get("stages", {}), self._name: stage}
+            run.folder.update_result(**stage, stages=stages)
+        self._saved_at = time.monotonic()
+        run.ranks.pulse.beat()
+
+    def restore(self) -> bool:
+        """False if the stage has not begun."""
+        run = self._run
+        path = run.ranks.from_main(lambda: newest_sound_checkpoint(run.folder, self._name))
+        if path is None:
+            return False
+        state = read_checkpoint(run.folder.checkpoints / path.name)
+        self._require_same_data(state["data"])
+        self._load_modules(state)
+        self._updater.load_state_dict(state)
+        self._best_weights = state["best"]
+        for name, callback in run.callbacks.items():
+            callback.load_state_dict(state["callbacks"][name])
+        run.journal.resume_from(state["journal"])
+
+        is_exact_here = self.progress.exact
+        self.progress = Progress(**state["progress"])
+        if self.progress.exact and state["platform"] != self._platform:
+            log.warning(
+                "The run began on %s and goes on on %s, so it is no longer exact.",
+                state["platform"],
+                self._platform,
+            )
+        self.progress.exact &= is_exact_here and state["platform"] == self._platform
+        if run.ranks.is_main:
+            self._write_best()
+        run.ranks.gather(None)  # no rank may still be reading when the first prunes old files
+        log.info("Resuming after step %d, from %s", self.progress.step, path.name)
+        return True
+
+    def adopt_scored_weights(self) -> None:
+        """Put into the model the weights that the summary's metrics belong to."""
+        weights = self._best_weights if self._reports_best else self.scored_model.state_dict()
+        self._objective.model.load_state_dict(weights)
+
+    def summary(self) -> Stage:
+        progress, best = self.progress, self._reports_best
+        is_averaged = self._updater.average is not None
+        return Stage(
+            metrics=progress.best_metrics if best else progress.latest_metrics,
+            steps=progress.step,
+            history=progress.history,
+            initial_metrics=progress.initial_metrics,
+            scored_weights=(
+                ("best_ema" if best else "ema") if is_averaged else ("best" if best else "last")
+            ),
+            scored_step=progress.best_step if best else progress.step,
+            stopped_early=self._timetable.is_over(progress)
+            and progress.step < self._timetable.last_step,
+            skipped_steps=progress.skipped,
+            samples_per_second=progress.samples_per_second,
+            exact=progress.exact,
+        )
+
+    @property
+    def _reports_best(self) -> bool:
+        choice, stops_early = self._run.config.eval.weights, self._run.config.train.patience
+        return choice == "best" or (choice == "auto" and stops_early is not None)
+
+    def _write_best(self) -> None:
+        """A convenience for the user: the run itself reads the best weights from the checkpoint."""
+        if self._best_weights and self._best_step_on_disk != self.progress.best_step:
+            path = self._run.folder.checkpoints / f"{self._name}-best.safetensors"
+            write_weights(path, self._best_weights, self._run.data.facts)
+            self._best_step_on_disk = self.progress.best_step
+
+    def _load_modules(self, state: dict[str, Any]) -> None:
+        try:
+            self._objective.model.load_state_dict(state["model"])
+            self._objective.loss.load_state_dict(state["loss"])
+        except RuntimeError as error:
+            raise InputError(
+                f"The code of the model or loss has changed since {self._run.folder.path} began. "
+                f"Restore it, or use another folder.\n{error}"
+            ) from None
+
+    def _require_same_data(self, before: dict[str, str]) -> None:
+        now = self._run.data.fingerprints()
+        if changed := [split for split in before | now if before.get(split) != now.get(split)]:
+            raise InputError(
+                f"The data ({', '.join(changed)}) is not what {self._run.folder.path} began with. "
+                "Point dataset.root at the same data, or use another folder."
+            )

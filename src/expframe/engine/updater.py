@@ -1,0 +1,103 @@
+"""From summed gradients to new weights: rate, freezing, loss scale, clipping, optimiser, EMA."""
+
+import copy
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from expframe.config.schema import Train
+from expframe.engine.schedules import Position
+
+
+class Updater:
+    def __init__(
+        self,
+        model: nn.Module,
+        optimizer: torch.optim.Optimizer,
+        schedule: Callable[[Position], float],
+        settings: Train,
+        device: torch.device,
+    ) -> None:
+        self._optimizer, self._schedule, self._clip_norm = optimizer, schedule, settings.clip_norm
+        self._scaler = torch.amp.GradScaler(device.type, enabled=settings.precision == "fp16")
+        closure = inspect.signature(optimizer.step).parameters.get("closure")
+        self._reevaluates = closure is not None and closure.default is closure.empty
+        self._norm = torch.zeros(())
+        self.average = MovingAverage(model, settings.ema) if settings.ema else None
+        self.rate = 0.0
+        """`optimizer.lr` as the schedule has it now."""
+
+    @property
+    def loss_scale(self) -> float:
+        return self._scaler.get_scale()
+
+    @property
+    def may_overflow(self) -> bool:
+        """Whether an infinite gradient can be the loss scale's doing, and no fault."""
+        return self.loss_scale > 1
+
+    def prepare(self, at: Position) -> None:
+        factor = self._schedule(at)
+        self.rate = self._optimizer.defaults["lr"] * factor
+        for group in self._optimizer.param_groups:
+            group["lr"] = group["base_lr"] * factor
+            for parameter in group["params"] if group["frozen_epochs"] else ():
+                parameter.requires_grad_(at.epoch >= group["frozen_epochs"])
+
+    def unscale(self) -> float:
+        """Takes the loss scale out of the gradients, and returns their norm."""
+        gradients = [p.grad for p in self._parameters() if p.grad is not None]
+        self._scaler.scale(self._norm)  # GradScaler sets itself up on its first use
+        self._scaler.unscale_(self._optimizer)
+        self._norm = nn.utils.get_total_norm([g.to_dense() for g in gradients])
+        return float(self._norm)
+
+    def step(self, number: int, reevaluate: Callable[[], float]) -> None:
+        if self._clip_norm is not None:
+            nn.utils.clip_grads_with_norm_(self._parameters(), self._clip_norm, self._norm)
+        self._optimizer.step(reevaluate) if self._reevaluates else self._optimizer.step()
+        if self.average is not None:
+            self.average.update(number)
+        self._scaler.update()
+
+    def skip(self) -> None:
+        self._scaler.update()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "optimizer": self._optimizer.state_dict(),
+            "loss_scale": self._scaler.state_dict(),
+            "ema": self.average.model.state_dict() if self.average else None,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._optimizer.load_state_dict(state["optimizer"])
+        self._scaler.load_state_dict(state["loss_scale"])
+        if self.average is not None:
+            self.average.model.load_state_dict(state["ema"])
+
+    def _parameters(self) -> list[torch.Tensor]:
+        return [
+            parameter for group in self._optimizer.param_groups for parameter in group["params"]
+        ]
+
+
+class MovingAverage:
+    def __init__(self, model: nn.Module, decay: float) -> None:
+        self._live, self._decay = model, decay
+        self.model = copy.deepcopy(model).requires_grad_(False)
+
+    @torch.no_grad()
+    def update(self, step: int) -> None:
+        decay = min(self._decay, (step + 1) / (step + 10))  # soon forgets the random start
+        for mean, current in zip(self.model.parameters(), self._live.parameters(), strict=True):
+            mean.lerp_(current, 1 - decay)
+        for (name, average), live in zip(
+            self.model.named_buffers(), self._live.buffers(), strict=True
+        ):
+            # Other buffers are counters, tables or masks, which have no meaningful average.
+            is_statistic = name.endswith(("running_mean", "running_var"))
+            average.lerp_(live, 1 - decay) if is_statistic else average.copy_(live)

@@ -1,0 +1,1 @@
+"""Callbacks that copy a run to an experiment tracker."""
