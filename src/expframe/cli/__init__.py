@@ -1,0 +1,1 @@
+"""Verbs and messages. Only `check` and `predict` import torch into this process."""

@@ -1,0 +1,59 @@
+"""The entry point: pick the verb, and turn errors into messages and exit statuses."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+from expframe.cli import verbs
+from expframe.cli.arguments import Arguments, parse_arguments
+from expframe.errors import ExpframeError, InputError, Interrupted, suggest
+from expframe.launch.child import as_failure
+from expframe.runs.console import log, log_to_terminal
+
+VERBS: dict[str, Callable[[Arguments], None]] = {
+    "resume": verbs.resume,
+    "check": verbs.check,
+    "eval": verbs.evaluate,
+    "predict": verbs.predict,
+    "baseline": verbs.baseline,
+    "list": verbs.list_choices,
+}
+
+
+def main() -> NoReturn:
+    log_to_terminal()
+    sys.path.append(str(Path.cwd()))  # last, so that a user's file shadows no package
+    try:
+        _dispatch(sys.argv[1:])
+        sys.stdout.flush()
+        status = 0
+    except KeyboardInterrupt:
+        status = 128 + signal.SIGINT
+    except BrokenPipeError:  # as with `expframe list | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 128 + signal.SIGPIPE
+    except Exception as error:
+        status = _report(as_failure(error, "expframe"))
+    sys.exit(status)
+
+
+def _dispatch(words: list[str]) -> None:
+    is_verb = bool(words) and not words[0].startswith(("-", "~")) and "=" not in words[0]
+    if is_verb and words[0] not in VERBS:
+        raise InputError(
+            f"'{words[0]}' is no verb, and an override needs a '='. {suggest(words[0], VERBS)}"
+        )
+    arguments = parse_arguments(words[is_verb:])
+    if not arguments.answer_question():
+        VERBS[words[0]](arguments) if is_verb else verbs.train(arguments)
+
+
+def _report(error: ExpframeError) -> int:
+    if isinstance(error, Interrupted):
+        log.info("The run was %s. %s", error, " ".join(getattr(error, "__notes__", [])))
+    else:
+        log.error("%s", error)
+    return error.exit_status

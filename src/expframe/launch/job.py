@@ -1,0 +1,168 @@
+"""One run from start to verdict: its folder, its restarts and its gate. No torch is needed here."""
+
+import logging
+import os
+import sys
+import uuid
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from expframe.benchmark.baseline import Baseline
+from expframe.benchmark.gate import judge
+from expframe.config.keys import result_changes, with_values
+from expframe.config.paths import require_roots
+from expframe.config.schema import Config
+from expframe.errors import BadStep, ExpframeError, InputError, Interrupted, RunFailed
+from expframe.launch.child import preload
+from expframe.launch.cluster import Seat, external_seat
+from expframe.launch.settle import require_same_result, settle
+from expframe.launch.stop import listening_for_stop
+from expframe.launch.supervisor import supervise
+from expframe.runs.console import log_to_file
+from expframe.runs.folder import RunFolder
+from expframe.runs.lock import locked
+from expframe.runs.result import Result
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Job:
+    config: Config
+    folder: Path
+    neighbours: int = 1
+    """How many jobs, this one included, share the machine's cores."""
+    command: Sequence[str] = field(default_factory=lambda: ["expframe", *sys.argv[1:]])
+
+
+def check_before_start(config: Config) -> None:
+    """What can be refused without torch, and before any folder is made."""
+    require_roots(config)
+    if config.benchmark.file:
+        Baseline.read(config.benchmark.file).require_task(config.task["name"])
+
+
+def run_job(job: Job) -> Result | None:
+    """Start, resume or only judge the run in the job's folder. A failed gate is in the result.
+    Under torchrun or srun, only the first rank's process keeps the folder and gets a result."""
+    folder, seat = RunFolder(job.folder), external_seat(job.config.parallel)
+    is_keeper = seat is None or seat.rank == 0
+    with locked(folder.path) if is_keeper else nullcontext():
+        config = _config_for(job, folder, seat)
+        if folder.is_completed():
+            log.info("%s is complete, and is not trained again.", folder.path)
+        elif is_keeper:
+            check_before_start(config)
+            _prepare(folder, config)
+            with log_to_file(folder.log_file):
+                _run_and_record(config, folder, seat, job.command)
+        else:
+            _run_with_restarts(config, folder, seat, job.command)
+        return _judged(folder, config) if is_keeper else None
+
+
+def _config_for(job: Job, folder: RunFolder, seat: Seat | None) -> Config:
+    config = job.config
+    if seat is not None:
+        if config.launch.restarts:
+            raise InputError(
+                "launch.restarts cannot restart other machines. "
+                "Use torchrun's --max-restarts or Slurm's --requeue.",
+                "launch.restarts",
+            )
+        config = with_values(config, {"ranks": seat.size})
+    if not folder.config_file.exists() and (foreign := folder.outputs()):
+        raise InputError(
+            f"{folder.path} is no run's folder, and a run would overwrite its {foreign[0].name}. "
+            "Choose another folder with hydra.run.dir."
+        )
+    stored = folder.read_config() if folder.config_file.exists() else None
+    local_ranks = (seat.local_size if seat else config.ranks) * job.neighbours
+    if stored is None or not folder.has_progress():
+        return settle(config, local_ranks)
+    config = settle(config, local_ranks, stored)
+    require_same_result(stored, config, folder)
+    return config
+
+
+def _prepare(folder: RunFolder, config: Config) -> None:
+    is_replaced = folder.config_file.exists() and result_changes(folder.read_config(), config)
+    if is_replaced and not folder.has_progress():  # such as a first try with a typo
+        folder.clear_outputs()
+    folder.write_config(config)
+    empty: Result = {"id": uuid.uuid4().hex, "steps": 0, "metrics": {}, "history": [], "stages": {}}
+    started: Result = {
+        "status": "running",
+        "error": None,
+        "folder": str(folder.path),
+        "task": config.task["name"],
+        "seed": config.seed or 0,
+        "ranks": config.ranks,
+        "tags": config.tags,
+        "note": config.note,
+        "weights_sha256": None,
+    }
+    folder.update_result(**{**empty, **folder.read_result(), **started})
+
+
+def _run_and_record(
+    config: Config, folder: RunFolder, seat: Seat | None, command: Sequence[str]
+) -> None:
+    try:
+        _run_with_restarts(config, folder, seat, command)
+    except ExpframeError as error:
+        log.debug("The run ended: %s", error)
+        if folder.is_completed():  # only the ranks' farewell was cut short
+            return
+        with suppress(OSError):  # the disk may be full
+            status = "interrupted" if isinstance(error, Interrupted) else "failed"
+            folder.update_result(status=status, error=str(error))
+        raise
+    if not folder.is_completed():
+        raise RunFailed("The ranks exited before the run was complete. Does your code call exit?")
+
+
+def _run_with_restarts(
+    config: Config, folder: RunFolder, seat: Seat | None, command: Sequence[str]
+) -> None:
+    choose_gpus(config)
+    with listening_for_stop() as stop:
+        preload()
+        for restarts_left in reversed(range(config.launch.restarts + 1)):
+            try:
+                supervise(config, folder, seat, stop, command)
+                return
+            except RunFailed as error:
+                if isinstance(error, BadStep) or not restarts_left or stop.signal_number:
+                    raise
+                log.warning("%s\nRestarting from the last checkpoint.", error)
+
+
+def choose_gpus(config: Config) -> None:
+    """Must come before the first CUDA call, which reads the variable."""
+    if config.cuda.devices is None:
+        return
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    try:
+        chosen = [str(n) if visible is None else visible.split(",")[n] for n in config.cuda.devices]
+    except IndexError:
+        raise InputError(
+            f"cuda.devices counts within CUDA_VISIBLE_DEVICES={visible}, from 0. Lower it.",
+            "cuda.devices",
+        ) from None
+    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(chosen)
+
+
+def _judged(folder: RunFolder, config: Config) -> Result:
+    result = folder.read_result()
+    if config.benchmark.file is None:
+        return {**result, "folder": str(folder.path), "gate": None}
+    baseline = Baseline.read(config.benchmark.file)
+    baseline.require_task(result["task"])
+    baseline.require_data(result["data"])
+    verdict = dict(judge(result, baseline, config.benchmark))
+    if verdict != result.get("gate"):
+        folder.update_result(gate=verdict)
+    return {**result, "folder": str(folder.path), "gate": verdict}

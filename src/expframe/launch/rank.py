@@ -1,0 +1,71 @@
+"""The life of one rank: signals, the process group, then the experiment."""
+
+import faulthandler
+import logging
+import os
+import signal
+import socket
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from expframe.config.schema import Config
+from expframe.engine.devices import choose_device
+from expframe.engine.experiment import run_experiment
+from expframe.engine.pulse import Pulse
+from expframe.engine.ranks import Ranks
+from expframe.launch.cluster import Seat
+from expframe.processes import STOP_SIGNALS
+from expframe.runs.console import log
+from expframe.runs.folder import RunFolder
+
+# The supervisor ends a stalled run and can say who is to blame; the backends' timeouts cannot.
+_NEVER = timedelta(days=7)
+
+
+def run_rank(
+    config: Config, folder: RunFolder, seat: Seat, pulse: Pulse, stacks: int, command: Sequence[str]
+) -> None:
+    """`stacks` is the file descriptor to which SIGUSR2 dumps this process's stacks."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda heard, _: pulse.request_stop(heard))
+    faulthandler.register(signal.SIGUSR2, stacks)
+    faulthandler.enable()
+    if seat.rank > 0:
+        log.setLevel(logging.ERROR)  # all ranks would say the same
+    ranks = _join(config, seat, choose_device(config, seat.local_rank), pulse)
+    # Another machine may have settled the seed or the threads differently.
+    run_experiment(ranks.from_main(lambda: config), folder, ranks, command)
+
+
+def _join(config: Config, seat: Seat, device: torch.device, pulse: Pulse) -> Ranks:
+    if seat.size == 1:
+        return Ranks(device=device, pulse=pulse)
+    backend: str = config.parallel.backend
+    if backend == "auto":
+        backend = "nccl" if device.type == "cuda" else "gloo"
+    if seat.host == "127.0.0.1" and seat.listener is not None:
+        # gloo would go by the host's name, and so listen on the network or fail to resolve it.
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
+    with pulse.waiting_for_others():
+        dist.init_process_group(
+            backend, store=_store(seat), rank=seat.rank, world_size=seat.size, timeout=_NEVER
+        )
+        control: Any = None if backend == "gloo" else dist.new_group(backend="gloo", timeout=_NEVER)
+    return Ranks(seat.rank, seat.size, device, pulse, control)
+
+
+def _store(seat: Seat) -> dist.Store:
+    if seat.listener is not None:
+        is_host = seat.rank == 0
+        listener = seat.listener if is_host else None
+        return dist.TCPStore(
+            seat.host, seat.port, seat.size, is_host, _NEVER, master_listen_fd=listener
+        )
+    host = f"[{seat.host}]" if ":" in seat.host else seat.host
+    url = f"tcp://{host}:{seat.port}"
+    store: dist.Store = next(dist.rendezvous(url, seat.rank, seat.size, timeout=_NEVER))[0]
+    return store

@@ -1,0 +1,50 @@
+"""Fixing a config's open values at a run's first start, and holding later starts to them."""
+
+import secrets
+
+from expframe.config.keys import result_changes, with_values
+from expframe.config.paths import data_paths
+from expframe.config.schema import Config, settled
+from expframe.errors import InputError
+from expframe.processes import usable_cores
+from expframe.runs.folder import RunFolder
+
+
+def settle(config: Config, local_ranks: int, stored: Config | None = None) -> Config:
+    """`seed=null`, `train.shards=auto` and `train.threads=auto` take a stored run's values."""
+    values: dict[str, object] = {}
+    if config.seed is None:
+        values["seed"] = stored.seed if stored else secrets.randbelow(2**31)
+    if config.train.shards == "auto":
+        values["train.shards"] = stored.train.shards if stored else config.ranks
+    if config.train.threads == "auto":
+        fair_share = max(1, usable_cores() // local_ranks)
+        values["train.threads"] = stored.train.threads if stored else fair_share
+    config = with_values(config, values)
+
+    shards = settled(config.train.shards)
+    if config.train.epochs != 0 and shards % config.ranks:
+        fitting = ", ".join(str(n) for n in range(1, shards + 1) if shards % n == 0)
+        remedy = "" if stored else ", or change train.shards"
+        message = f"{config.ranks} ranks cannot share train.shards={shards}."
+        raise InputError(f"{message} Set ranks to one of {fitting}{remedy}.")
+    if shards > config.train.batch_size and config.train.epochs != 0:
+        raise InputError(f"train.batch_size is too small for {shards} shards. Raise it.")
+    return config
+
+
+def require_same_result(stored: Config, config: Config, folder: RunFolder) -> None:
+    changes = result_changes(stored, config)
+    if not folder.is_completed():  # data may move: the ranks compare its fingerprint
+        changes = {key: change for key, change in changes.items() if key not in data_paths(config)}
+    if not changes:
+        return
+    lines = [f"  {key}: {old} -> {new}" for key, (old, new) in changes.items()]
+    remedy = "Restore these values to resume it, or choose another folder with hydra.run.dir."
+    if changes.keys() & {"train.epochs", "train.max_steps"}:
+        remedy += (
+            "\nA run cannot change its length, because its schedule was laid out for it. To train "
+            f"on from a finished run, start a new one with init.weights={folder.path}"
+        )
+    heading = f"{folder.path} holds a run whose result these keys would change:"
+    raise InputError("\n".join([heading, *lines, remedy]))

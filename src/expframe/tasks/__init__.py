@@ -1,0 +1,1 @@
+"""The built-in tasks. Each registers as a plugin; the core never imports them."""

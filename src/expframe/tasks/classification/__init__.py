@@ -1,0 +1,5 @@
+"""Image classification."""
+
+from expframe import Plugin
+
+plugin = Plugin(task="expframe.tasks.classification.task.Classification")

@@ -1,0 +1,114 @@
+"""Images in one folder a class, or named with their classes in a list."""
+
+import hashlib
+import re
+from pathlib import Path
+from typing import Literal
+
+from expframe import InputError, Sample
+from expframe.data import list_images, read_image, read_text
+
+Labelled = list[tuple[Path, str]]
+
+_FOLDER_NAMES = {"train": ["train"], "val": ["val", "valid", "validation"], "test": ["test"]}
+_LINE = re.compile(r'"?(?P<path>.+?\.\w{3,4})"?\s*[\s,;]\s*"?(?P<label>[^"]+?)"?')
+
+
+class ImageFolder:
+    """`root/train/CLASS/...`, `root/val/CLASS/...`; or `root/CLASS/...`, which is all for training.
+
+    A list file replaces its split's folder. Each line is a path below `root`, then a class.
+    """
+
+    def __init__(
+        self,
+        root: Path,
+        split: Literal["train", "val", "test"] = "train",
+        train_file: Path | None = None,
+        val_file: Path | None = None,
+        test_file: Path | None = None,
+        classes: list[str] | None = None,
+    ) -> None:
+        list_files = {"train": train_file, "val": val_file, "test": test_file}
+        labelled = _read_split(root, split, list_files[split])
+        if classes is None:  # the training split's, since another may lack some
+            has_train = split != "train" and (train_file or _split_folder(root, "train"))
+            source = _read_split(root, "train", train_file) if has_train else labelled
+            classes = _in_order({name for _, name in source})
+        numbers = {name: number for number, name in enumerate(classes)}
+        for path, name in labelled:
+            if name not in numbers:
+                raise InputError(
+                    f"{path} has the class '{name}', which is not among the model's classes "
+                    f"({', '.join(classes[:20])}). Rename or remove it."
+                )
+        self.classes = classes
+        self.labels = [numbers[name] for _, name in labelled]
+        self._paths = [path for path, _ in labelled]
+        listing = "\n".join(f"{p.name} {p.stat().st_size} {name}" for p, name in labelled)
+        self.fingerprint = hashlib.sha256(listing.encode(errors="replace")).hexdigest()
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def __getitem__(self, index: int) -> Sample:
+        return {"image": read_image(self._paths[index]), "label": self.labels[index]}
+
+    def describe(self, index: int) -> str:
+        return str(self._paths[index])
+
+
+def _in_order(names: set[str]) -> list[str]:
+    """Numbers sort as numbers, so that a list's labels 0 to 10 keep their values."""
+    return sorted(names, key=int) if all(name.isdecimal() for name in names) else sorted(names)
+
+
+def _read_split(root: Path, split: str, list_file: Path | None) -> Labelled:
+    if list_file is not None:
+        labelled = _read_list(root, list_file)
+    elif folder := _split_folder(root, split):
+        labelled = _read_folder(folder)
+    elif split == "train" and not any(_split_folder(root, other) for other in _FOLDER_NAMES):
+        labelled = _read_folder(root)
+    else:
+        holdout = ", or validate on a share of the training set with data.holdout=0.1"
+        raise InputError(
+            f"{root} has no '{split}' folder. Add one with a folder for each class, name a list "
+            f"as {split}_file{holdout if split == 'val' else ''}."
+        )
+    if broken := next((path for path, _ in labelled if not path.is_file()), None):
+        raise InputError(f"{broken} is a link to nothing. Repair or remove it.")
+    return labelled
+
+
+def _split_folder(root: Path, split: str) -> Path | None:
+    folders = sorted(root.iterdir()) if root.is_dir() else []
+    return next((f for f in folders if f.name.lower() in _FOLDER_NAMES[split] and f.is_dir()), None)
+
+
+def _read_folder(folder: Path) -> Labelled:
+    paths = [path for path in list_images(folder) if "__MACOSX" not in path.parts]
+    if not paths:
+        raise InputError(f"{folder} holds no images. Put them in one folder for each class.")
+    if loose := next((path for path in paths if path.parent == folder), None):
+        raise InputError(f"{loose} is in no class's folder. Move or remove it.")
+    return [(path, path.relative_to(folder).parts[0]) for path in paths]
+
+
+def _read_list(root: Path, file: Path) -> Labelled:
+    labelled: Labelled = []
+    lines = [(number, line.strip()) for number, line in enumerate(read_text(file).split("\n"), 1)]
+    lines = [(number, line) for number, line in lines if line and not line.startswith("#")]
+    for number, line in lines:
+        match = _LINE.fullmatch(line)
+        if match is None and number == lines[0][0] and "." not in line:
+            continue  # a header
+        if match is None:
+            raise InputError(f"{file}, line {number}: write an image's path, then its class.")
+        path = root / match["path"].replace("\\", "/")
+        if not path.is_file():
+            raise InputError(f"{file}, line {number}: there is no {path}. Check it and the root.")
+        labelled.append((path, match["label"]))
+    if not labelled:
+        raise InputError(f"{file} lists no images. Write a path and a class on each line.")
+    return labelled

@@ -1,0 +1,30 @@
+"""Loss terms for classification."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor, nn
+
+from expframe import Batch, InputError
+
+
+def logits_of(output: Tensor | Mapping[str, Tensor]) -> Tensor:
+    """A model that gives more than logits, such as features for another term, gives a dict."""
+    logits = output.get("logits") if isinstance(output, Mapping) else output
+    if not isinstance(logits, Tensor):
+        raise InputError("A classifier must return its logits, or a dict with the key 'logits'.")
+    return logits
+
+
+class CrossEntropy(nn.Module):
+    def __init__(self, label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0) -> None:
+        super().__init__()
+        self.label_smoothing = label_smoothing
+
+    def forward(self, output: Tensor | Mapping[str, Tensor], batch: Batch, step: int) -> Tensor:
+        target = batch["target"] if "target" in batch else batch["label"].long()
+        return F.cross_entropy(
+            logits_of(output), target, reduction="none", label_smoothing=self.label_smoothing
+        )

@@ -1,0 +1,99 @@
+"""Classifiers. Each maps images (N, 3, H, W) to logits (N, num_classes)."""
+
+import difflib
+from itertools import pairwise
+from typing import Annotated, Any
+
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+
+from expframe import InputError
+
+Dropout = Annotated[float, Field(ge=0, lt=1)]
+
+
+def _convolution(inputs: int, outputs: int, halve: bool = False) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, kernel_size=3, padding=1, bias=False),
+        nn.MaxPool2d(2) if halve else nn.Identity(),  # before the norm, which then has less to do
+        nn.BatchNorm2d(outputs),
+        nn.ReLU(inplace=True),
+    )
+
+
+class _Residual(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.branch = nn.Sequential(
+            _convolution(channels, channels), _convolution(channels, channels)
+        )
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features.add(self.branch(features))
+
+
+class ResNet9(nn.Module):
+    """After David Page's "How to Train Your ResNet" (2018), whose network has width 64."""
+
+    def __init__(
+        self, num_classes: PositiveInt, width: PositiveInt = 64, dropout: Dropout = 0
+    ) -> None:
+        super().__init__()
+        self.trunk = nn.Sequential(
+            _convolution(3, width),
+            _convolution(width, 2 * width, halve=True),
+            _Residual(2 * width),
+            _convolution(2 * width, 4 * width, halve=True),
+            _convolution(4 * width, 8 * width, halve=True),
+            _Residual(8 * width),
+        )
+        self.dropout = nn.Dropout(dropout)
+        self.head = nn.Linear(8 * width, num_classes)
+
+    def forward(self, images: Tensor) -> Tensor:
+        # Unlike adaptive max pooling, amax has a deterministic backward pass on CUDA.
+        features = self.trunk(images).amax(dim=(2, 3))
+        logits: Tensor = self.head(self.dropout(features))
+        return logits / 8  # maxima are large, and would make the first steps unstable
+
+
+class MLP(nn.Module):
+    def __init__(
+        self,
+        num_classes: PositiveInt,
+        image_size: PositiveInt = 32,
+        hidden: tuple[PositiveInt, ...] = (256, 256),
+        dropout: Dropout = 0,
+    ) -> None:
+        super().__init__()
+        widths = [3 * image_size**2, *hidden]
+        self.trunk = nn.Sequential(nn.Flatten())
+        for inputs, outputs in pairwise(widths):
+            self.trunk += nn.Sequential(nn.Linear(inputs, outputs), nn.ReLU(), nn.Dropout(dropout))
+        self.head = nn.Linear(widths[-1], num_classes)
+
+    def forward(self, images: Tensor) -> Tensor:
+        logits: Tensor = self.head(self.trunk(images))
+        return logits
+
+
+def timm_model(
+    num_classes: PositiveInt,
+    name: str,
+    pretrained: bool = False,
+    options: dict[str, Any] | None = None,
+) -> nn.Module:
+    """Any of timm's models, under timm's own parameter names. `options` go to `create_model`."""
+    import timm  # takes a second, which the other models need not pay
+
+    if ":" not in name and not timm.is_model(name):
+        nearest = difflib.get_close_matches(name, timm.list_models(), n=3)
+        hint = f"Did you mean {' or '.join(nearest)}?" if nearest else "See timm.list_models()."
+        raise InputError(f"model.name: timm has no model '{name}'. {hint}", "model.name")
+    try:
+        return timm.create_model(name, pretrained, num_classes=num_classes, **(options or {}))
+    except (OSError, RuntimeError) as error:
+        raise InputError(
+            f"timm cannot build '{name}': {error}\nCheck model.name and the connection to the "
+            "hub, or set model.pretrained=false and give the weights' file as init.weights."
+        ) from error

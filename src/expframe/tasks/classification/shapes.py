@@ -1,0 +1,36 @@
+"""Generated scenes with one shape each, labelled by its kind."""
+
+from functools import cached_property
+from typing import Annotated, Literal
+
+from PIL import Image
+from pydantic import Field, PositiveInt
+
+from expframe import Sample
+from expframe.data import SHAPES, draw_scene, generator
+
+
+class Shapes:
+    def __init__(
+        self,
+        split: Literal["train", "val", "test"] = "train",
+        train_samples: PositiveInt = 2048,
+        eval_samples: PositiveInt = 512,
+        size: Annotated[int, Field(ge=8)] = 32,
+        seed: int = 0,
+    ) -> None:
+        self.classes = list(SHAPES)
+        self._key, self._size = (seed, "shapes", split), size
+        self._length = train_samples if split == "train" else eval_samples
+        self.fingerprint = f"{self._key} {size}"
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: int) -> Sample:
+        scene = draw_scene(generator(*self._key, range(self._length)[index]), self._size)
+        return {"image": Image.fromarray(scene.image), "label": scene.kinds[0]}
+
+    @cached_property
+    def labels(self) -> list[int]:
+        return [self[index]["label"] for index in range(self._length)]

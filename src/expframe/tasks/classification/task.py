@@ -1,0 +1,119 @@
+"""The classification task. A sample is {"image": ..., "label": the index of its class}."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from PIL import Image, ImageDraw, ImageOps
+from pydantic import NonNegativeFloat
+from torch import Tensor, nn
+from torch.utils.data import default_collate
+
+from expframe import Batch, InputError, Sample, Task, Terms
+from expframe.data import ImageFiles, image_tensor, to_picture
+from expframe.tasks.classification.losses import logits_of
+from expframe.tasks.classification.mixing import mix
+
+_PICTURE_SIDE = 192
+_LINE_HEIGHT = 16
+
+
+class Classification(Task):
+    """A prediction is each class's probability."""
+
+    metrics: Mapping[str, Literal["higher", "lower"]] = {"accuracy": "higher", "top5": "higher"}
+
+    def __init__(
+        self, classes: list[str], mixup: NonNegativeFloat = 0, cutmix: NonNegativeFloat = 0
+    ) -> None:
+        self.classes, self.mixup, self.cutmix = classes, mixup, cutmix
+
+    @staticmethod
+    def read_facts(dataset: Any) -> dict[str, Any]:
+        if not hasattr(dataset, "classes"):
+            name = type(dataset).__name__
+            raise InputError(f"{name} has no 'classes' attribute. Set it to the classes' names.")
+        return {"classes": list(map(str, dataset.classes)), "num_classes": len(dataset.classes)}
+
+    def check_sample(self, sample: Sample) -> None:
+        if not 0 <= sample["label"] < len(self.classes):
+            raise InputError(
+                f"The label {sample['label']} is outside 0..{len(self.classes) - 1}. "
+                "Count labels from 0, and list every class in the data set's 'classes'."
+            )
+
+    def collate(self, samples: Sequence[Sample]) -> Batch:
+        images = [image_tensor(sample["image"]) for sample in samples]
+        if len(shapes := {tuple(image.shape) for image in images}) > 1:
+            raise InputError(
+                f"The images of a batch differ in shape: {sorted(shapes)[:3]}. "
+                "Resize and crop them in transforms.train and transforms.eval."
+            )
+        for sample in samples:
+            if "label" in sample:
+                self.check_sample(sample)
+        batch: Batch = default_collate(
+            [s | {"image": i} for s, i in zip(samples, images, strict=True)]
+        )
+        return batch
+
+    def loss(self, model: nn.Module, batch: Batch, step: int, terms: Terms) -> dict[str, Tensor]:
+        if self.mixup or self.cutmix:
+            batch = mix(batch, len(self.classes), self.mixup, self.cutmix)
+        output = model(batch["image"])
+        self._logits(output)
+        return terms(output, batch, step)
+
+    def predict(self, model: nn.Module, batch: Batch) -> Sequence[Tensor]:
+        return self._logits(model(batch["image"])).float().softmax(dim=1).cpu().unbind()
+
+    def measure(self, prediction: Tensor, sample: Sample) -> int:
+        """The true class's place among the guesses, from 0. Ties go to the lower index."""
+        label = int(sample["label"])
+        own = prediction[label]
+        return int((prediction[:label] >= own).sum() + (prediction[label:] > own).sum())
+
+    def summarize(self, records: Sequence[int]) -> dict[str, float]:
+        return {
+            "accuracy": sum(place == 0 for place in records) / len(records),
+            "top5": sum(place < 5 for place in records) / len(records),
+        }
+
+    def draw(self, prediction: Tensor | None, sample: Sample) -> Image.Image:
+        lines = []
+        label = int(sample["label"]) if "label" in sample else None
+        if prediction is not None:
+            guess = int(prediction.argmax())
+            colour = "white" if label is None else "lightgreen" if guess == label else "salmon"
+            lines.append((f"{self.classes[guess]} {prediction[guess]:.0%}", colour))
+        if label is not None:
+            lines.append((f"label: {self.classes[label]}", "white"))
+        picture = Image.new("RGB", (_PICTURE_SIDE, _PICTURE_SIDE + _LINE_HEIGHT * len(lines) + 4))
+        picture.paste(ImageOps.pad(to_picture(sample["image"]), (_PICTURE_SIDE, _PICTURE_SIDE)))
+        for number, (text, colour) in enumerate(lines):
+            corner = (4, _PICTURE_SIDE + 2 + _LINE_HEIGHT * number)
+            ImageDraw.Draw(picture).text(corner, text, colour, font_size=13)
+        return picture
+
+    def read_inputs(self, paths: Sequence[Path]) -> Mapping[str, Sample]:
+        return ImageFiles(paths)
+
+    def write_predictions(self, predictions: Mapping[str, Tensor], folder: Path) -> None:
+        rows = []
+        for name, probabilities in predictions.items():
+            best = torch.argsort(probabilities, descending=True, stable=True)[:5].tolist()
+            top5 = {self.classes[index]: float(probabilities[index]) for index in best}
+            rows.append({"input": name, "class": self.classes[best[0]], "top5": top5})
+        text = json.dumps({"format": 1, "predictions": rows}, indent=2)
+        (folder / "predictions.json").write_text(text + "\n")
+
+    def _logits(self, output: Tensor | Mapping[str, Tensor]) -> Tensor:
+        logits = logits_of(output)
+        if logits.shape[1:] != (len(self.classes),):
+            raise InputError(
+                f"The model gives {list(logits.shape[1:])} values a sample for {len(self.classes)} "
+                "classes. Give its constructor a 'num_classes' argument, which expframe fills in."
+            )
+        return logits
