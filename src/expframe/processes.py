@@ -1,13 +1,15 @@
-"""What every process of a run shares: the signals that stop it, and a life tied to its parent's."""
+"""What a run's processes ask of the operating system: signals, cores, memory, a common end."""
 
 import ctypes
 import os
+import platform
 import signal
 import sys
 from pathlib import Path
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 _PR_SET_PDEATHSIG = 1
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def die_with_parent(parent: int) -> None:
@@ -23,6 +25,15 @@ def become_helper() -> None:
     die_with_parent(os.getppid())
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
+
+
+def keep_freed_memory() -> None:
+    """glibc hands a step's activations back to the kernel, and faults them in again page by page
+    for the next step. Keeping them is faster."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)  # the most that it accepts
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
 
 
 def usable_cores() -> int:

@@ -1,8 +1,14 @@
 """The transform pipeline that a list in the config describes."""
 
+import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+
+import cv2
+import numpy as np
+from PIL import Image
+from pydantic import NonNegativeInt
 
 from expframe.config.instantiate import instantiate
 from expframe.task import Sample
@@ -33,3 +39,19 @@ class Pipeline:
             else:
                 sample = {**sample, "image": transform(sample["image"])}
         return sample
+
+
+class RandomShift:
+    """Moves an image by up to `pixels` each way, mirroring it at the border. It is torchvision's
+    padded `RandomCrop` at a fraction of the cost, which counts when images are small."""
+
+    def __init__(self, pixels: NonNegativeInt = 4) -> None:
+        self.pixels = pixels
+
+    def __call__(self, image: Image.Image) -> Image.Image:
+        margin = self.pixels
+        padded = cv2.copyMakeBorder(
+            np.asarray(image), margin, margin, margin, margin, cv2.BORDER_REFLECT_101
+        )
+        top, left = random.randint(0, 2 * margin), random.randint(0, 2 * margin)
+        return Image.fromarray(padded[top : top + image.height, left : left + image.width])

@@ -26,7 +26,7 @@ _REPORT_BYTES = 2**20
 
 
 def preload() -> None:
-    for module in ("expframe.launch.rank", "torchvision.transforms.v2"):
+    for module in ("expframe.launch.rank", "torchvision"):
         importlib.import_module(module)
 
 

@@ -18,7 +18,7 @@ from expframe.engine.experiment import run_experiment
 from expframe.engine.pulse import Pulse
 from expframe.engine.ranks import Ranks
 from expframe.launch.cluster import Seat
-from expframe.processes import STOP_SIGNALS
+from expframe.processes import STOP_SIGNALS, keep_freed_memory
 from expframe.runs.console import log
 from expframe.runs.folder import RunFolder
 
@@ -34,6 +34,7 @@ def run_rank(
         signal.signal(number, lambda heard, _: pulse.request_stop(heard))
     faulthandler.register(signal.SIGUSR2, stacks)
     faulthandler.enable()
+    keep_freed_memory()
     if seat.rank > 0:
         log.setLevel(logging.ERROR)  # all ranks would say the same
     ranks = _join(config, seat, choose_device(config, seat.local_rank), pulse)
