@@ -1,4 +1,7 @@
 # @package _global_
+# A narrow ResNet-9 from scratch on a subset of CIFAR-10, in a few minutes on two cores.
+# docs/measurements.md has its score and time.
+#   expframe experiment=cifar10_quick dataset.root=DIR
 defaults:
   - override /dataset: cifar10
   - override /model: resnet9
@@ -9,4 +12,4 @@ loss:
   cross_entropy:
     label_smoothing: 0.1
 train:
-  epochs: 50
+  epochs: 34

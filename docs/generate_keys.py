@@ -1,0 +1,33 @@
+"""Prints keys.md from the schema's fields and their docstrings."""
+
+import ast
+import inspect
+import json
+from itertools import pairwise
+
+from expframe.config.schema import Config, ParameterGroup, Section
+
+
+def docstrings(section):
+    (definition,) = ast.parse(inspect.getsource(section)).body
+    return {
+        field.target.id: after.value.value
+        for field, after in pairwise(definition.body)
+        if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr)
+    }
+
+
+def rows(section, prefix):
+    meanings = docstrings(section)
+    for name, field in section.model_fields.items():
+        if isinstance(field.default, Section):
+            yield from rows(type(field.default), f"{name}.")
+        elif name == "parameter_groups":
+            yield from rows(ParameterGroup, f"{name}.NAME.")
+        else:
+            default = "" if field.is_required() else f"`{json.dumps(field.default)}`"
+            yield f"| `{prefix}{name}` | {default} | {' '.join(meanings[name].split())} |"
+
+
+print("# Keys\n\nRecipes may bring other defaults: see `expframe --cfg job`.\n")
+print("| Key | Default | Meaning |\n|---|---|---|", *rows(Config, ""), sep="\n")

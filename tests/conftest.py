@@ -1,0 +1,87 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from harness import TINY, Command
+from hypothesis import settings
+from PIL import Image
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts a command in the test's folder, and ends it with the test."""
+    commands = []
+
+    def start(*words, **options):
+        commands.append(Command(words, tmp_path, **options))
+        return commands[-1]
+
+    yield start
+    for command in commands:
+        command.kill_all()
+
+
+@pytest.fixture
+def cli(start):
+    """Runs a command to its end, asserts its exit status, and returns its output."""
+
+    def cli(*words, status=0, **options):
+        output = start(*words, **options).wait(status).output
+        if status == 2:
+            assert "Traceback" not in output
+        return output
+
+    return cli
+
+
+@pytest.fixture
+def train(cli, tmp_path):
+    """Runs the tiny recipe in a named folder, and returns the folder."""
+
+    def train(name, *overrides, **options):
+        cli(*TINY, *overrides, f"hydra.run.dir={name}", **options)
+        return tmp_path / name
+
+    return train
+
+
+@pytest.fixture(scope="session")
+def unbroken(tmp_path_factory):
+    """The tiny recipe with four shards, run once on one rank. Tests must not change it."""
+    parent = tmp_path_factory.mktemp("unbroken")
+    Command([*TINY, "train.shards=4", "hydra.run.dir=run"], parent).wait()
+    return parent / "run"
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("EXPFRAME_DATA"):
+        pytest.skip("EXPFRAME_DATA does not name the folder of real data sets")
+    return Path(os.environ["EXPFRAME_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def cifar_root(real_data):
+    return real_data / "classification" / "cifar10_subset"
+
+
+@pytest.fixture
+def make_photos(tmp_path):
+    """Writes an image folder in which each class is noise around a colour of its own."""
+
+    def make_photos(name="photos", classes=("cat", "dog", "fox"), train=8, val=4, seed=0):
+        rng = np.random.default_rng(seed)
+        for split, count in {"train": train, "val": val}.items():
+            for channel, label in enumerate(classes):
+                (folder := tmp_path / name / split / label).mkdir(parents=True)
+                for number in range(count):
+                    pixels = rng.integers(0, 100, (36 + number, 40, 3), np.uint8)
+                    pixels[..., channel % 3] += 120
+                    Image.fromarray(pixels).save(folder / f"{number}.png")
+        return tmp_path / name
+
+    return make_photos

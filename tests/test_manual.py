@@ -1,0 +1,173 @@
+"""The manual's examples, as they stand there, made small by further overrides."""
+
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+import torch
+import yaml
+from harness import (
+    ROOT,
+    TINY,
+    checkpoints_of,
+    commands_from_manual,
+    from_manual,
+    logged,
+    outcome_of,
+    result_of,
+    strike,
+    tensorboard_of,
+)
+from safetensors.torch import load_file
+
+import expframe
+
+KILLED = -signal.SIGKILL
+
+
+def save_from_manual(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(from_manual(name))
+
+
+def test_a_local_loss_has_the_one_rank_hash_after_a_kill(cli, tmp_path):
+    save_from_manual(tmp_path, "my_losses.py")
+    (example,) = commands_from_manual("own-loss")
+    words = [*example, *TINY, "train.shards=2"]
+    cli(*words, "ranks=1", "hydra.run.dir=one")
+    cli(*words, *strike(7, "kill_run"), "hydra.run.dir=two", status=KILLED)
+    cli("resume", "two")
+    assert result_of(tmp_path / "two")["ranks"] == 2
+    assert outcome_of(tmp_path / "two") == outcome_of(tmp_path / "one")
+    terms = [line["loss/entropy"] for line in logged(tmp_path / "two") if "loss" in line]
+    assert terms[0] == 0
+    assert terms[1] == pytest.approx(0.1 / 50 * -2.05, rel=0.05)  # near ln 8, from a guessing model
+    assert torch.load(checkpoints_of(tmp_path / "two")[-1])["loss"]["entropy.log_temperature"] != 0
+
+
+def test_fine_tuning_survives_kills_on_both_sides_of_the_unfreezing(cli, tmp_path, cifar_root):
+    recipe = yaml.safe_load((ROOT / "conf/experiment/cifar10_finetune.yaml").read_text())
+    assert yaml.safe_load(from_manual("finetune-groups")).items() <= recipe.items()
+    (tmp_path / "cifar").symlink_to(cifar_root)
+    (words,) = commands_from_manual("finetune")
+    words += [
+        "transforms.size=32",
+        "train.batch_size=8",
+        "train.epoch_fraction=0.0048",
+        "device=cpu",
+    ]
+    words += ["data.holdout=0.004", "train.epochs=2", "train.threads=1", "log.pictures=0"]
+    cli(*words, "hydra.run.dir=whole")
+    second = "+callbacks.second={_target_:faults.Strike,step:5,action:kill_run,rank:0,marker:m}"
+    words += [*strike(3, "kill_run"), second, "checkpoint.every_steps=2", "hydra.run.dir=killed"]
+    cli(*words, status=KILLED)
+    assert "Resuming after step 2" in cli(*words, status=KILLED)
+    assert "Resuming after step 4" in cli(*words)
+    assert outcome_of(tmp_path / "killed") == outcome_of(tmp_path / "whole")
+
+    import timm
+
+    pretrained = dict(timm.create_model("resnet18.a1_in1k", pretrained=True).named_parameters())
+    trunk = [name for name in pretrained if not name.startswith("fc.")]
+    _, frozen, unfrozen = (torch.load(file) for file in checkpoints_of(tmp_path / "whole"))
+    assert all(torch.equal(frozen["model"][name], pretrained[name]) for name in trunk)
+    assert not any(torch.equal(unfrozen["model"][name], pretrained[name]) for name in trunk)
+    rates = sorted({group["lr"] for group in unfrozen["optimizer"]["param_groups"]})
+    assert rates == pytest.approx([rates[1] / 10, rates[1]])
+
+
+def test_ten_classes_start_three_only_with_the_head_named(cli, tmp_path, cifar_root, make_photos):
+    (tmp_path / "cifar").symlink_to(cifar_root)
+    make_photos()
+    ten, three = commands_from_manual("new-head")
+    small = ["model.width=4", "train.max_steps=1", "train.batch_size=8", "train.threads=1"]
+    cli(*ten, *small, "data.holdout=0.004")
+    output = cli(*three[:-1], *small, status=2)
+    assert "head.weight: [10, 32] there, [3, 32] here" in output
+    assert "head.bias: [10] there, [3] here" in output
+    assert "init.fresh=[head]" in output
+    cli(*three, *small, "hydra.run.dir=three")
+    given = load_file(tmp_path / "ten/model.safetensors")
+    start = torch.load(checkpoints_of(tmp_path / "three")[0])["model"]
+    assert all(torch.equal(start[name], given[name]) for name in given if "head" not in name)
+    assert start["head.weight"].shape == (3, 32)
+
+
+def test_a_mixture_draws_three_to_one_and_named_sets_are_reported(cli, tmp_path):
+    (words,) = commands_from_manual("mixture")
+    words += [*TINY, "data.mix.extra.train_samples=90", "train.monitor=large/accuracy"]
+    words += [f"data.eval.{name}.eval_samples=20" for name in ("small", "large")]
+    for key, diary in {"dataset": "main", "data.mix.extra": "extra"}.items():
+        words += [f"{key}._target_=faults.Flawed", f"+{key}.diary={tmp_path / diary}"]
+    cli(*words, "ranks=2", "hydra.run.dir=run")
+    drawn = [len((tmp_path / diary).read_text().split()) for diary in ("main", "extra")]
+    assert drawn == [300, 100]
+    metrics, events = result_of(tmp_path / "run")["metrics"], tensorboard_of(tmp_path / "run")
+    for name in ("accuracy", "small/accuracy", "large/accuracy"):
+        assert events.Scalars(name)[-1].value == pytest.approx(metrics[name])
+
+
+def test_early_stopping_is_the_same_on_two_ranks_and_across_a_kill(cli, tmp_path):
+    (example,) = commands_from_manual("early-stopping")
+    words = [*TINY, *example, "train.shards=2"]
+    cli(*words, "hydra.run.dir=one")
+    result = result_of(tmp_path / "one")
+    accuracies = [entry["metrics"]["accuracy"] for entry in result["history"]]
+    best = accuracies.index(max(accuracies))
+    assert len(accuracies) == best + 4 < 100
+    assert (result["stopped_early"], result["scored_weights"]) == (True, "best")
+    assert result["metrics"] == result["history"][best]["metrics"]
+    assert [line["lr"] for line in logged(tmp_path / "one") if "lr" in line][-1] <= 0.0201
+
+    late = strike(result["steps"] - 2, "kill_run")
+    cli(*words, "ranks=2", *late, "hydra.run.dir=two", status=KILLED)
+    cli("resume", "two")
+    assert outcome_of(tmp_path / "two") == outcome_of(tmp_path / "one")
+    best_file = tmp_path / "two/checkpoints/train-best.safetensors"
+    cli("eval", "two", f"init.weights={best_file}", "hydra.run.dir=best")
+    scored = result_of(tmp_path / "best")
+    assert scored["metrics"] == result["metrics"]
+    assert scored["weights_sha256"] == result["weights_sha256"]
+
+
+def test_a_resumed_run_is_one_run_in_mlflow(cli, tmp_path):
+    from mlflow import MlflowClient
+
+    (example,) = commands_from_manual("mlflow")
+    cli(*example, *TINY, "ranks=2", *strike(8, "kill_run"), "hydra.run.dir=run", status=KILLED)
+    cli("resume", (tmp_path / "run").rename(tmp_path / "moved"))
+    client = MlflowClient(f"sqlite:///{tmp_path}/mlflow.db")
+    (run,) = client.search_runs([client.get_experiment_by_name("expframe").experiment_id])
+    losses = sorted((m.step, m.value) for m in client.get_metric_history(run.info.run_id, "loss"))
+    assert losses == [(n["step"], n["loss"]) for n in logged(tmp_path / "moved") if "loss" in n]
+    assert [step for step, _ in losses] == list(range(1, 11))
+    assert (run.info.status, run.data.params["optimizer.lr"]) == ("FINISHED", "0.2")
+    assert run.data.tags["mlflow.note.content"] == "hello"
+
+
+def test_a_local_model_and_data_set(cli, tmp_path):
+    save_from_manual(tmp_path, "mine.py", "conf/model/linear.yaml", "conf/dataset/brightness.yaml")
+    (words,) = commands_from_manual("own-model")
+    cli(*words, "hydra.run.dir=run")
+    result = result_of(tmp_path / "run")
+    assert (result["parameters"], result["eval_samples"]) == (2 * 3072 + 2, 64)
+    assert result["history"][-1]["loss"] < result["history"][0]["loss"]
+
+
+def test_the_page_of_keys_is_current():
+    generated = subprocess.check_output([sys.executable, ROOT / "docs/generate_keys.py"], text=True)
+    assert (ROOT / "docs/keys.md").read_text() == generated, "run `make docs`"
+
+
+def test_links_between_pages_lead_somewhere():
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    links = [(p, t) for p in pages for t in re.findall(r"\]\((?!http)([^)#]+)", p.read_text())]
+    assert links
+    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+
+
+def test_every_public_name_loads():
+    assert all(getattr(expframe, name).__name__ for name in expframe.__all__)

@@ -1,0 +1,115 @@
+"""Code that goes wrong on purpose, as a user's might."""
+
+import os
+import resource
+import signal
+import time
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+import expframe
+from expframe.tasks.classification.models import ResNet9
+from expframe.tasks.classification.shapes import Shapes
+
+
+class Strike(expframe.Callback):
+    """Does `action` on one rank after `step`, the first time that the run gets there."""
+
+    every_rank = True
+
+    def __init__(self, step, action, rank, marker="struck"):
+        self.step, self.action, self.rank, self.marker = step, action, rank, marker
+
+    def on_step(self, context, losses):
+        marker = context.folder / self.marker
+        is_mine = (dist.get_rank() if dist.is_initialized() else 0) == self.rank
+        if is_mine and context.step == self.step and not marker.exists():
+            marker.touch()
+            getattr(self, self.action)(context)
+
+    def kill_run(self, context):
+        os.kill(os.getppid(), signal.SIGKILL)
+        time.sleep(60)
+
+    def kill_rank(self, context):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    def suspend(self, context):
+        os.kill(os.getpid(), signal.SIGSTOP)
+
+    def hang(self, context):
+        time.sleep(600)
+
+    def await_go(self, context):
+        while not (context.folder / "go").exists():
+            time.sleep(0.01)
+
+    def fail(self, context):
+        raise KeyError("the first cause")
+
+    def exhaust_memory(self, context):
+        torch.empty(2**50)
+
+    def fill_disk(self, context):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+
+    def spoil_weights(self, context):
+        next(context.model.parameters()).data.fill_(torch.nan)
+
+    def nudge_weights(self, context):
+        next(context.model.parameters()).data.add_(1)
+
+
+class Flawed(Shapes):
+    """Training sample 17 has `flaw`. Each training index read is appended to `diary`."""
+
+    def __init__(self, split, train_samples, eval_samples, size, seed, flaw=None, diary=None):
+        super().__init__(split, train_samples, eval_samples, size, seed)
+        self.is_train, self.flaw, self.diary = split == "train", flaw, diary
+
+    def __getitem__(self, index):
+        if self.diary and self.is_train:
+            with open(self.diary, "a") as file:  # noqa: PTH123
+                print(index, file=file)
+        flaw = self.flaw if self.is_train and index == 17 else None
+        if flaw == "unreadable":
+            raise OSError("bad sector")
+        if flaw == "bug":
+            raise ZeroDivisionError("a bug in the data set")
+        return super().__getitem__(index) | {"flaw": flaw or ""}
+
+    def describe(self, index):
+        return f"scene-{index}.png"
+
+
+class NanPixels(expframe.SampleTransform):
+    def __call__(self, sample):
+        if sample["flaw"] == "pixels":
+            sample["image"][0, 0, 0] = torch.nan
+        return sample
+
+
+def flawed_term(kind):
+    """A loss term that is bad for the flawed sample, and 0 for all others."""
+
+    def term(output, batch, step):
+        flawed = torch.tensor([flaw == "term" for flaw in batch["flaw"]])
+        zero = output[:, 0] - output[:, 0].detach()
+        if kind == "gradient":  # sqrt is 0 at 0, and its slope is infinite
+            return (zero + (~flawed).float()).sqrt() * flawed
+        return zero * 0 + torch.where(flawed, {"loss": torch.nan, "spike": 1e4}[kind], 0.0)
+
+    return term
+
+
+class InexactNet(ResNet9):
+    def forward(self, images):
+        torch.zeros(2).put_(torch.tensor([0]), torch.ones(1))  # has no deterministic CPU kernel
+        return super().forward(images)
+
+
+class NumpyState(expframe.Callback):
+    def state_dict(self):
+        return {"total": np.float64(1)}
