@@ -4,8 +4,8 @@ defaults:
   - expframe_schema
   - _self_
   - task: classification
-  - dataset: shapes
   - transforms: small_images
+  - dataset: shapes
   - sampler: data_parallel
   - optimizer: sgd
   - schedule: cosine

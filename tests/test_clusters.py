@@ -55,7 +55,8 @@ def test_two_nodes_survive_the_loss_of_one(start, tmp_path, nodes, unbroken):
         ]
         launcher = [*prefix, *TORCHRUN, *options, "-m", "expframe"]
         words = [*RECIPE, *strike(7, "await_go")]
-        return start(*words, launcher=launcher, env={"GLOO_SOCKET_IFNAME": interface})
+        env = {"GLOO_SOCKET_IFNAME": interface, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
+        return start(*words, launcher=launcher, env=env)
 
     first, second = start_node(0), start_node(1)
     wait_until(lambda: (run / "struck").exists() or first.has_ended())

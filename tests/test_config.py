@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 import expframe
 from expframe.config.keys import all_keys, unknown_key_message
 
+KEYS = list(all_keys(expframe.compose().plain()))
+
 
 @pytest.mark.parametrize(
     ("override", "told"),
@@ -86,20 +88,15 @@ def test_a_mistake_in_a_users_yaml_names_the_file(cli, tmp_path, content, told):
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_a_users_yaml_is_read_as_editors_save_it(tmp_path, encoding, newline):
     (tmp_path / "experiment").mkdir()
-    text = from_manual("conf/experiment/wide.yaml") + "note: café\n"
+    text = "# A comment first.\n" + from_manual("conf/experiment/wide.yaml") + "note: café\n"
     (tmp_path / "experiment/wide.yaml").write_text(text, encoding, newline=newline)
     config = expframe.compose("experiment=wide", config_dir=tmp_path)
     assert (config.model["width"], config.train.epochs, config.note) == (48, 30, "café")
 
 
-@given(st.data())
-def test_any_key_with_a_doubled_letter_leads_back_to_itself(data):
-    keys = [key for key in all_keys(yaml.safe_load(_DEFAULTS)) if key[-1].isalpha()]
-    key = data.draw(st.sampled_from(keys))
-    assert unknown_key_message(key + key[-1], keys).endswith(f"Did you mean '{key}'?")
-
-
-_DEFAULTS = yaml.safe_dump(expframe.compose().plain())
+@given(st.sampled_from([key for key in KEYS if key[-1].isalpha()]))
+def test_any_key_with_a_doubled_letter_leads_back_to_itself(key):
+    assert unknown_key_message(key + key[-1], KEYS).endswith(f"Did you mean '{key}'?")
 
 
 def test_a_users_config_wins_over_a_built_in_one(tmp_path):

@@ -65,7 +65,6 @@ def test_real_cifar_has_its_known_statistics(cifar_root):
     [
         (write_binary, "data_batch_3.bin", 5000),
         (write_binary, "data_batch_3.bin", 2 * 3073),
-        (write_binary, "test_batch.bin", 2 * 3073),
         (write_binary, "test_batch.bin", 0),
         (write_pickled, "data_batch_3", 5000),
     ],
@@ -77,6 +76,12 @@ def test_a_cut_off_file_is_named(cli, tmp_path, write, name, size):
     assert output.count(f"{file} is") == 1
     assert "cut off" in output
     assert "Copy it again" in output
+
+
+def test_a_short_test_batch_is_a_warning(tmp_path):
+    RECORDS[5, :2].tofile(write_binary(tmp_path) / "test_batch.bin")
+    with pytest.warns(match="test_batch.bin is shorter"):
+        assert len(Cifar10(tmp_path, "val")) == 2
 
 
 def test_a_pickle_cannot_run_code(tmp_path):

@@ -10,7 +10,7 @@ from typing import NoReturn
 from expframe.cli import verbs
 from expframe.cli.arguments import Arguments, parse_arguments
 from expframe.errors import ExpframeError, InputError, Interrupted, suggest
-from expframe.launch.child import as_failure
+from expframe.launch.failures import as_failure
 from expframe.runs.console import log, log_to_terminal
 
 VERBS: dict[str, Callable[[Arguments], None]] = {

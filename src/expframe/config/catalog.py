@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.sources_registry import SourcesRegistry
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
@@ -15,6 +16,7 @@ from omegaconf import OmegaConf
 from pydantic import BaseModel
 
 from expframe.config.schema import Config
+from expframe.config.user_files import UserFiles
 from expframe.errors import InputError
 from expframe.plugins import installed_plugins
 
@@ -31,12 +33,12 @@ class Catalog:
         if "name" not in JobRuntime().conf:
             JobRuntime().set("name", "expframe")
         ConfigStore.instance().store("expframe_schema", _schema_defaults(), provider="expframe")
+        SourcesRegistry.instance().register(UserFiles)
         search_path = create_config_search_path("pkg://expframe.conf")
-        self.folders = [Path(folder).resolve() for folder in config_dirs]
-        for folder in self.folders:
+        for folder in (Path(folder).resolve() for folder in config_dirs):
             if not folder.is_dir():
                 raise InputError(f"The config folder {folder} does not exist. Check --config-dir.")
-            search_path.prepend("user", f"file://{folder}", SearchPathQuery(provider="main"))
+            search_path.prepend("user", f"user://{folder}", SearchPathQuery(provider="main"))
         for name, plugin in installed_plugins().items():
             if plugin.configs:
                 search_path.append(name, f"pkg://{plugin.configs}", SearchPathQuery("main"))

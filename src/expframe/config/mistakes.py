@@ -38,20 +38,12 @@ def explained(catalog: Catalog, config_name: str, overrides: Sequence[str]) -> I
         raise InputError(f"{error.full_key} has no default. Pass {error.full_key}=VALUE.") from None
     except yaml.YAMLError as error:
         raise InputError(f"A config file is not valid YAML. Correct it:\n{error}") from None
-    except UnicodeDecodeError:
-        files = [file for folder in catalog.folders for file in folder.rglob("*.yaml")]
-        culprits = ", ".join(str(file) for file in files if not _is_utf8(file.read_bytes()))
-        raise InputError(f"{culprits} is not UTF-8 text. Save it again as UTF-8.") from None
     except (HydraException, OmegaConfBaseException, ValueError) as error:
         if unknown := re.match(r"Could not override '([^']+)'\.\nTo append", str(error)):
             raise _unknown_override(unknown[1], catalog, config_name, overrides) from None
         told = [str(e).split("\n    full_key")[0] for e in (error, error.__cause__) if e]
         key = getattr(error, "full_key", "")
         raise InputError((f"{key}: " if key else "") + "\n".join(filter(None, told))) from None
-
-
-def _is_utf8(content: bytes) -> bool:
-    return content.decode(errors="ignore").encode() == content
 
 
 def _key_of(override: str) -> str:
@@ -89,10 +81,10 @@ def _origin(key: str, catalog: Catalog, config_name: str, overrides: Sequence[st
         found = catalog.loader.compute_defaults_list(config_name, list(overrides), RunMode.MULTIRUN)
         for default in reversed(found.defaults):
             loaded = catalog.load(default.config_path or "")
-            if loaded is None or not loaded.path.startswith("file://"):
+            if loaded is None or not loaded.path.startswith("user://"):
                 continue
             content: Any = OmegaConf.to_container(loaded.config)
             if key in all_keys(content, f"{default.package}." if default.package else ""):
                 name = str(default.config_path).removesuffix(".yaml")
-                return f"It comes from {loaded.path.removeprefix('file://')}/{name}.yaml"
+                return f"It comes from {loaded.path.removeprefix('user://')}/{name}.yaml"
     return None

@@ -1,10 +1,9 @@
 """Layouts: who runs the forward and backward passes of a step's shards, and how they are summed."""
 
 import math
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -17,7 +16,6 @@ from expframe.engine.devices import is_exact
 from expframe.engine.objective import Objective
 from expframe.engine.ranks import Ranks
 from expframe.engine.summation import ordered_sum, shards_of
-from expframe.errors import InputError
 from expframe.seeding import seed_all
 
 
@@ -63,8 +61,7 @@ class Layout(ABC):
         """Leaves the global batch's gradient in every rank's parameters."""
         self._buffers_at_start, self._term_sums = self._copy_buffers(), []
         self.objective.zero_grad()
-        with _naming_inexact_kernels():
-            self._sum_gradients(step, loss_scale / step.samples)
+        self._sum_gradients(step, loss_scale / step.samples)
         if len(self.own_shards) > 1:
             self._set_buffers(self._buffers_after_first)
         self.ranks.copy_from_main(list(self.objective.buffers()))
@@ -193,17 +190,3 @@ def _shaped_like(parameter: Tensor, flat: Tensor) -> Tensor:
     if parameter.is_contiguous(memory_format=torch.channels_last):
         return flat.as_strided(parameter.shape, parameter.stride())
     return flat.view(parameter.shape)
-
-
-@contextmanager
-def _naming_inexact_kernels() -> Iterator[None]:
-    try:
-        yield
-    except RuntimeError as error:
-        if found := re.match(r"(.+?) does not have a deterministic implementation", str(error)):
-            raise InputError(
-                f"The operation {found[1]} has no deterministic kernel on this device, so the run "
-                "cannot be exact. Set train.exact=false, or replace the operation.",
-                "train.exact",
-            ) from error
-        raise

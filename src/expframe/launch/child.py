@@ -4,7 +4,6 @@ Forking spares each rank and job the seconds that importing torch takes. It is s
 parent imports torch and never computes with it, so no OpenMP pool or CUDA context exists yet.
 """
 
-import errno
 import importlib
 import logging
 import mmap
@@ -13,11 +12,11 @@ import pickle
 import signal
 import sys
 import time
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
 
 from expframe.errors import ExpframeError, RunFailed
+from expframe.launch.failures import as_failure
 from expframe.processes import die_with_parent
 
 log = logging.getLogger(__name__)
@@ -92,29 +91,10 @@ class Child:
             happened = time.monotonic()
             failure = as_failure(error, self.name)
             self._report.write(pickle.dumps((happened, failure)))
-            if error.__cause__ is not None:
+            if error.__cause__ is not None or failure is not error:
                 log.debug("%s stopped here:", self.name, exc_info=error)
             return failure.exit_status
         return 0
-
-
-def as_failure(error: BaseException, who: str) -> ExpframeError:
-    """Faults of the machine get a plain message; only faults in code get a traceback."""
-    if isinstance(error, ExpframeError):
-        return error
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return RunFailed(
-            f"Cannot write {error.filename or 'to the disk'}: {error.strerror}. "
-            "The last checkpoint is whole. Free some space, then resume."
-        )
-    symptoms = ("out of memory", "can't allocate memory", "std::bad_alloc")
-    if isinstance(error, MemoryError) or any(symptom in str(error) for symptom in symptoms):
-        return RunFailed(
-            f"{who} ran out of memory. The last checkpoint is whole. Resume with more ranks or a "
-            "lower eval.batch_size, or start again with more train.shards."
-        )
-    trace = "".join(traceback.format_exception(error))[-_REPORT_BYTES // 8 :]
-    return RunFailed(f"{who} failed:\n{trace.rstrip()}")
 
 
 def _flush() -> None:

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from expframe.errors import ExpframeError, RunFailed
-from expframe.launch.child import as_failure
+from expframe.launch.failures import as_failure
 from expframe.launch.job import Job, run_job
 from expframe.processes import die_with_parent
 from expframe.runs.console import log_to_terminal

@@ -5,6 +5,8 @@ import logging
 import os
 import signal
 import socket
+import time
+import uuid
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
@@ -69,4 +71,20 @@ def _store(seat: Seat) -> dist.Store:
     host = f"[{seat.host}]" if ":" in seat.host else seat.host
     url = f"tcp://{host}:{seat.port}"
     store: dist.Store = next(dist.rendezvous(url, seat.rank, seat.size, timeout=_NEVER))[0]
-    return store
+    return dist.PrefixStore(_agree_on_attempt(store, seat), store)
+
+
+def _agree_on_attempt(store: dist.Store, seat: Seat) -> str:
+    """A name that only the ranks now alive share. torchrun's store outlasts a restart, with the
+    dead ranks' addresses still in it, and its count of restarts differs between machines."""
+    own = uuid.uuid4().hex
+    if seat.rank > 0:
+        store.set(f"expframe/caller/{seat.rank}", own)
+        attempt = store.get(f"expframe/answer/{own}").decode()
+        store.add(f"expframe/joined/{attempt}", 1)
+        return attempt
+    while store.add(f"expframe/joined/{own}", 0) < seat.size - 1:
+        for rank in range(1, seat.size):  # until a rank calls, this answers its dead forerunner
+            store.set(f"expframe/answer/{store.get(f'expframe/caller/{rank}').decode()}", own)
+        time.sleep(0.05)
+    return own

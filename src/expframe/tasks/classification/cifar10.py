@@ -1,6 +1,7 @@
 """CIFAR-10 (Krizhevsky, 2009), in either of its published layouts."""
 
 import hashlib
+import warnings
 from pathlib import Path
 from typing import Any, Literal
 
@@ -53,6 +54,12 @@ class Cifar10:
                     f"{file} has labels beyond the {len(self.classes)} classes. {_REMEDY}"
                 )
         self._records = np.concatenate(batches)
+        first = folder / "data_batch_1.bin"
+        if is_binary and first.exists() and self._records.nbytes < first.stat().st_size:
+            # Only a warning: a subset may well have a smaller test batch.
+            warnings.warn(
+                f"{self._files[0]} is shorter than {first.name}. Is it cut off?", stacklevel=1
+            )
         self.labels = self._records[:, 0].astype(np.int64)
         self.fingerprint = hashlib.sha256(self._records.data).hexdigest()
 

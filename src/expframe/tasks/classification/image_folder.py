@@ -97,7 +97,9 @@ def _read_folder(folder: Path) -> Labelled:
 
 def _read_list(root: Path, file: Path) -> Labelled:
     labelled: Labelled = []
-    lines = [(number, line.strip()) for number, line in enumerate(read_text(file).split("\n"), 1)]
+    lines = [
+        (number, line.strip(" \t,;")) for number, line in enumerate(read_text(file).split("\n"), 1)
+    ]
     lines = [(number, line) for number, line in lines if line and not line.startswith("#")]
     for number, line in lines:
         match = _LINE.fullmatch(line)

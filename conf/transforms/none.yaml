@@ -1,0 +1,3 @@
+# For data sets whose images are tensors already.
+train: []
+eval: []
