@@ -47,6 +47,11 @@ def test_skipped_steps_are_counted_and_change_nothing(train, kind, option):
     torch.testing.assert_close(before["model"], after["model"], rtol=0, atol=0)
 
 
+def test_a_loss_without_a_gradient_is_refused(cli):
+    only = ["loss.cross_entropy=null", "+loss.errors._target_=faults.detached_term"]
+    assert "the loss (errors) has no gradient" in cli(*TINY, *only, status=2)
+
+
 def test_skipping_has_a_limit(cli):
     spoiled = [*strike(1, "spoil_weights"), "bad_steps.skip=true", "bad_steps.limit=3"]
     assert "3 steps in a row were skipped, up to step 4" in cli(*TINY, *spoiled, status=1)

@@ -16,6 +16,7 @@ from harness import (
     tensorboard_of,
     wait_until,
 )
+from safetensors.torch import load_file, save_file
 
 KILLED = -signal.SIGKILL
 SAVING = ["train.shards=4", "checkpoint.every_steps=3"]
@@ -111,6 +112,26 @@ def test_data_may_move_and_may_not_change(cli, make_photos, tmp_path):
     assert "The data (train" in cli("resume", "run", f"dataset.root={other}", status=2)
     cli("resume", "run", f"dataset.root={(tmp_path / 'photos').rename(tmp_path / 'moved')}")
     assert result_of(tmp_path / "run")["steps"] == 9
+
+
+def test_a_run_goes_on_after_a_bad_file_is_replaced(cli, make_photos, tmp_path):
+    root = make_photos()
+    (root / "train/fox/7.png").write_text("no image")
+    recipe = ["dataset=image_folder", f"dataset.root={root}", "model=mlp", "train.batch_size=8"]
+    recipe += ["sampler=sequential", "checkpoint.every_steps=1", "hydra.run.dir=run"]
+    assert "fox/7.png" in cli(*recipe, status=2)
+    shutil.copy(root / "train/fox/6.png", root / "train/fox/7.png")
+    assert "add data.accept_change=true" in cli("resume", "run", status=2)
+    assert "Resuming after step 2" in cli("resume", "run", "data.accept_change=true")
+    assert result_of(tmp_path / "run")["exact"] is False
+
+
+def test_a_try_that_trained_nothing_is_not_resumed(train, tmp_path, unbroken):
+    weights = load_file(unbroken / "model.safetensors")
+    save_file(weights | {"head.bias": weights["head.bias"] + torch.inf}, tmp_path / "w.safetensors")
+    run_id = result_of(train("run", "init.weights=w.safetensors", status=1))["id"]
+    save_file(weights, tmp_path / "w.safetensors")
+    assert result_of(train("run", "init.weights=w.safetensors"))["id"] == run_id
 
 
 def test_two_processes_cannot_write_one_folder(cli, start, tmp_path, unbroken):

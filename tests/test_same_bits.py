@@ -55,7 +55,7 @@ def test_the_bits_hold_with_everything_switched_on(cli, tmp_path):
         "train.clip_norm=0.5",
         "train.epoch_fraction=0.7",
         "train.precision=bf16",
-        "optimizer=adamw",
+        "optimizer._target_=parts.NoisySGD",
         "sampler=balanced",
         "train.shards=6",
     ]
@@ -85,6 +85,12 @@ def test_a_kernel_that_cannot_be_exact_is_named(cli, train):
     assert "operation put_ has no deterministic kernel" in output
     assert "train.exact=false" in output
     train("run", "model._target_=faults.InexactNet", "train.exact=false")
+
+
+def test_an_inexact_kernel_in_a_frozen_part_is_named_before_the_first_step(train):
+    frozen = "+parameter_groups.trunk={match:trunk,frozen_epochs:1}"
+    run = train("run", "model._target_=faults.InexactTrunk", frozen, status=2)
+    assert (result_of(run)["steps"], "put_" in result_of(run)["error"]) == (0, True)
 
 
 def test_real_cifar_on_one_and_three_ranks(cli, tmp_path, cifar_root):

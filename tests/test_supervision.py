@@ -126,6 +126,11 @@ def test_an_exhausted_machine_is_told_plainly(start, cli, tmp_path, unbroken, ac
     assert outcome_of(tmp_path / "run") == outcome_of(unbroken)
 
 
+def test_what_a_users_code_leaves_open_is_closed(start, tmp_path):
+    ended(start(*RECIPE, "+callbacks.careless._target_=parts.Careless"), 0)
+    assert (tmp_path / "run/steps.txt").read_text().split() == [str(n) for n in range(1, 11)]
+
+
 def test_ranks_that_drift_apart_do_not_complete(start):
     assert "ended with different weights" in ended(start(*RECIPE, *strike(2, "nudge_weights")), 1)
 

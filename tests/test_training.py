@@ -15,9 +15,10 @@ from torch.utils.data import DataLoader
 
 import expframe
 from expframe.engine import schedules
+from expframe.engine.assembly import with_synchronised_batch_norm
 from expframe.engine.schedules import Position
 from expframe.tasks.classification.mixing import mix
-from expframe.tasks.classification.models import MLP
+from expframe.tasks.classification.models import MLP, timm_model
 from expframe.tasks.classification.task import Classification
 
 
@@ -176,6 +177,13 @@ def test_a_model_without_parameters_is_only_evaluated(cli, tmp_path, make_photos
     cli("--config-dir", "conf", "model=by_colour", *data, "hydra.run.dir=run")
     result = result_of(tmp_path / "run")
     assert (result["steps"], result["parameters"], result["metrics"]["accuracy"]) == (0, 0, 1)
+
+
+def test_synchronising_batch_norm_keeps_the_function_of_a_timm_model():
+    model, images = timm_model(5, "test_efficientnet").eval(), torch.randn(2, 3, 32, 32)
+    before, converted = model(images), with_synchronised_batch_norm(model).eval()
+    assert any(isinstance(module, torch.nn.SyncBatchNorm) for module in converted.modules())
+    torch.testing.assert_close(converted(images), before, rtol=1e-4, atol=0)
 
 
 def test_any_timm_model_by_name(cli, tmp_path):

@@ -52,6 +52,9 @@ class Callback:
     def on_end(self, context: Context, result: Mapping[str, Any]) -> None:
         """When the run is complete, with what result.json is about to hold."""
 
+    def on_interrupt(self, context: Context) -> None:
+        """When a signal has stopped the run, after its checkpoint. A crash calls nothing."""
+
     def state_dict(self) -> dict[str, Any]:
         """Tensors and plain Python values, to be kept in each checkpoint."""
         return {}

@@ -5,6 +5,8 @@ import os
 import platform
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
@@ -12,19 +14,38 @@ _PR_SET_PDEATHSIG = 1
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
-def die_with_parent(parent: int) -> None:
-    """Have the kernel end this process when its parent ends, even by SIGKILL."""
+def die_with_parent(parent: int, by: signal.Signals = signal.SIGKILL) -> None:
+    """Have the kernel signal this process when its parent ends, even by SIGKILL."""
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, by)
     if os.getppid() != parent:  # it ended before the request was made
         os._exit(1)
 
 
-def become_helper() -> None:
-    """Terminals and schedulers signal every process. A helper must outlast the final step."""
-    die_with_parent(os.getppid())
+def end_forks_with_this_process() -> None:
+    """Covers loader workers and whatever a user's code forks, each of which inherits the lock."""
+    forker = [os.getpid()]
+    os.register_at_fork(
+        before=lambda: forker.__setitem__(0, os.getpid()),
+        after_in_child=lambda: die_with_parent(forker[0]),
+    )
+
+
+@contextmanager
+def stop_signals_blocked() -> Iterator[None]:
+    """A process forked in here is safe from them until it calls `ignore_stop_signals`."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def ignore_stop_signals() -> None:
+    """Terminals and schedulers signal every process, and a worker must outlast the final step."""
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
 
 def keep_freed_memory() -> None:

@@ -110,6 +110,26 @@ class InexactNet(ResNet9):
         return super().forward(images)
 
 
+class _InexactBackward(torch.autograd.Function):
+    @staticmethod
+    def forward(context, features):
+        return features.clone()
+
+    @staticmethod
+    def backward(context, gradient):
+        torch.zeros(2).put_(torch.tensor([0]), torch.ones(1))
+        return gradient
+
+
+class InexactTrunk(ResNet9):
+    def forward(self, images):
+        return self.head(_InexactBackward.apply(self.trunk(images).amax(dim=(2, 3))))
+
+
+def detached_term():
+    return lambda output, batch, step: (output.argmax(dim=1) != batch["label"]).float()
+
+
 class NumpyState(expframe.Callback):
     def state_dict(self):
         return {"total": np.float64(1)}

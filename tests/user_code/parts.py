@@ -1,7 +1,9 @@
 """Sound code of a user's own."""
 
 import json
+import multiprocessing
 import random
+import time
 
 import cv2
 import numpy as np
@@ -53,6 +55,25 @@ class Spread(nn.Module):
     def forward(self, output, batch, step):
         unit = nn.functional.normalize(output, dim=1)
         return (unit @ unit.T * self.temperature).logsumexp(dim=1).mean()
+
+
+class NoisySGD(torch.optim.SGD):
+    @torch.no_grad()
+    def step(self, closure=None):
+        super().step()
+        first = self.param_groups[0]["params"][0]
+        first += 1e-3 * torch.randn_like(first)
+
+
+class Careless(expframe.Callback):
+    """Leaves a file open and a process running."""
+
+    def on_start(self, context):
+        self.file, self.cycle = (context.folder / "steps.txt").open("w"), self
+        multiprocessing.get_context("fork").Process(target=time.sleep, args=[600]).start()
+
+    def on_step(self, context, losses):
+        print(context.step, file=self.file)
 
 
 class Diary(expframe.Callback):

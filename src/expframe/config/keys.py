@@ -17,6 +17,7 @@ _FREE_KEYS = (
     "launch",
     "train.workers",
     "eval.batch_size",
+    "data.accept_change",
     "dataset.download",
     "dataset.url",
     "parallel.host",

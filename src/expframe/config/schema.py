@@ -56,6 +56,9 @@ class Data(Section):
     """Chooses the held-out samples. It is apart from `seed`, so that seeds stay comparable."""
     test: bool = False
     """Score the test split once, at the end, as `test/metric`."""
+    accept_change: bool = False
+    """Resume although samples were replaced, as after mending a file. Ends the promise of the same
+    bits."""
 
 
 class Transforms(Section):
@@ -105,7 +108,7 @@ class Train(Section):
     threads: Count | Auto = "auto"
     """CPU threads a rank. Part of the result. auto: the cores divided by the ranks."""
     workers: Natural | Auto = "auto"
-    """Loader processes a rank. auto: none on the CPU, up to 8 on CUDA."""
+    """Loader processes a rank. auto: none on the CPU; on CUDA as many as threads, up to 8."""
     exact: bool | Auto = "auto"
     """Deterministic kernels and an ordered gradient sum. auto: on for the CPU."""
     precision: Literal["fp32", "fp16", "bf16"] = "fp32"

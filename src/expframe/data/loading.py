@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from expframe.data.samples import Draw, Samples
 from expframe.errors import ExpframeError, RunFailed
-from expframe.processes import become_helper
+from expframe.processes import ignore_stop_signals, stop_signals_blocked
 from expframe.seeding import derive_seed, seed_host
 from expframe.task import Batch, Sample
 
@@ -57,7 +57,7 @@ class Loader:
         if self.workers == 0:
             answers = map(reader.read_on_one_thread, requests)
         else:
-            answers = DataLoader(
+            loader = DataLoader(
                 reader,
                 batch_size=None,
                 sampler=requests,
@@ -67,6 +67,8 @@ class Loader:
                 worker_init_fn=_start_worker,
                 multiprocessing_context="fork",
             )
+            with stop_signals_blocked():
+                answers = iter(loader)
         for answer in answers:
             if isinstance(answer, ExpframeError):
                 raise answer
@@ -101,7 +103,7 @@ class _Reader(Dataset[list[Shard] | ExpframeError]):
 
 
 def _start_worker(worker: int) -> None:
-    become_helper()
+    ignore_stop_signals()
     cv2.setNumThreads(0)
 
 

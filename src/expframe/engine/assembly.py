@@ -37,6 +37,9 @@ class Data:
         named = {"train": self.train, **validation, "test": self.test}
         return {name: samples for name, samples in named.items() if samples is not None}
 
+    def sizes(self) -> dict[str, int]:
+        return {name: len(samples) for name, samples in self.splits().items()}
+
     def fingerprints(self) -> dict[str, str]:
         return {name: samples.fingerprint for name, samples in self.splits().items()}
 
@@ -96,12 +99,30 @@ def build_objective(config: Config, task: Task, facts: Facts, device: torch.devi
     if not isinstance(model, nn.Module):
         raise InputError(f"{config.model['_target_']} is not a torch.nn.Module.", "model._target_")
     if config.parallel.sync_batch_norm:
-        model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
+        model = with_synchronised_batch_norm(model)
     terms = WeightedTerms(config.loss, facts)
     objective = Objective(model, terms, task, partial(autocast, config, device)).to(device)
     if config.train.channels_last:
         objective.to(memory_format=torch.channels_last)
     return objective
+
+
+def with_synchronised_batch_norm(model: nn.Module) -> nn.Module:
+    """torch's own converter would drop the activation that timm builds into its norm layers."""
+    from timm.layers import BatchNormAct2d, convert_sync_batchnorm
+
+    known = (nn.BatchNorm2d.forward, BatchNormAct2d.forward, nn.SyncBatchNorm.forward)
+    for name, module in model.named_modules():
+        if (
+            isinstance(module, nn.modules.batchnorm._BatchNorm)
+            and type(module).forward not in known
+        ):
+            raise InputError(
+                f"parallel.sync_batch_norm would lose what {name} does in its own forward(). "
+                "Set it to false, or use a plain BatchNorm there."
+            )
+    converted: nn.Module = convert_sync_batchnorm(model)
+    return converted
 
 
 @dataclass(frozen=True)

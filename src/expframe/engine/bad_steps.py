@@ -33,8 +33,9 @@ class Guard:
         if not math.isfinite(loss + norm):
             what = "gradient" if math.isfinite(loss) else "loss"
             if not settings.skip:
+                cause = self._diagnose(step, in_gradient=what == "gradient")
                 raise BadStep(
-                    f"The {what} is not finite at step {step.number + 1}: {self._diagnose(step)}.\n"
+                    f"The {what} is not finite at step {step.number + 1}: {cause}.\n"
                     "Check that data, lower optimizer.lr, or set bad_steps.skip=true."
                 )
             reason = f"its {what} is not finite"
@@ -56,9 +57,13 @@ class Guard:
             return False
         return loss - mean > (factor - 1) * abs(mean)  # a likelihood's loss can be negative
 
-    def _diagnose(self, step: Step) -> str:
+    def _diagnose(self, step: Step, in_gradient: bool) -> str:
         """Repeats the step's shards term by term. All ranks take part."""
-        own = [fault for n in range(len(step.shards)) for fault in self._shard_faults(step, n)]
+        own = [
+            fault
+            for n in range(len(step.shards))
+            for fault in self._shard_faults(step, n, in_gradient)
+        ]
         samples_by_term: dict[str, list[str]] = {}
         for faults in self._layout.ranks.gather(own):
             for term, samples in faults:
@@ -66,7 +71,9 @@ class Guard:
         told = [f"term '{term}' on {abridge(names, 4)}" for term, names in samples_by_term.items()]
         return "; ".join(told) or "each term is finite alone, and their sum overflows"
 
-    def _shard_faults(self, step: Step, position: int) -> list[tuple[str, list[str]]]:
+    def _shard_faults(
+        self, step: Step, position: int, in_gradient: bool
+    ) -> list[tuple[str, list[str]]]:
         objective, shard = self._layout.objective, step.shards[position]
         outputs: list[Tensor] = []
         self._layout.undo_buffers()
@@ -76,16 +83,15 @@ class Guard:
 
         faults = []
         for name, values in terms.items():
-            evidence = [values]
-            if values.isfinite().all() and values.requires_grad:
+            evidence = suspects = [values]
+            if in_gradient and values.requires_grad:
                 found = torch.autograd.grad(
                     values.sum(), sources, retain_graph=True, allow_unused=True
                 )
-                if all(g.isfinite().all() for g in found if g is not None):
-                    continue
+                suspects = [gradient for gradient in found if gradient is not None]
                 of_outputs = found[: sum(output.requires_grad for output in outputs)]
                 evidence = [gradient for gradient in of_outputs if gradient is not None]
-            elif values.isfinite().all():
+            if all(suspect.isfinite().all() for suspect in suspects):
                 continue
             # BatchNorm spreads one bad input over its whole shard, so inputs are looked at first.
             count = len(shard.indices)

@@ -8,7 +8,6 @@ import torch
 from expframe.config.schema import Config, settled
 from expframe.data.loading import Loader
 from expframe.errors import InputError
-from expframe.processes import usable_cores
 from expframe.runs.provenance import processor_name
 
 
@@ -61,7 +60,7 @@ def configure_kernels(config: Config, device: torch.device) -> None:
 def build_loader(config: Config, device: torch.device) -> Loader:
     workers = config.train.workers
     if workers == "auto":  # on the CPU, workers would only take cores from the model
-        workers = 0 if device.type == "cpu" else min(8, max(1, usable_cores() // config.ranks))
+        workers = 0 if device.type == "cpu" else min(8, settled(config.train.threads))
     return Loader(device, workers, config.cuda.pin_memory)
 
 

@@ -83,6 +83,7 @@ class Evaluator:
             self._ranks.pulse.beat()
 
     def _summary(self, records: Sequence[Any]) -> Metrics:
+        seed_all("evaluation", "summary")
         metrics = {name: float(value) for name, value in self._task.summarize(records).items()}
         for name, value in metrics.items():
             if name not in self._task.metrics:

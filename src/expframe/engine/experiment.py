@@ -71,7 +71,7 @@ def _announce(run: Run, objective: Objective, command: Sequence[str]) -> None:
         return
     config, platform = run.config, describe_platform(run.ranks.device)
     parameters = sum(parameter.numel() for parameter in objective.model.parameters())
-    sizes = ", ".join(f"{name} {len(samples):,}" for name, samples in run.data.splits().items())
+    sizes = ", ".join(f"{name} {size:,}" for name, size in run.data.sizes().items())
     log.info("Folder:   %s", run.folder.path)
     log.info("Hardware: %s, %d cores", platform, usable_cores())
     log.info(

@@ -48,7 +48,7 @@ def inspect_experiment(config: Config) -> dict[str, int]:
         with torch.no_grad():
             objective(batch, 0, len(draws))
     run.evaluator.draw(objective.model, run.data.validation[""], count=1)
-    return {name: len(samples) for name, samples in splits.items()}
+    return run.data.sizes()
 
 
 def _problems(split: str, samples: Samples, task: Task) -> list[str]:

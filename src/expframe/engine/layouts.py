@@ -16,6 +16,7 @@ from expframe.engine.devices import is_exact
 from expframe.engine.objective import Objective
 from expframe.engine.ranks import Ranks
 from expframe.engine.summation import ordered_sum, shards_of
+from expframe.errors import InputError
 from expframe.seeding import seed_all
 
 
@@ -67,7 +68,8 @@ class Layout(ABC):
         self.ranks.copy_from_main(list(self.objective.buffers()))
 
         # Reading the sums waits for the GPU. The same exchange carries the request to stop.
-        own = [{name: float(total) for name, total in sums.items()} for sums in self._term_sums]
+        with self.ranks.pulse.waiting_for_others():
+            own = [{name: float(t) for name, t in sums.items()} for sums in self._term_sums]
         reports = self.ranks.gather((own, self.ranks.pulse.stop_signal))
         shard_sums = [sums for report, _ in reports for sums in report]
         terms = {
@@ -97,7 +99,15 @@ class Layout(ABC):
         sums = {name: values.sum() for name, values in self.forward(module, step, position).items()}
         self._term_sums.append({name: total.detach() for name, total in sums.items()})
         loss = torch.stack(list(sums.values())).sum() * factor
-        if loss.requires_grad:
+        if not loss.requires_grad:
+            raise InputError(
+                f"At step {step.number + 1} the loss ({', '.join(sums)}) has no gradient, so "
+                "nothing would train. Compute it from the model's output without detaching."
+            )
+        is_summing = (
+            isinstance(module, DistributedDataParallel) and module.require_backward_grad_sync
+        )
+        with self.ranks.pulse.waiting_for_others() if is_summing else nullcontext():
             loss.backward()
         self.ranks.pulse.beat()
 
@@ -122,6 +132,8 @@ class OrderedDataParallel(Layout):
             self._backward_shard(self.objective, step, 0, factor)
             return
         parameters = self._trainable()
+        if any(parameter.is_complex() for parameter in parameters):
+            raise InputError("The ordered sum is for real parameters. Set train.exact=false.")
         sizes = [parameter.numel() for parameter in parameters]
         # Behind the gradients comes a count for each parameter of the shards that used it.
         length = math.ceil((sum(sizes) + len(sizes)) / self.ranks.size) * self.ranks.size
@@ -146,7 +158,9 @@ class OrderedDataParallel(Layout):
             return flat
 
         views, uses = split(ordered_sum(gradient, self._shards, self.ranks))
-        for parameter, view, used in zip(parameters, views, uses.tolist(), strict=True):
+        with self.ranks.pulse.waiting_for_others():  # NCCL's calls return before they are done
+            use_counts = uses.tolist()
+        for parameter, view, used in zip(parameters, views, use_counts, strict=True):
             parameter.grad = view.to(parameter.dtype) if used else None
 
 

@@ -23,6 +23,7 @@ from expframe.engine.updater import Updater
 from expframe.errors import Interrupted
 from expframe.runs.console import ProgressLine, figures
 from expframe.runs.result import Stage
+from expframe.seeding import seed_all
 
 log = logging.getLogger(__name__)
 
@@ -68,9 +69,12 @@ def fit(
             step = Step(progress.step, len(plan.positions(progress.step)), next(batches))
             objective.enter_training(config.train.freeze_batch_norm)
             updater.prepare(timetable.position(progress))
+            if step.number == 0 and run.is_exact:
+                _rehearse_unfrozen(layout, updater, step, timetable.position(progress))
             outcome = layout.backward(step, updater.loss_scale)
             norm = updater.unscale()
             if guard.accepts(step, outcome.loss, norm, updater.may_overflow, progress):
+                seed_all(settled(config.seed), "update", step.number)
                 updater.step(step.number, partial(_reevaluate, layout, step))
                 progress.count_step(outcome.terms, step.samples)
             else:
@@ -91,6 +95,7 @@ def fit(
     except Interrupted:
         state.save()
         log.info("Saved after step %d", progress.step)
+        reporter.call("on_interrupt", progress.step)
         ranks.gather(None)  # the run is over when any rank ends, so all wait for the save
         raise
     finally:
@@ -127,6 +132,14 @@ def _review(
     progress.reviewed = True
     if timetable.saves(progress, state.minutes_since_save):
         state.save()
+
+
+def _rehearse_unfrozen(layout: Layout, updater: Updater, step: Step, at: Position) -> None:
+    """A backward kernel that cannot be exact shows now, not when its layer thaws epochs later."""
+    if updater.unfreeze_all():
+        layout.backward(step, loss_scale=1.0)
+        layout.undo_buffers()
+        updater.prepare(at)
 
 
 def _reevaluate(layout: Layout, step: Step) -> float:

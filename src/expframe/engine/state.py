@@ -61,6 +61,7 @@ class StageState:
             "callbacks": {name: c.state_dict() for name, c in run.callbacks.items()},
             "journal": run.journal.bookmark(),
             "data": run.data.fingerprints(),
+            "sizes": run.data.sizes(),
             "platform": self._platform,
         }
         write_checkpoint(run.folder, self._name, progress.step, state, run.config.checkpoint.keep)
@@ -79,7 +80,7 @@ class StageState:
         if path is None:
             return False
         state = read_checkpoint(run.folder.checkpoints / path.name)
-        self._require_same_data(state["data"])
+        is_same_data = self._is_same_data(state)
         self._load_modules(state)
         self._updater.load_state_dict(state)
         self._best_weights = state["best"]
@@ -87,7 +88,7 @@ class StageState:
             callback.load_state_dict(state["callbacks"][name])
         run.journal.resume_from(state["journal"])
 
-        is_exact_here = self.progress.exact
+        is_exact_here = self.progress.exact and is_same_data
         self.progress = Progress(**state["progress"])
         if self.progress.exact and state["platform"] != self._platform:
             log.warning(
@@ -148,10 +149,20 @@ class StageState:
                 f"Restore it, or use another folder.\n{error}"
             ) from None
 
-    def _require_same_data(self, before: dict[str, str]) -> None:
-        now = self._run.data.fingerprints()
-        if changed := [split for split in before | now if before.get(split) != now.get(split)]:
-            raise InputError(
-                f"The data ({', '.join(changed)}) is not what {self._run.folder.path} began with. "
-                "Point dataset.root at the same data, or use another folder."
-            )
+    def _is_same_data(self, state: dict[str, Any]) -> bool:
+        """Raises unless the data is the same, or the user accepts that it is not."""
+        run, before, now = self._run, state["data"], self._run.data.fingerprints()
+        changed = ", ".join(split for split in before | now if before.get(split) != now.get(split))
+        if not changed:
+            return True
+        told = f"The data ({changed}) is not what {run.folder.path} began with."
+        is_same_size = state["sizes"] == run.data.sizes()
+        if is_same_size and run.config.data.accept_change:
+            log.warning("%s The run is no longer exact.", told)
+            return False
+        remedy = (
+            "If you replaced samples on purpose, add data.accept_change=true."
+            if is_same_size
+            else "Samples can be replaced, but to add or remove some, start in another folder."
+        )
+        raise InputError(f"{told} Point dataset.root at the same data. {remedy}")

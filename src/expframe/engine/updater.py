@@ -25,7 +25,7 @@ class Updater:
         self._scaler = torch.amp.GradScaler(device.type, enabled=settings.precision == "fp16")
         closure = inspect.signature(optimizer.step).parameters.get("closure")
         self._reevaluates = closure is not None and closure.default is closure.empty
-        self._norm = torch.zeros(())
+        self._norm = torch.zeros((), device=device)
         self.average = MovingAverage(model, settings.ema) if settings.ema else None
         self.rate = 0.0
         """`optimizer.lr` as the schedule has it now."""
@@ -46,6 +46,13 @@ class Updater:
             group["lr"] = group["base_lr"] * factor
             for parameter in group["params"] if group["frozen_epochs"] else ():
                 parameter.requires_grad_(at.epoch >= group["frozen_epochs"])
+
+    def unfreeze_all(self) -> bool:
+        """Until the next `prepare`. False if nothing was frozen."""
+        frozen = [parameter for parameter in self._parameters() if not parameter.requires_grad]
+        for parameter in frozen:
+            parameter.requires_grad_(True)
+        return bool(frozen)
 
     def unscale(self) -> float:
         """Takes the loss scale out of the gradients, and returns their norm."""

@@ -4,6 +4,7 @@ Forking spares each rank and job the seconds that importing torch takes. It is s
 parent imports torch and never computes with it, so no OpenMP pool or CUDA context exists yet.
 """
 
+import gc
 import importlib
 import logging
 import mmap
@@ -42,7 +43,9 @@ class Child:
             code = 1
             try:
                 die_with_parent(parent)
+                gc.freeze()  # so that collecting skips what was inherited
                 code = self._run(work)
+                gc.collect()  # closes, and so flushes, files that a user's code left open
                 _flush()
             finally:
                 os._exit(code)  # never back into the parent's stack or exit handlers

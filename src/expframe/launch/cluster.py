@@ -1,11 +1,13 @@
 """This process's place in a job that torchrun or Slurm's srun has started."""
 
+import math
 import os
 import subprocess
 from dataclasses import dataclass
 
 from expframe.config.schema import Parallel
 from expframe.errors import InputError
+from expframe.processes import usable_cores
 
 
 @dataclass(frozen=True)
@@ -13,7 +15,8 @@ class Seat:
     rank: int
     size: int
     local_rank: int
-    local_size: int
+    neighbours: int
+    """How many ranks, this one included, share the cores that this process may use."""
     host: str
     port: int
     listener: int | None = None
@@ -32,19 +35,20 @@ def external_seat(parallel: Parallel) -> Seat | None:
             rank=int(env["RANK"]),
             size=int(env["WORLD_SIZE"]),
             local_rank=int(env["LOCAL_RANK"]),
-            local_size=int(env.get("LOCAL_WORLD_SIZE", 1)),
+            neighbours=int(env.get("LOCAL_WORLD_SIZE", 1)),
             host=parallel.host or env["MASTER_ADDR"],
             port=parallel.port or int(env["MASTER_PORT"]),
         )
     if _is_srun():
         size = int(env["SLURM_STEP_NUM_TASKS"])
+        has_own_cores = usable_cores() <= int(env.get("SLURM_CPUS_PER_TASK", 1))
         # Steps that share a node must not share a port; the range lies below the ephemeral ports.
         own_port = 15000 + (int(env["SLURM_JOB_ID"]) * 101 + int(env["SLURM_STEP_ID"])) % 15000
         return Seat(
             rank=int(env["SLURM_PROCID"]),
             size=size,
             local_rank=int(env["SLURM_LOCALID"]),
-            local_size=-(-size // int(env["SLURM_STEP_NUM_NODES"])),
+            neighbours=1 if has_own_cores else math.ceil(size / int(env["SLURM_STEP_NUM_NODES"])),
             host=parallel.host or env.get("MASTER_ADDR") or _first_node(env["SLURM_STEP_NODELIST"]),
             port=parallel.port or int(env.get("MASTER_PORT", own_port)),
         )

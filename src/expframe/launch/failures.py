@@ -20,8 +20,8 @@ def as_failure(error: BaseException, who: str) -> ExpframeError:
     told = str(error)
     if isinstance(error, MemoryError) or re.search("out of memory|allocate memory|bad_alloc", told):
         return RunFailed(
-            f"{who} ran out of memory. The last checkpoint is whole. Resume with more ranks or a "
-            "lower eval.batch_size, or start again with more train.shards."
+            f"{who} ran out of memory. The last checkpoint is whole. Resume with a lower "
+            "eval.batch_size or train.workers, or start again with more train.shards."
         )
     if found := re.match("(.+?) does not have a deterministic implementation", told):
         return InputError(

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import sys
 import uuid
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ from expframe.launch.cluster import Seat, external_seat
 from expframe.launch.settle import require_same_result, settle
 from expframe.launch.stop import listening_for_stop
 from expframe.launch.supervisor import supervise
+from expframe.processes import die_with_parent
 from expframe.runs.console import log_to_file
 from expframe.runs.folder import RunFolder
 from expframe.runs.lock import locked
@@ -49,7 +51,11 @@ def run_job(job: Job) -> Result | None:
     Under torchrun or srun, only the first rank's process keeps the folder and gets a result."""
     folder, seat = RunFolder(job.folder), external_seat(job.config.parallel)
     is_keeper = seat is None or seat.rank == 0
+    if seat is not None:
+        die_with_parent(os.getppid(), by=signal.SIGTERM)  # torchrun would leave its ranks behind
     with locked(folder.path) if is_keeper else nullcontext():
+        if is_keeper:
+            _require_own(folder)
         config = _config_for(job, folder, seat)
         if folder.is_completed():
             log.info("%s is complete, and is not trained again.", folder.path)
@@ -63,6 +69,14 @@ def run_job(job: Job) -> Result | None:
         return _judged(folder, config) if is_keeper else None
 
 
+def _require_own(folder: RunFolder) -> None:
+    if not folder.config_file.exists() and (foreign := folder.outputs()):
+        raise InputError(
+            f"{folder.path} is no run's folder, and a run would overwrite its {foreign[0].name}. "
+            "Choose another folder with hydra.run.dir."
+        )
+
+
 def _config_for(job: Job, folder: RunFolder, seat: Seat | None) -> Config:
     config = job.config
     if seat is not None:
@@ -73,13 +87,8 @@ def _config_for(job: Job, folder: RunFolder, seat: Seat | None) -> Config:
                 "launch.restarts",
             )
         config = with_values(config, {"ranks": seat.size})
-    if not folder.config_file.exists() and (foreign := folder.outputs()):
-        raise InputError(
-            f"{folder.path} is no run's folder, and a run would overwrite its {foreign[0].name}. "
-            "Choose another folder with hydra.run.dir."
-        )
     stored = folder.read_config() if folder.config_file.exists() else None
-    local_ranks = (seat.local_size if seat else config.ranks) * job.neighbours
+    local_ranks = (seat.neighbours if seat else config.ranks) * job.neighbours
     if stored is None or not folder.has_progress():
         return settle(config, local_ranks)
     config = settle(config, local_ranks, stored)
@@ -88,9 +97,10 @@ def _config_for(job: Job, folder: RunFolder, seat: Seat | None) -> Config:
 
 
 def _prepare(folder: RunFolder, config: Config) -> None:
-    is_replaced = folder.config_file.exists() and result_changes(folder.read_config(), config)
-    if is_replaced and not folder.has_progress():  # such as a first try with a typo
-        folder.clear_outputs()
+    if folder.config_file.exists() and not folder.has_progress():
+        # A first try failed. What the user has mended since, in config, code or data, must count.
+        is_same_run = not result_changes(folder.read_config(), config)
+        folder.clear_outputs(keep=[folder.result_file] if is_same_run else [])
     folder.write_config(config)
     empty: Result = {"id": uuid.uuid4().hex, "steps": 0, "metrics": {}, "history": [], "stages": {}}
     started: Result = {

@@ -20,7 +20,7 @@ from expframe.engine.experiment import run_experiment
 from expframe.engine.pulse import Pulse
 from expframe.engine.ranks import Ranks
 from expframe.launch.cluster import Seat
-from expframe.processes import STOP_SIGNALS, keep_freed_memory
+from expframe.processes import STOP_SIGNALS, end_forks_with_this_process, keep_freed_memory
 from expframe.runs.console import log
 from expframe.runs.folder import RunFolder
 
@@ -37,6 +37,7 @@ def run_rank(
     faulthandler.register(signal.SIGUSR2, stacks)
     faulthandler.enable()
     keep_freed_memory()
+    end_forks_with_this_process()
     if seat.rank > 0:
         log.setLevel(logging.ERROR)  # all ranks would say the same
     ranks = _join(config, seat, choose_device(config, seat.local_rank), pulse)

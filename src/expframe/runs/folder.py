@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -95,6 +96,6 @@ class RunFolder:
         files = [self.result_file, self.metrics_file, self.weights_file, self.provenance_file]
         return [path for path in [*files, self.checkpoints, self.tensorboard] if path.exists()]
 
-    def clear_outputs(self) -> None:
-        for path in self.outputs():
+    def clear_outputs(self, keep: Collection[Path]) -> None:
+        for path in set(self.outputs()) - set(keep):
             shutil.rmtree(path) if path.is_dir() else path.unlink()

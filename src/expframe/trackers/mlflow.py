@@ -2,9 +2,12 @@
 
 import time
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from expframe import Callback, Context, InputError
+
+_SQLITE = "sqlite:///"
 
 
 class MLflow(Callback):
@@ -15,11 +18,16 @@ class MLflow(Callback):
             raise InputError(
                 "MLflow is not installed. Install expframe's 'mlflow' extra."
             ) from None
-        self._mlflow, self._tracking_uri, self._experiment = mlflow, tracking_uri, experiment
+        self._mlflow, self._experiment = mlflow, experiment
+        self._uri = tracking_uri or mlflow.get_tracking_uri()
+        is_local = self._uri.startswith(_SQLITE)
+        self._database = str(Path(self._uri.removeprefix(_SQLITE)).resolve()) if is_local else None
         self._last_steps: dict[str, int] = {}
 
     def on_start(self, context: Context) -> None:
-        self._client = self._mlflow.MlflowClient(self._tracking_uri)
+        self._client = self._mlflow.MlflowClient(
+            _SQLITE + self._database if self._database else self._uri
+        )
         found = self._client.get_experiment_by_name(self._experiment)
         experiment = (
             found.experiment_id if found else self._client.create_experiment(self._experiment)
@@ -57,3 +65,13 @@ class MLflow(Callback):
     def on_end(self, context: Context, result: Mapping[str, Any]) -> None:
         self._client.set_tag(self._id, "expframe.weights_sha256", result["weights_sha256"])
         self._client.set_terminated(self._id)
+
+    def on_interrupt(self, context: Context) -> None:
+        self._client.set_terminated(self._id, "KILLED")
+
+    def state_dict(self) -> dict[str, Any]:
+        """A local store's place, for a resume from elsewhere. A server's URI may hold secrets."""
+        return {"database": self._database}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._database = state["database"]

@@ -41,3 +41,6 @@ class WandB(Callback):
     def on_end(self, context: Context, result: Mapping[str, Any]) -> None:
         self._run.summary.update({**result["metrics"], "weights_sha256": result["weights_sha256"]})
         self._run.finish()
+
+    def on_interrupt(self, context: Context) -> None:
+        self._run.finish(exit_code=1)
