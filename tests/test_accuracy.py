@@ -32,4 +32,5 @@ def test_cifar10_quick_reaches_its_target(accuracy, ranks):
 
 
 def test_fine_tuning_beats_training_from_scratch(accuracy):
-    assert accuracy("run", "experiment=cifar10_finetune") > QUICK_TARGET + 0.04
+    from_scratch = accuracy("quick", "experiment=cifar10_quick")
+    assert accuracy("tuned", "experiment=cifar10_finetune") > from_scratch

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 import yaml
-from harness import ROOT, TINY, from_manual, result_of
+from harness import ROOT, TINY, from_manual, outcome_of, result_of
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -53,6 +53,17 @@ KEYS = list(all_keys(expframe.compose().plain()))
         ("optimizer=custom", "Pass optimizer._target_=VALUE"),
         ("benchmark=full_accuracy", "a gate needs a baseline"),
         ("benchmark.file=b.json", "nothing would be compared"),
+        ("+dataset.weight=3", "The main set's is data.weight"),
+        ("+dataset.split=val", "the same split"),
+        ("dataset.root=data", "Pick one that does: cifar10"),
+        ("+model=mlp", "Drop the '+'"),
+        ("+loss.own._target_=torch.nn.CrossEntropyLoss", "with (output, batch, step)"),
+        ("--out=folder", "Only predict takes --out"),
+        ("check", "The verb comes first"),
+        ("hydra.sweep.dir=x", "folder is hydra.run.dir"),
+        ("-m hydra.run.dir=x", "folder is hydra.sweep.dir"),
+        ("-m seed=0,1 +model.widht=3", "Did you mean 'model.width'?"),
+        ("-m model.width=4,-1", "model.width=-1 is impossible"),
         ("seed=0,1", "add --multirun"),
         ("note=a=b(c)", "quote it for Hydra too"),
         ("note=${nowhere}", "nowhere"),
@@ -115,6 +126,24 @@ def test_the_demo_is_the_default_and_stays_out_of_other_recipes():
     assert expframe.compose() == expframe.compose("experiment=demo_classification")
     assert expframe.compose("model=mlp").model["hidden"] == [256, 256]
     assert expframe.compose("dataset=cifar10").model["width"] != expframe.compose().model["width"]
+
+
+def test_an_experiment_takes_another_model():
+    swapped = expframe.compose("experiment=cifar10_quick", "model=mlp")
+    assert swapped.model == expframe.compose("model=mlp").model
+    assert expframe.compose("experiment=cifar10_quick", "model=resnet9").model["width"] == 16
+
+
+def test_an_experiment_without_its_header_is_told_so(tmp_path):
+    (tmp_path / "experiment").mkdir()
+    (tmp_path / "experiment/mine.yaml").write_text("train:\n  epochs: 3\n")
+    with pytest.raises(expframe.InputError, match=r"(?s)@package _global_.*mine.yaml"):
+        expframe.compose("experiment=mine", config_dir=tmp_path)
+
+
+def test_a_runs_config_repeats_it(cli, unbroken, tmp_path):
+    cli("--config-path", unbroken, "--config-name", "config", "hydra.run.dir=again")
+    assert outcome_of(tmp_path / "again") == outcome_of(unbroken)
 
 
 def test_a_data_set_of_another_task_is_refused_with_those_that_fit(cli, tmp_path):

@@ -170,11 +170,31 @@ def test_mistakes_in_an_image_folder_are_named(make_photos, tmp_path):
     (tmp_path / "list.txt").write_text("train/cat/0.png cat\ntrain/cat/99.png cat\n")
     with pytest.raises(InputError, match=r"list.txt, line 2: there is no .*99.png"):
         ImageFolder(root, train_file=tmp_path / "list.txt")
-    with pytest.raises(InputError, match=r"no 'val' folder.*data.holdout"):
+    with pytest.raises(InputError, match=r"(?s)no 'val' folder.*data.holdout"):
         ImageFolder(root / "train", "val")
+    (tmp_path / "list.txt").write_text("train/cat/0.png,cat,train\n")
+    with pytest.raises(InputError, match=r"line 1: .* and no more"):
+        ImageFolder(root, train_file=tmp_path / "list.txt")
     (root / "val/cat").rename(root / "val/kat")
     with pytest.raises(InputError, match="has the class 'kat'"):
         ImageFolder(root, "val")
+
+
+def test_a_root_one_level_too_high_is_refused(make_photos):
+    root = make_photos()
+    (root / "train").rename(root / "seg_train")
+    (root / "val").rename(root / "seg_test")
+    with pytest.raises(InputError, match="would be seg_test, seg_train"):
+        ImageFolder(root)
+    with pytest.raises(InputError, match="Set the root"):
+        ImageFolder(root.parent)
+
+
+def test_files_that_are_left_out_are_counted(make_photos, caplog):
+    root = make_photos()
+    (root / "train/cat/0.png").rename(root / "train/cat/0.HEIC")
+    assert len(ImageFolder(root)) == 23
+    assert "1 .HEIC" in caplog.text
 
 
 @pytest.mark.parametrize("mode", ["L", "LA", "P", "RGBA", "I;16"])

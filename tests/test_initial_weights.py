@@ -57,6 +57,18 @@ def test_a_checkpoint_cannot_run_code(tmp_path, weights, zipped):
     assert not (tmp_path / "ran").exists()
 
 
+def test_an_unusual_wrapper_becomes_a_prefix(tmp_path, weights):
+    torch.save({"net": weights, "accuracy": 0.9}, tmp_path / "w.pth")
+    assert read_weights(tmp_path / "w.pth")[0].keys() == prefixed(weights, "net.").keys()
+
+
+def test_a_decay_for_biases_alone_reaches_them(train):
+    run = train("run", "+parameter_groups.biases={match:'*.bias',weight_decay:0.3}")
+    groups = torch.load(checkpoints_of(run)[0])["optimizer"]["param_groups"]
+    sizes = {group["weight_decay"]: len(group["params"]) for group in groups}
+    assert sizes == {0.002: 9, 0.0: 8, 0.3: 9}
+
+
 @pytest.mark.parametrize("size", [0, 5, 3000])
 def test_a_cut_off_file_is_refused(tmp_path, unbroken, weights, size):
     torch.save(weights, tmp_path / "w.pth")
@@ -79,7 +91,7 @@ def test_a_url_with_a_prefix_to_rename(cli, train, tmp_path, weights, unbroken):
         words = [*TINY, f"init.weights='{url}{checksum}'", "train.epochs=0", "hydra.run.dir=run"]
         output = cli(*words, status=2, env=cache)
         server.shutdown()
-    assert "head.weight: missing" in output or "trunk.0.0.weight: missing" in output
+    assert "trunk.0.0.weight: missing" in output
     assert "init.rename=[[net.,'']]" in output
     output = cli(*words, "init.rename=[[net.,'']]", env=cache)  # from the cache
     assert "warning: The model has no place for these weights: teacher.weight" in output

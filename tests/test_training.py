@@ -186,6 +186,10 @@ def test_synchronising_batch_norm_keeps_the_function_of_a_timm_model():
     torch.testing.assert_close(converted(images), before, rtol=1e-4, atol=0)
 
 
+def test_a_timm_model_of_fixed_size_follows_the_images():
+    assert timm_model(5, "test_vit", image_size=32)(torch.zeros(1, 3, 32, 32)).shape == (1, 5)
+
+
 def test_any_timm_model_by_name(cli, tmp_path):
     small = ["transforms.size=32", "dataset.eval_samples=8", "train.max_steps=1", "model=timm"]
     cli(*small, "model.name=test_efficientnet", "train.batch_size=8", "hydra.run.dir=run")

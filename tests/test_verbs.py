@@ -62,7 +62,15 @@ def test_the_folder_holds_what_it_takes_to_repeat_the_run(train, tmp_path):
 
 def test_eval_repeats_the_figures_in_a_new_folder(cli, train, tmp_path):
     run = train("run", r"note='\${nowhere}'", "train.shards=4")
-    cli("eval", run, "ranks=3", "hydra.run.dir=scored")
+    cli(
+        "eval",
+        run,
+        "experiment=demo_classification",
+        "model.width=4",
+        "dataset.eval_samples=31",
+        "ranks=3",
+        "hydra.run.dir=scored",
+    )
     scored, trained = result_of(tmp_path / "scored"), result_of(run)
     for key in ("metrics", "weights_sha256", "eval_samples", "note"):
         assert scored[key] == trained[key]
@@ -81,6 +89,15 @@ def test_eval_on_other_data_maps_classes_by_name(cli, tmp_path, make_photos):
     )
 
 
+def test_eval_asks_what_a_holdout_means_for_other_data(cli, tmp_path, make_photos):
+    flat = make_photos() / "train"
+    cli(*PHOTOS, f"dataset.root={flat}", "data.holdout=0.25", "hydra.run.dir=run")
+    other = ["eval", "run", f"dataset.root={flat.parent}/val", "hydra.run.dir=scored"]
+    assert "Add data.holdout=null" in cli(*other, status=2)
+    cli(*other, "data.holdout=null", "+dataset.split=train")
+    assert result_of(tmp_path / "scored")["eval_samples"] == 12
+
+
 def test_predict_needs_only_the_run(cli, tmp_path, make_photos):
     cli(*PHOTOS, f"dataset.root={make_photos()}", "hydra.run.dir=run")
     inputs = (tmp_path / "photos").rename(tmp_path / "elsewhere") / "val"
@@ -91,6 +108,7 @@ def test_predict_needs_only_the_run(cli, tmp_path, make_photos):
     assert sum(rows[0]["top5"].values()) == pytest.approx(1)
     assert len(list((tmp_path / "out").glob("*.png"))) == 12
 
+    assert "Choose another path" in cli("predict", "run", inputs, "--out", "a=b.png", status=2)
     (inputs / "cat/1.png").write_text("no image")
     output = cli("predict", "run", inputs / "cat", "--out", "partly", status=2)
     assert "cat/1.png" in output

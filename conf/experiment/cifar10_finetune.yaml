@@ -11,7 +11,7 @@ model:
   name: resnet18.a1_in1k
   pretrained: true
 transforms:
-  size: 64
+  size: 96
 parameter_groups:
   trunk:
     match: "*"

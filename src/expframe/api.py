@@ -8,8 +8,9 @@ from expframe.config.compose import Composer
 from expframe.config.schema import Config
 from expframe.errors import GateFailed
 from expframe.launch.detached import run_detached
-from expframe.launch.job import Job, check_before_start
+from expframe.launch.job import Job
 from expframe.launch.place import folder_at
+from expframe.launch.preflight import check_before_start
 from expframe.runs.result import Result
 
 

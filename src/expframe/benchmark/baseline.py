@@ -1,5 +1,6 @@
 """The baseline file: each seed's curve, and what the curves were measured on."""
 
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -75,7 +76,6 @@ class Baseline(BaseModel):
             raise InputError(message) from None
 
     def write(self, path: Path) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
         write_json(path, self.model_dump())
 
     def require_task(self, task: str) -> None:
@@ -95,6 +95,20 @@ class Baseline(BaseModel):
                     f"comparable. Check dataset.root. If the data has changed: {_REMEDY}",
                     "benchmark.file",
                 )
+
+
+def require_replaceable(path: Path) -> None:
+    """Before the seeds are run: `path` can be written, and holds nothing but an older baseline."""
+    if path.exists():
+        try:
+            Baseline.read(str(path))
+        except InputError:
+            message = (
+                f"{path} is no sound baseline, and would be lost. Delete it, or name a new file."
+            )
+            raise InputError(message) from None
+    path.parent.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=path.parent).close()
 
 
 def epoch_figures(result: Result) -> list[Figures]:

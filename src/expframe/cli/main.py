@@ -47,6 +47,10 @@ def _dispatch(words: list[str]) -> None:
             f"'{words[0]}' is no verb, and an override needs a '='. {suggest(words[0], VERBS)}"
         )
     arguments = parse_arguments(words[is_verb:])
+    if arguments.flags.out and words[0] != "predict":
+        raise InputError("Only predict takes --out. A run's folder is hydra.run.dir=FOLDER.")
+    if not is_verb and (late := VERBS.keys() & arguments.words):
+        raise InputError(f"The verb comes first: expframe {late.pop()} ...")
     if not arguments.answer_question():
         VERBS[words[0]](arguments) if is_verb else verbs.train(arguments)
 

@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from expframe.benchmark.baseline import Baseline
+from expframe.benchmark.baseline import Baseline, require_replaceable
 from expframe.cli import tables
 from expframe.cli.arguments import Arguments
 from expframe.config.compose import Composer
 from expframe.config.keys import with_values
 from expframe.config.schema import Config
 from expframe.errors import GateFailed, InputError, Interrupted, RunFailed
-from expframe.launch.job import Job, check_before_start, choose_gpus, run_job
+from expframe.launch.job import Job, choose_gpus, run_job
 from expframe.launch.place import folder_at
+from expframe.launch.preflight import check_before_start
 from expframe.launch.settle import settle
 from expframe.launch.sweep import SWEEP_FILE, Ending, Point, check_points, run_sweep, stored_points
 from expframe.runs.folder import RunFolder
@@ -36,8 +37,17 @@ def resume(arguments: Arguments) -> None:
 
 def evaluate(arguments: Arguments) -> None:
     run, overrides = arguments.operand("eval RUN [overrides]")
-    composer = Composer.from_stored(arguments.composer.catalog, _for_inference(run), overrides)
-    _start(composer, overrides, arguments.flags.multirun)
+    stored = _for_inference(run)
+    composer = Composer.from_stored(arguments.composer.catalog, stored, overrides)
+    keys = {override.key_or_group for override in composer.parse(overrides)}
+    if stored.data.holdout and keys & {"dataset", "dataset.root"} and "data.holdout" not in keys:
+        raise InputError(
+            f"{run} was validated on a holdout of its training split. Add data.holdout=null to "
+            f"score this data's validation split, or data.holdout={stored.data.holdout} if it is "
+            "the same data."
+        )
+    # Last, because a recipe among the overrides brings its own epochs.
+    _start(composer, [*overrides, "train.epochs=0"], arguments.flags.multirun)
 
 
 def predict(arguments: Arguments) -> None:
@@ -71,8 +81,7 @@ def check(arguments: Arguments) -> None:
 
 def baseline(arguments: Arguments) -> None:
     file, overrides = arguments.operand("baseline FILE [overrides]")
-    if file.is_dir():
-        raise InputError(f"{file} is a folder. Name the baseline's file, such as baseline.json.")
+    require_replaceable(file)
     composer = arguments.composer
     # The gated command's own overrides may be given as they are.
     config = composer.config([*overrides, "benchmark=none", "benchmark.file=null"])
@@ -141,7 +150,10 @@ def _for_inference(run: Path) -> Config:
     if not folder.is_completed():
         raise InputError(f"{run} is not complete. Finish it with: expframe resume {run}")
     changes = {"init": {"weights": str(run)}, "train.epochs": 0, "ranks": 1, "callbacks": {}}
-    return with_values(stored, changes | {"benchmark": {}, "launch": {}, "parallel": {}})
+    changes |= {"benchmark": {}, "launch": {}, "parallel": {}, "data.mix": {}}
+    if stored.model.get("pretrained") is True:  # they would be fetched only to be replaced
+        changes["model.pretrained"] = False
+    return with_values(stored, changes)
 
 
 def _evaluating_first_epoch(config: Config) -> Config:

@@ -54,6 +54,19 @@ class Catalog:
     def load(self, config_path: str) -> ConfigResult | None:
         return self.loader.repository.load_config(config_path)
 
+    def choices_of(self, config_path: str) -> dict[str | None, Any]:
+        """What a config's defaults list picks, by group."""
+        loaded = self.load(config_path)
+        defaults = (loaded.defaults_list if loaded else None) or []
+        return {d.group: d.value for d in defaults if isinstance(d, GroupDefault)}
+
+    def model_keys(self, config_path: str) -> set[str]:
+        """The keys under `model` that an experiment's or a model's config sets."""
+        if (loaded := self.load(config_path)) is None:
+            return set()
+        content: Any = OmegaConf.to_container(loaded.config)
+        return set(content.get("model", ()) if loaded.header["package"] == "_global_" else content)
+
     def task_of(self, group: str, choice: str) -> str | None:
         """The task that a model, data set or experiment belongs to; None if it fits any."""
         loaded = self.load(f"{group}/{choice}")
@@ -62,8 +75,7 @@ class Catalog:
         if group == "dataset":
             task: str | None = OmegaConf.select(loaded.config, "task")
             return task
-        defaults = loaded.defaults_list or []
-        chosen = {d.group: d.value for d in defaults if isinstance(d, GroupDefault)}
+        chosen = self.choices_of(f"{group}/{choice}")
         if isinstance(model := chosen.get("/model"), str):
             return self.task_of("model", model)
         return str(chosen["/task"]) if "/task" in chosen else None

@@ -37,6 +37,8 @@ def _first_mistake(
     mistakes = error.errors()
     if unknown := [key_of(m["loc"]) for m in mistakes if m["type"] == "extra_forbidden"]:
         key = unknown[0]
+        if key == "experiment":
+            return InputError("An experiment's file must have the line '# @package _global_'.", key)
         known = {k for k in present if not k.startswith(f"{key}.")} - set(unknown) | set(groups)
         if key.startswith("parameter_groups."):
             known |= {f"{key.rpartition('.')[0]}.{name}" for name in ParameterGroup.model_fields}
@@ -71,7 +73,7 @@ def _problems(config: Config) -> Iterator[tuple[str, str]]:
 
     not_negative = {
         "optimizer.lr": config.optimizer.get("lr", 0),
-        "optimizer.weight_decay": config.optimizer.get("weight_decay", 0),
+        "optimizer.weight_decay": config.optimizer.get("weight_decay") or 0,
         **{f"loss.{name}.weight": term.get("weight", 1) for name, term in config.loss.items()},
     }
     for key, value in not_negative.items():
@@ -80,6 +82,16 @@ def _problems(config: Config) -> Iterator[tuple[str, str]]:
     for name, node in config.data.mix.items():
         if not _is_number(weight := node.get("weight", 1)) or weight <= 0:
             yield f"data.mix.{name}.weight", f"{weight!r} is impossible: it should be above 0."
+
+    for key, node in config.datasets().items():
+        if "weight" in node and not key.startswith("data.mix."):
+            yield f"{key}.weight", "only sets in data.mix have one. The main set's is data.weight."
+        if node.get("root") == "":
+            yield f"{key}.root", "it is empty. Is a shell variable unset?"
+    if config.dataset.get("split") is not None and train.epochs != 0:
+        yield "dataset.split", "training and validation would use the same split. Remove it."
+    if config.benchmark.mode == "epoch_accuracy" and train.epochs == 0:
+        yield "benchmark.mode", "fixed weights have no first epoch. Use benchmark=full_accuracy."
 
     if "test" in config.data.eval:
         yield "data.eval.test", "the name 'test' is kept for data.test=true. Choose another."

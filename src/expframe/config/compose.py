@@ -56,11 +56,19 @@ class Composer:
             return OverridesParser.create(self.catalog.loader).parse_overrides(list(overrides))
 
     def completed(self, overrides: Sequence[str]) -> list[str]:
-        """Adds the demo when no recipe is named, so that its values never leak into one."""
-        named = {o.key_or_group for o in self.parse(overrides) if o.package is None}
-        if self.config_name != "config" or named & {"experiment", "model", "dataset"}:
+        """Keeps one recipe's values out of another: the demo is added only when no recipe is named,
+        and an experiment's arguments for its own model are dropped when another model is picked."""
+        parsed = [o for o in self.parse(overrides) if o.package is None]
+        primary = self.catalog.load(self.config_name)
+        is_builtin = primary is not None and primary.provider == "main"
+        if is_builtin and not {"experiment", "model", "dataset"} & {o.key_or_group for o in parsed}:
+            return [DEFAULT_EXPERIMENT, *overrides]
+        picked = {o.key_or_group: o.value() for o in parsed if isinstance(o.value(), str)}
+        experiment, model = f"experiment/{picked.get('experiment')}", picked.get("model")
+        if model is None or self.catalog.choices_of(experiment).get("/model") in (None, model):
             return list(overrides)
-        return [DEFAULT_EXPERIMENT, *overrides]
+        foreign = self.catalog.model_keys(experiment) - self.catalog.model_keys(f"model/{model}")
+        return [*(f"~model.{key}" for key in sorted(foreign)), *overrides]
 
     def config(self, overrides: Sequence[str]) -> Config:
         with self._composed(overrides, RunMode.RUN) as composed:
@@ -80,10 +88,7 @@ class Composer:
     def place(self, overrides: Sequence[str], sweep: bool) -> Place:
         with self._composed(overrides, RunMode.MULTIRUN if sweep else RunMode.RUN) as composed:
             hydra = composed.hydra
-            if any(hydra.runtime.choices[f"hydra/{p}"] != "basic" for p in ("launcher", "sweeper")):
-                raise InputError(
-                    "expframe starts a sweep's jobs itself. Drop hydra/launcher and hydra/sweeper."
-                )
+            _refuse_idle_hydra_keys(hydra, sweep)
             node = hydra.sweep if sweep else hydra.run
             written: Any = OmegaConf.to_container(node)
             for name in written.keys() - {"dir", "subdir"}:
@@ -140,6 +145,20 @@ class Composer:
     def _fitting(self, group: str, task: str) -> str:
         choices = self.catalog.choices(group)
         return ", ".join(c for c in choices if self.catalog.task_of(group, c) == task) or "none"
+
+
+def _refuse_idle_hydra_keys(hydra: DictConfig, sweep: bool) -> None:
+    """expframe starts runs itself, so these would do nothing."""
+    if any(hydra.runtime.choices[f"hydra/{part}"] != "basic" for part in ("launcher", "sweeper")):
+        raise InputError("expframe starts jobs itself. Drop hydra/launcher and hydra/sweeper.")
+    if hydra.job.chdir or hydra.job.env_set:
+        raise InputError("Drop hydra.job.chdir and hydra.job.env_set, and use the shell for that.")
+    given = {override.partition("=")[0].lstrip("+") for override in hydra.overrides.hydra}
+    if "hydra.sweep.subdir" in given:
+        raise InputError("A sweep's folders are numbered. Drop hydra.sweep.subdir.")
+    used, idle = ("hydra.sweep.dir", "hydra.run.dir")[:: 1 if sweep else -1]
+    if idle in given and used not in given:
+        raise InputError(f"This command's folder is {used}, not {idle}. Change the key.")
 
 
 def _escaped(value: Any) -> Any:

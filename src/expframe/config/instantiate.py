@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from expframe.config.checks import describe_demands
+from expframe.config.keys import all_keys
 from expframe.errors import InputError, suggest
 
 
@@ -25,21 +26,11 @@ def instantiate(
     Of `offered`, the target gets those that its signature names and the node leaves unset.
     """
     target = locate(key, node["_target_"])
-    parameters = list(inspect.signature(target).parameters.values())[len(args) :]
-    named = {p.name: p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
-    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
-    hints = _type_hints(target)
-
-    arguments = {}
-    for name, value in node.items():
-        if name in ("_target_", "_partial_", *reserved):
-            continue
-        if name not in named and not takes_any:
-            hint = suggest(name, [*named, *reserved]).replace("mean '", f"mean '{key}.")
-            message = f"Unknown key '{key}.{name}': {node['_target_']} has no such argument."
-            raise InputError(f"{message} {hint}", f"{key}.{name}")
-        value = _with_children(f"{key}.{name}", value, offered)
-        arguments[name] = _checked(f"{key}.{name}", value, hints[name]) if name in hints else value
+    named = _named_parameters(target, len(args))
+    arguments = check_arguments(key, node, len(args), reserved)
+    for name, value in arguments.items():
+        if _has_children(value):
+            arguments[name] = _with_children(f"{key}.{name}", value, offered)
     for name, value in (offered or {}).items():
         if name in named and arguments.get(name) is None:
             arguments[name] = value
@@ -55,6 +46,26 @@ def instantiate(
         raise InputError(message, key) from error
 
 
+def check_arguments(
+    key: str, node: Mapping[str, Any], positional: int = 0, reserved: Collection[str] = ()
+) -> dict[str, Any]:
+    """The node's arguments, converted to their annotated types. Nothing is built."""
+    target = locate(key, node["_target_"])
+    named, hints = _named_parameters(target, positional), _type_hints(target)
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in inspect.signature(target).parameters.values())
+    arguments = {}
+    for name, value in node.items():
+        if name in ("_target_", "_partial_", *reserved):
+            continue
+        if name not in named and not takes_any:
+            hint = suggest(name, [*named, *reserved]).replace("mean '", f"mean '{key}.")
+            message = f"Unknown key '{key}.{name}': {node['_target_']} has no such argument."
+            raise InputError(f"{message} {hint}", f"{key}.{name}")
+        is_checkable = name in hints and not _has_children(value)
+        arguments[name] = _checked(f"{key}.{name}", value, hints[name]) if is_checkable else value
+    return arguments
+
+
 def locate(key: str, path: str) -> Callable[..., Any]:
     try:
         target: Callable[..., Any] = pkgutil.resolve_name(path)
@@ -68,6 +79,15 @@ def locate(key: str, path: str) -> Callable[..., Any]:
     if not callable(target):
         raise InputError(f"{key}._target_: {path} is not a class or function.", f"{key}._target_")
     return target
+
+
+def _named_parameters(target: Callable[..., Any], skipped: int) -> dict[str, inspect.Parameter]:
+    parameters = list(inspect.signature(target).parameters.values())[skipped:]
+    return {p.name: p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+
+
+def _has_children(value: Any) -> bool:
+    return any(key.endswith("_target_") for key in all_keys(value))
 
 
 def _with_children(key: str, value: Any, offered: Mapping[str, Any] | None) -> Any:

@@ -41,6 +41,8 @@ def explained(catalog: Catalog, config_name: str, overrides: Sequence[str]) -> I
     except (HydraException, OmegaConfBaseException, ValueError) as error:
         if unknown := re.match(r"Could not override '([^']+)'\.\nTo append", str(error)):
             raise _unknown_override(unknown[1], catalog, config_name, overrides) from None
+        if doubled := re.match(r"Multiple values for (\S+)\. To override", str(error)):
+            raise InputError(f"{doubled[1]} is a group with a default. Drop the '+'.") from None
         told = [str(e).split("\n    full_key")[0] for e in (error, error.__cause__) if e]
         key = getattr(error, "full_key", "")
         raise InputError((f"{key}: " if key else "") + "\n".join(filter(None, told))) from None
@@ -59,7 +61,14 @@ def _unknown_override(
     later_groups = [o for o in overrides[position:] if _key_of(o).split("@")[0] in groups]
     sound = [*overrides[:position], *later_groups]
     composed = catalog.loader.load_configuration(config_name, sound, RunMode.MULTIRUN)
-    known = [k for k in all_keys(OmegaConf.to_container(composed)) if ".help" not in k]
+    known = [
+        k
+        for k in all_keys(OmegaConf.to_container(composed))
+        if key.startswith("hydra") or not k.startswith("hydra.")
+    ]
+    if key == "dataset.root":
+        choices = ", ".join(catalog.choices("dataset"))
+        return InputError(f"This data set takes no dataset.root. Pick one that does: {choices}.")
     message = unknown_key_message(key, [*known, *groups])
     if any(key.startswith(f"{section}.") for section in _OPEN_SECTIONS):
         message += f"\nTo add a key that the config does not list, write +{key}=..."
@@ -75,7 +84,7 @@ def with_origin(
 
 def _origin(key: str, catalog: Catalog, config_name: str, overrides: Sequence[str]) -> str | None:
     for override in reversed(overrides):
-        if is_under(_key_of(override), key):
+        if is_under(_key_of(override), key) and _key_of(override) not in catalog.groups():
             return f"It comes from the override {override}"
     with suppress(HydraException):
         found = catalog.loader.compute_defaults_list(config_name, list(overrides), RunMode.MULTIRUN)
@@ -84,7 +93,8 @@ def _origin(key: str, catalog: Catalog, config_name: str, overrides: Sequence[st
             if loaded is None or not loaded.path.startswith("user://"):
                 continue
             content: Any = OmegaConf.to_container(loaded.config)
-            if key in all_keys(content, f"{default.package}." if default.package else ""):
+            keys = all_keys(content, f"{default.package}." if default.package else "")
+            if any(is_under(found, key) for found in keys):
                 name = str(default.config_path).removesuffix(".yaml")
                 return f"It comes from {loaded.path.removeprefix('user://')}/{name}.yaml"
     return None

@@ -16,7 +16,7 @@ def _as_list(value: Any) -> Any:
 
 
 def _without_nulls(named: Any) -> Any:
-    """`loss.name=null` switches an entry off."""
+    """Null switches a loss term off, and leaves an optimiser's argument at its default."""
     if isinstance(named, dict):
         return {name: node for name, node in named.items() if node is not None}
     return named
@@ -31,6 +31,9 @@ Names = Annotated[list[str], BeforeValidator(_as_list)]
 Auto = Literal["auto"]
 Component = Annotated[dict[str, Any], AfterValidator(_require_target)]
 Components = Annotated[dict[str, Component], BeforeValidator(_without_nulls)]
+
+DATASET_KEYS = ("name", "task", "weight")
+"""Keys of a data set's node that are for expframe, and are not passed to its target."""
 
 
 class Section(BaseModel):
@@ -87,7 +90,7 @@ class ParameterGroup(Section):
     lr_factor: Positive = 1.0
     """Multiplies `optimizer.lr`."""
     weight_decay: NotNegative | None = None
-    """Replaces `optimizer.weight_decay`."""
+    """Replaces `optimizer.weight_decay`. It reaches biases and norms only in a group of those."""
     frozen: bool = False
     """Never trained."""
     frozen_epochs: Natural = 0
@@ -250,7 +253,7 @@ class Config(Section):
     """A `_target_` and its arguments."""
     loss: Components = {}
     """Terms by name, each a `_target_` with its arguments and a `weight`."""
-    optimizer: Component
+    optimizer: Annotated[Component, BeforeValidator(_without_nulls)]
     """A `torch.optim` class and its arguments, such as `lr` and `weight_decay`."""
     schedule: Component
     """A `_target_` and its arguments, such as `warmup_epochs`."""

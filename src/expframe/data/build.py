@@ -11,7 +11,7 @@ import torch.distributed
 
 from expframe.config.instantiate import instantiate, locate
 from expframe.config.paths import require_roots
-from expframe.config.schema import Config
+from expframe.config.schema import DATASET_KEYS, Config
 from expframe.data.order import EpochOrder, RankSampler
 from expframe.data.samples import Part, Samples
 from expframe.data.transforms import Pipeline
@@ -20,8 +20,6 @@ from expframe.seeding import generator
 
 Split = Literal["train", "val", "test"]
 Facts = Mapping[str, Any]
-
-_RESERVED = ("name", "task", "weight")
 
 
 def build_dataset(config: Config, split: Split = "train") -> Samples:
@@ -98,18 +96,14 @@ def named_eval_parts(config: Config, facts: Facts) -> dict[str, Part]:
 
 
 def _part(key: str, node: Mapping[str, Any], split: Split, facts: Facts) -> Part:
-    if key == "dataset" and node.get("split") is not None:
-        raise InputError(
-            "dataset.split would make all splits the same. Remove it.", "dataset.split"
-        )
     takes_split = "split" in inspect.signature(locate(key, node["_target_"])).parameters
     if key == "dataset" and split != "train" and not takes_split:
         raise InputError(
             f"{node['_target_']} takes no 'split' argument, so it has no {split} split. Give it "
             "one, or validate on a share of the training set with data.holdout=0.1."
         )
-    source = instantiate(key, node, offered={**facts, "split": split}, reserved=_RESERVED)
+    source = instantiate(key, node, offered={**facts, "split": split}, reserved=DATASET_KEYS)
     if len(source) == 0:
         raise InputError(f"The {split} split of {key} has no samples. Check {key}.root.", key)
-    origin = json.dumps([split, {k: v for k, v in node.items() if k not in _RESERVED}])
+    origin = json.dumps([split, {k: v for k, v in node.items() if k not in DATASET_KEYS}])
     return Part(key, source, np.arange(len(source)), origin, node.get("weight", 1.0))

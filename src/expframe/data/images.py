@@ -1,6 +1,8 @@
 """Finding, reading and showing images."""
 
+import logging
 import os
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,11 +11,14 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 
-from expframe.errors import InputError
+from expframe.errors import InputError, abridge
 
-_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+log = logging.getLogger(__name__)
+
+_SUFFIXES = {".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+_SUFFIXES |= {".avif", ".bmp", ".gif", ".pgm", ".ppm"}
 # Pillow goes by content, and some of its other formats start external programs.
-_FORMATS = ["BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP"]
+_FORMATS = ["AVIF", "BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP"]
 
 
 def list_images(folder: Path) -> list[Path]:
@@ -22,7 +27,11 @@ def list_images(folder: Path) -> list[Path]:
     for parent, folders, files in os.walk(folder, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith(".")]
         found += [Path(parent, name) for name in files if not name.startswith(".")]
-    return sorted(path for path in found if path.suffix.lower() in _SUFFIXES)
+    images = [path for path in found if path.suffix.lower() in _SUFFIXES]
+    if others := Counter(path.suffix or path.name for path in set(found) - set(images)):
+        counts = abridge([f"{count} {suffix}" for suffix, count in others.most_common()])
+        log.warning("Left out of %s, as not being images that expframe reads: %s", folder, counts)
+    return sorted(images)
 
 
 def read_image(path: Path) -> Image.Image:

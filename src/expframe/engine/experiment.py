@@ -1,6 +1,7 @@
 """The run that a config describes, as each rank carries it out."""
 
 import logging
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -81,6 +82,7 @@ def _announce(run: Run, objective: Objective, command: Sequence[str]) -> None:
     )
     log.info("Model:    %s, %s parameters", type(objective.model).__name__, f"{parameters:,}")
     log.info("Samples:  %s", sizes)
+    log.info("Data:     %s", textwrap.shorten(str(run.data.facts)[1:-1], 160))
     record_start(run.folder, command, {"platform": platform, "cuda": torch.version.cuda})
     run.folder.update_result(
         parameters=parameters,

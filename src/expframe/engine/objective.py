@@ -1,5 +1,6 @@
 """The model and the loss terms as one module, so that any wrapper covers both."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any
@@ -24,6 +25,8 @@ class WeightedTerms(nn.Module):
             )
             for name, node in nodes.items()
         }
+        for name, (_, term) in self._terms.items():
+            _require_term_signature(name, term)
         # Registered without `add_module`, which refuses names that are also attributes ("half").
         self._modules.update(
             {name: term for name, (_, term) in self._terms.items() if isinstance(term, nn.Module)}
@@ -33,6 +36,17 @@ class WeightedTerms(nn.Module):
         return {
             name: weight * term(output, batch, step) for name, (weight, term) in self._terms.items()
         }
+
+
+def _require_term_signature(name: str, term: Any) -> None:
+    try:
+        inspect.signature(term.forward if isinstance(term, nn.Module) else term).bind(*range(3))
+    except TypeError:
+        raise InputError(
+            f"loss.{name} cannot be called as a term is, with (output, batch, step). "
+            "Wrap it in a module that can.",
+            f"loss.{name}",
+        ) from None
 
 
 class Objective(nn.Module):

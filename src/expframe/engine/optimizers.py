@@ -24,13 +24,19 @@ def build_optimizer(
     decays_all = config.train.decay_biases_and_norms or not _has_weight_decay(target)
 
     rules = _rules_by_name(config.parameter_groups, parameters)
+    decayed_by_name = {
+        name
+        for name, rule in rules.items()
+        if rule.weight_decay and all(parameters[n].ndim < 2 for n in rules if rules[n] is rule)
+    }
     groups: dict[tuple[float, float | None, int], list[nn.Parameter]] = {}
     for name, parameter in parameters.items():
         rule = rules[name]
         if rule.frozen:
             parameter.requires_grad_(False)
         if parameter.requires_grad:
-            decay = rule.weight_decay if decays_all or parameter.ndim > 1 else 0.0
+            is_exempt = parameter.ndim < 2 and not decays_all and name not in decayed_by_name
+            decay = 0.0 if is_exempt else rule.weight_decay
             groups.setdefault((rule.lr_factor, decay, rule.frozen_epochs), []).append(parameter)
     if all(frozen_epochs for _, _, frozen_epochs in groups):
         raise InputError(

@@ -14,6 +14,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from expframe.config.keys import flatten
 from expframe.config.paths import is_url
 from expframe.data.download import download
 from expframe.errors import InputError
@@ -99,12 +100,10 @@ def read_weights(path: Path) -> tuple[Weights, dict[str, Any] | None]:
 
 
 def _unwrapped(content: Any, path: Path) -> Weights:
+    """Under a wrapper that is not a usual one, keys keep it as a prefix for `init.rename`."""
     if isinstance(content, dict):
         for candidate in [*(content.get(key) for key in _WRAPPER_KEYS), content]:
-            items = candidate.items() if isinstance(candidate, dict) else ()
+            items = flatten(candidate).items() if isinstance(candidate, dict) else ()
             if tensors := {name: value for name, value in items if isinstance(value, Tensor)}:
                 return tensors
-    raise InputError(
-        f"{path} holds no weights, at its top or under {', '.join(_WRAPPER_KEYS)}. "
-        "Save model.state_dict(), not the model."
-    )
+    raise InputError(f"{path} holds no named tensors. Save model.state_dict(), not the model.")

@@ -66,8 +66,11 @@ class Child:
             os.kill(self.pid, signal_number)
 
     def kill(self) -> None:
+        self.send(signal.SIGKILL)
+        self.wait()
+
+    def wait(self) -> None:
         if not self.has_ended():
-            os.kill(self.pid, signal.SIGKILL)
             self.exit_code = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
 
     def failure(self) -> tuple[float, ExpframeError] | None:

@@ -6,6 +6,7 @@ import traceback
 
 from expframe.errors import ExpframeError, InputError, RunFailed
 
+_PATH_ERRORS = (errno.EACCES, errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.EROFS)
 _LONGEST_TRACEBACK = 100_000
 
 
@@ -17,6 +18,9 @@ def as_failure(error: BaseException, who: str) -> ExpframeError:
             f"Cannot write {error.filename or 'to the disk'}: {error.strerror}. "
             "The last checkpoint is whole. Free some space, then resume."
         )
+    if isinstance(error, OSError) and error.errno in _PATH_ERRORS and error.filename:
+        remedy = "Choose another path, or change its permissions."
+        return InputError(f"Cannot use {error.filename}: {error.strerror}. {remedy}")
     told = str(error)
     if isinstance(error, MemoryError) or re.search("out of memory|allocate memory|bad_alloc", told):
         return RunFailed(

@@ -13,15 +13,15 @@ from pathlib import Path
 from expframe.benchmark.baseline import Baseline
 from expframe.benchmark.gate import judge
 from expframe.config.keys import result_changes, with_values
-from expframe.config.paths import require_roots
-from expframe.config.schema import Config
+from expframe.config.schema import Config, settled
 from expframe.errors import BadStep, ExpframeError, InputError, Interrupted, RunFailed
 from expframe.launch.child import preload
 from expframe.launch.cluster import Seat, external_seat
+from expframe.launch.preflight import check_before_start
 from expframe.launch.settle import require_same_result, settle
 from expframe.launch.stop import listening_for_stop
 from expframe.launch.supervisor import supervise
-from expframe.processes import die_with_parent
+from expframe.processes import die_with_parent, usable_cores
 from expframe.runs.console import log_to_file
 from expframe.runs.folder import RunFolder
 from expframe.runs.lock import locked
@@ -37,13 +37,6 @@ class Job:
     neighbours: int = 1
     """How many jobs, this one included, share the machine's cores."""
     command: Sequence[str] = field(default_factory=lambda: ["expframe", *sys.argv[1:]])
-
-
-def check_before_start(config: Config) -> None:
-    """What can be refused without torch, and before any folder is made."""
-    require_roots(config)
-    if config.benchmark.file:
-        Baseline.read(config.benchmark.file).require_task(config.task["name"])
 
 
 def run_job(job: Job) -> Result | None:
@@ -90,9 +83,12 @@ def _config_for(job: Job, folder: RunFolder, seat: Seat | None) -> Config:
     stored = folder.read_config() if folder.config_file.exists() else None
     local_ranks = (seat.neighbours if seat else config.ranks) * job.neighbours
     if stored is None or not folder.has_progress():
-        return settle(config, local_ranks)
-    config = settle(config, local_ranks, stored)
-    require_same_result(stored, config, folder)
+        config = settle(config, local_ranks)
+    else:
+        config = settle(config, local_ranks, stored)
+        require_same_result(stored, config, folder)
+    if (threads := settled(config.train.threads)) > max(1, usable_cores() // local_ranks):
+        log.warning("train.threads=%d on each rank is more than the cores, and is slow.", threads)
     return config
 
 

@@ -15,7 +15,8 @@ from expframe.errors import ExpframeError, InputError, Interrupted
 from expframe.files import read_json, write_json
 from expframe.launch.child import Child, preload
 from expframe.launch.cluster import is_external
-from expframe.launch.job import Job, check_before_start, run_job
+from expframe.launch.job import Job, run_job
+from expframe.launch.preflight import check_before_start, check_components
 from expframe.launch.settle import settle
 from expframe.launch.stop import listening_for_stop
 from expframe.runs.folder import RunFolder
@@ -64,6 +65,7 @@ def check_points(points: Sequence[Point]) -> None:
     for point in points:
         check_before_start(point.config)
         settle(point.config, point.config.ranks)
+    check_components([point.config for point in points])
 
 
 def run_sweep(points: Sequence[Point], folder: Path, may_add: bool) -> list[Ending]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import defaultdict
 from pathlib import Path
 from typing import Literal
 
@@ -11,7 +12,8 @@ from expframe.data import list_images, read_image, read_text
 Labelled = list[tuple[Path, str]]
 
 _FOLDER_NAMES = {"train": ["train"], "val": ["val", "valid", "validation"], "test": ["test"]}
-_LINE = re.compile(r'"?(?P<path>.+?\.\w{3,4})"?\s*[\s,;]\s*"?(?P<label>[^"]+?)"?')
+_LINE = re.compile(r'"?(?P<path>.+?\.\w{3,4})"?\s*[\s,;]\s*(?P<label>"[^"]+"|[^",;\t]+)')
+_ONE_LEVEL_DOWN = "Set the root to the folder that holds train/ and val/, or the classes' folders."
 
 
 class ImageFolder:
@@ -35,6 +37,8 @@ class ImageFolder:
             has_train = split != "train" and (train_file or _split_folder(root, "train"))
             source = _read_split(root, "train", train_file) if has_train else labelled
             classes = _in_order({name for _, name in source})
+            if len(classes) < 2:
+                raise InputError(f"{root} has the one class '{classes[0]}'. {_ONE_LEVEL_DOWN}")
         numbers = {name: number for number, name in enumerate(classes)}
         for path, name in labelled:
             if name not in numbers:
@@ -70,15 +74,32 @@ def _read_split(root: Path, split: str, list_file: Path | None) -> Labelled:
         labelled = _read_folder(folder)
     elif split == "train" and not any(_split_folder(root, other) for other in _FOLDER_NAMES):
         labelled = _read_folder(root)
+        _refuse_splits_as_classes(root, labelled)
     else:
-        holdout = ", or validate on a share of the training set with data.holdout=0.1"
-        raise InputError(
-            f"{root} has no '{split}' folder. Add one with a folder for each class, name a list "
-            f"as {split}_file{holdout if split == 'val' else ''}."
-        )
+        message = f"{root} has no '{split}' folder. Add one, or name a list as {split}_file."
+        if split == "val":
+            message += (
+                "\nOr validate on a share of the training set with data.holdout=0.1. "
+                "To score all of a folder with `expframe eval`, add +dataset.split=train."
+            )
+        raise InputError(message)
     if broken := next((path for path, _ in labelled if not path.is_file()), None):
         raise InputError(f"{broken} is a link to nothing. Repair or remove it.")
     return labelled
+
+
+def _refuse_splits_as_classes(root: Path, labelled: Labelled) -> None:
+    """Folders such as training/ and testing/ show themselves by having the same subfolders."""
+    below: dict[str, set[str]] = defaultdict(set)
+    for path, name in labelled:
+        below[name].add(
+            path.relative_to(root / name).parts[0] if path.parent != root / name else ""
+        )
+    if len(below) <= 3 and len(shared := set.intersection(*below.values()) - {""}) > 1:
+        raise InputError(
+            f"The classes in {root} would be {', '.join(below)}, which each hold "
+            f"{', '.join(sorted(shared)[:3])}. Name splits train, val and test. {_ONE_LEVEL_DOWN}"
+        )
 
 
 def _split_folder(root: Path, split: str) -> Path | None:
@@ -106,11 +127,13 @@ def _read_list(root: Path, file: Path) -> Labelled:
         if match is None and number == lines[0][0] and "." not in line:
             continue  # a header
         if match is None:
-            raise InputError(f"{file}, line {number}: write an image's path, then its class.")
+            raise InputError(
+                f"{file}, line {number}: write an image's path and its class, and no more."
+            )
         path = root / match["path"].replace("\\", "/")
         if not path.is_file():
             raise InputError(f"{file}, line {number}: there is no {path}. Check it and the root.")
-        labelled.append((path, match["label"]))
+        labelled.append((path, match["label"].strip('"')))
     if not labelled:
         raise InputError(f"{file} lists no images. Write a path and a class on each line.")
     return labelled

@@ -1,6 +1,7 @@
 """Classifiers. Each maps images (N, 3, H, W) to logits (N, num_classes)."""
 
 import difflib
+import warnings
 from itertools import pairwise
 from typing import Annotated, Any
 
@@ -82,6 +83,7 @@ def timm_model(
     name: str,
     pretrained: bool = False,
     options: dict[str, Any] | None = None,
+    image_size: PositiveInt | None = None,
 ) -> nn.Module:
     """Any of timm's models, under timm's own parameter names. `options` go to `create_model`."""
     import timm  # takes a second, which the other models need not pay
@@ -90,8 +92,18 @@ def timm_model(
         nearest = difflib.get_close_matches(name, timm.list_models(), n=3)
         hint = f"Did you mean {' or '.join(nearest)}?" if nearest else "See timm.list_models()."
         raise InputError(f"model.name: timm has no model '{name}'. {hint}", "model.name")
+    options = dict(options or {})
     try:
-        return timm.create_model(name, pretrained, num_classes=num_classes, **(options or {}))
+        known = None if ":" in name else timm.get_pretrained_cfg(name)
+    except RuntimeError as error:  # an unknown tag
+        raise InputError(f"model.name: {error} See timm.list_pretrained().", "model.name") from None
+    if known and known.fixed_input_size and image_size not in (None, known.input_size[-1]):
+        options.setdefault("img_size", image_size)
+    if known and pretrained and tuple(known.mean) != timm.data.IMAGENET_DEFAULT_MEAN:
+        expected = f"mean {list(known.mean)} and std {list(known.std)}"
+        warnings.warn(f"{name} expects {expected}. Check Normalize in transforms.", stacklevel=1)
+    try:
+        return timm.create_model(name, pretrained, num_classes=num_classes, **options)
     except (OSError, RuntimeError) as error:
         raise InputError(
             f"timm cannot build '{name}': {error}\nCheck model.name and the connection to the "

@@ -1,0 +1,41 @@
+"""Finding mistakes before any folder is made or any job has run."""
+
+from collections.abc import Sequence
+
+from expframe.benchmark.baseline import Baseline
+from expframe.config.instantiate import check_arguments
+from expframe.config.paths import require_roots
+from expframe.config.schema import DATASET_KEYS, Config
+from expframe.launch.child import Child, preload
+from expframe.plugins import installed_tasks
+
+
+def check_before_start(config: Config) -> None:
+    """What can be refused without torch."""
+    require_roots(config)
+    if config.benchmark.file:
+        Baseline.read(config.benchmark.file).require_task(config.task["name"])
+
+
+def check_components(configs: Sequence[Config]) -> None:
+    """Arguments against their targets' signatures. A child process imports the targets, because a
+    user's module may compute, and this process would then not be safe to fork."""
+    preload()
+    child = Child("the check of the configs", lambda: list(map(_check_components, configs)))
+    child.wait()
+    if failure := child.failure():
+        raise failure[1]
+
+
+def _check_components(config: Config) -> None:
+    task = {**config.task, "_target_": installed_tasks()[config.task["name"]]}
+    check_arguments("task", task, reserved=["name"])
+    for key in ("model", "sampler", "schedule"):
+        check_arguments(key, getattr(config, key))
+    check_arguments("optimizer", config.optimizer, positional=1)
+    for key, node in config.datasets().items():
+        check_arguments(key, node, reserved=DATASET_KEYS)
+    for name, node in config.loss.items():
+        check_arguments(f"loss.{name}", node, reserved=["weight"])
+    for name, node in config.callbacks.items():
+        check_arguments(f"callbacks.{name}", node)
