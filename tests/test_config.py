@@ -5,7 +5,7 @@ import sys
 
 import pytest
 import yaml
-from harness import ROOT, TINY, from_manual, outcome_of, result_of
+from harness import EXPFRAME, ROOT, TINY, from_manual, outcome_of, result_of
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -196,6 +196,12 @@ def test_a_missing_folder_says_what_to_do(cli, tmp_path):
     output = cli("dataset=cifar10", "dataset.root=nowhere", status=2)
     assert f"{tmp_path}/nowhere does not exist" in output
     assert "dataset.download=true" in output
+
+
+def test_text_that_the_locale_cannot_show_is_escaped(cli):
+    ascii_only = {"PYTHONIOENCODING": "ascii"}
+    output = cli("--cfg", "job", "note='zoë'", launcher=[EXPFRAME], env=ascii_only)
+    assert r"note: zo\xeb" in output
 
 
 def test_a_folder_can_be_used_again_after_a_typo(train):

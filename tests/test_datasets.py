@@ -153,6 +153,7 @@ def test_an_image_folder_ignores_litter_and_keeps_the_training_classes(make_phot
         "train/cat/0.png cat\ntrain/dog/a b.png big dog\n",
         "\ufefftrain/cat/0.png\tcat\r\n\r\ntrain\\dog\\a b.png\tbig dog",
         'path,label\n"train/cat/0.png","cat"\ntrain/dog/a b.png, big dog\n',
+        "id;Label;File name;note\n1;cat;train/cat/0.png;\n2;big dog;train/dog/a b.png;x\n",
         "# a comment\ntrain/cat/0.png;cat;\n;;\ntrain/dog/a b.png;big dog;\n",
     ],
 )

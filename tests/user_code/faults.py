@@ -19,13 +19,18 @@ class Strike(expframe.Callback):
 
     every_rank = True
 
-    def __init__(self, step, action, rank, marker="struck"):
+    def __init__(self, step, action, rank, marker="struck", stage="train"):
         self.step, self.action, self.rank, self.marker = step, action, rank, marker
+        self.stage = stage
 
     def on_step(self, context, losses):
         marker = context.folder / self.marker
         is_mine = (dist.get_rank() if dist.is_initialized() else 0) == self.rank
-        if is_mine and context.step == self.step and not marker.exists():
+        if (
+            is_mine
+            and (context.stage, context.step) == (self.stage, self.step)
+            and not marker.exists()
+        ):
             marker.touch()
             getattr(self, self.action)(context)
 

@@ -1,5 +1,6 @@
 """The entry point: pick the verb, and turn errors into messages and exit statuses."""
 
+import io
 import os
 import signal
 import sys
@@ -25,6 +26,8 @@ VERBS: dict[str, Callable[[Arguments], None]] = {
 
 def main() -> NoReturn:
     log_to_terminal()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # names may not fit the locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.path.append(str(Path.cwd()))  # last, so that a user's file shadows no package
     try:
         _dispatch(sys.argv[1:])

@@ -1,18 +1,15 @@
 """Images in one folder a class, or named with their classes in a list."""
 
 import hashlib
-import re
 from collections import defaultdict
 from pathlib import Path
 from typing import Literal
 
 from expframe import InputError, Sample
-from expframe.data import list_images, read_image, read_text
-
-Labelled = list[tuple[Path, str]]
+from expframe.data import list_images, read_image
+from expframe.tasks.classification.list_files import Labelled, read_list
 
 _FOLDER_NAMES = {"train": ["train"], "val": ["val", "valid", "validation"], "test": ["test"]}
-_LINE = re.compile(r'"?(?P<path>.+?\.\w{3,4})"?\s*[\s,;]\s*(?P<label>"[^"]+"|[^",;\t]+)')
 _ONE_LEVEL_DOWN = "Set the root to the folder that holds train/ and val/, or the classes' folders."
 
 
@@ -69,7 +66,7 @@ def _in_order(names: set[str]) -> list[str]:
 
 def _read_split(root: Path, split: str, list_file: Path | None) -> Labelled:
     if list_file is not None:
-        labelled = _read_list(root, list_file)
+        labelled = read_list(root, list_file)
     elif folder := _split_folder(root, split):
         labelled = _read_folder(folder)
     elif split == "train" and not any(_split_folder(root, other) for other in _FOLDER_NAMES):
@@ -114,26 +111,3 @@ def _read_folder(folder: Path) -> Labelled:
     if loose := next((path for path in paths if path.parent == folder), None):
         raise InputError(f"{loose} is in no class's folder. Move or remove it.")
     return [(path, path.relative_to(folder).parts[0]) for path in paths]
-
-
-def _read_list(root: Path, file: Path) -> Labelled:
-    labelled: Labelled = []
-    lines = [
-        (number, line.strip(" \t,;")) for number, line in enumerate(read_text(file).split("\n"), 1)
-    ]
-    lines = [(number, line) for number, line in lines if line and not line.startswith("#")]
-    for number, line in lines:
-        match = _LINE.fullmatch(line)
-        if match is None and number == lines[0][0] and "." not in line:
-            continue  # a header
-        if match is None:
-            raise InputError(
-                f"{file}, line {number}: write an image's path and its class, and no more."
-            )
-        path = root / match["path"].replace("\\", "/")
-        if not path.is_file():
-            raise InputError(f"{file}, line {number}: there is no {path}. Check it and the root.")
-        labelled.append((path, match["label"].strip('"')))
-    if not labelled:
-        raise InputError(f"{file} lists no images. Write a path and a class on each line.")
-    return labelled
