@@ -10,15 +10,18 @@ import torch
 from expframe.benchmark.baseline import Baseline
 from expframe.config.instantiate import instantiate
 from expframe.config.schema import Config
-from expframe.engine.assembly import Monitor, build_data, build_objective, build_task
+from expframe.engine.assembly import build_objective, build_task
 from expframe.engine.devices import configure_kernels, describe_platform
 from expframe.engine.evaluation import Evaluator
 from expframe.engine.initial_weights import load_initial_weights
 from expframe.engine.loop import fit
+from expframe.engine.monitor import Monitor
 from expframe.engine.objective import Objective
 from expframe.engine.optimizers import build_optimizer
 from expframe.engine.ranks import Ranks
-from expframe.engine.run import Reporter, Run, build_callbacks
+from expframe.engine.reporter import Reporter, build_callbacks
+from expframe.engine.run import Run
+from expframe.engine.splits import build_data
 from expframe.engine.weights import (
     copy_weights,
     read_weights,

@@ -15,7 +15,8 @@ from expframe.engine.bad_steps import Guard
 from expframe.engine.devices import build_loader
 from expframe.engine.layouts import Layout, Step, build_layout
 from expframe.engine.objective import Objective
-from expframe.engine.run import Reporter, Run
+from expframe.engine.reporter import Reporter
+from expframe.engine.run import Run
 from expframe.engine.schedules import Position
 from expframe.engine.state import StageState
 from expframe.engine.timetable import Timetable

@@ -1,0 +1,63 @@
+"""Telling the journal and the callbacks what happens in a stage."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from torch import nn
+
+from expframe.callback import Callback, Context
+from expframe.config.instantiate import instantiate
+from expframe.config.keys import flatten
+from expframe.config.schema import Config
+from expframe.engine.run import Run
+from expframe.errors import InputError
+from expframe.runs.result import Metrics
+from expframe.seeding import seed_all
+
+
+def build_callbacks(config: Config, is_main: bool) -> dict[str, Callback]:
+    callbacks = {}
+    for name, node in config.callbacks.items():
+        key = f"callbacks.{name}"
+        if not isinstance(callback := instantiate(key, node), Callback):
+            raise InputError(f"{key}: derive {node['_target_']} from expframe.Callback.", key)
+        if is_main or callback.every_rank:
+            callbacks[name] = callback
+    return callbacks
+
+
+@dataclass(frozen=True)
+class Reporter:
+    run: Run
+    stage: str
+    model: nn.Module
+
+    def start(self, step: int, is_resume: bool) -> None:
+        if self.run.ranks.is_main and not is_resume:
+            self.run.journal.hyperparameters(self.stage, flatten(self.run.plain_config))
+        self.call("on_start", step)
+
+    def log(self, step: int, epoch: int, scalars: Mapping[str, float]) -> None:
+        if self.run.ranks.is_main:
+            self.run.journal.scalars(self.stage, step, epoch, scalars)
+        self.call("on_log", step, scalars)
+
+    def evaluate(self, model: nn.Module, step: int, epoch: int) -> Metrics:
+        """Score `model` on the validation sets, and log the metrics and pictures."""
+        run = self.run
+        metrics = run.evaluator.score(model, run.data.validation)
+        if run.ranks.is_main:
+            pictures = run.evaluator.draw(model, run.data.validation[""], run.config.log.pictures)
+            run.journal.pictures(self.stage, step, pictures)
+        self.log(step, epoch, metrics)
+        return metrics
+
+    def call(self, moment: str, step: int, *arguments: Any) -> None:
+        run = self.run
+        for name, callback in run.callbacks.items():
+            seed_all(str(run.config.seed), "callback", name, moment, step)
+            context = Context(
+                run.id, run.folder.path, run.plain_config, self.model, self.stage, step
+            )
+            getattr(callback, moment)(context, *arguments)
