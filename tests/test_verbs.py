@@ -21,7 +21,7 @@ def test_the_default_run_learns_the_shapes(cli, tmp_path):
     output = cli("train.threads=1", launcher=[EXPFRAME])
     (folder,) = tmp_path.glob("outputs/*/*")
     assert result_of(folder)["metrics"]["accuracy"] > 0.9
-    for shown in ("Hardware:", "103,824 parameters", "train 2,048", " left", "top5"):
+    for shown in ("Hardware:", "103,824 parameters", "train 4,096", " left", "top5"):
         assert shown in output
     assert output.rstrip().endswith(str(folder))
 

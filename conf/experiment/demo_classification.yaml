@@ -7,5 +7,7 @@ defaults:
 
 model:
   width: 8
+# Few, long epochs: the first must learn enough for benchmark=epoch_accuracy to tell good from bad.
 train:
-  epochs: 6
+  epochs: 3
+  batch_size: 32

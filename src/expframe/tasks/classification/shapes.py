@@ -14,7 +14,7 @@ class Shapes:
     def __init__(
         self,
         split: Literal["train", "val", "test"] = "train",
-        train_samples: PositiveInt = 2048,
+        train_samples: PositiveInt = 4096,
         eval_samples: PositiveInt = 512,
         size: Annotated[int, Field(ge=8)] = 32,
         seed: int = 0,
