@@ -1,6 +1,7 @@
 """What each verb does."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from expframe.benchmark.baseline import Baseline, require_replaceable
@@ -117,11 +118,8 @@ def _start(composer: Composer, overrides: Sequence[str], is_sweep: bool) -> None
 
 
 def _run(config: Config, folder: Path) -> None:
-    try:
+    with _telling_how_to_resume(folder):
         result = run_job(Job(config, folder))
-    except Interrupted as interruption:
-        interruption.add_note(f"Go on with: expframe resume {folder}")
-        raise
     if result is None:
         return
     tables.show_result(result)
@@ -130,17 +128,23 @@ def _run(config: Config, folder: Path) -> None:
 
 
 def _sweep(points: Sequence[Point], folder: Path, may_add: bool = True) -> list[Ending]:
-    try:
+    with _telling_how_to_resume(folder):
         endings = run_sweep(points, folder, may_add)
-    except Interrupted as interruption:
-        interruption.add_note(f"Go on with: expframe resume {folder}")
-        raise
     tables.show_sweep(endings, folder)
     if failed := [str(ending.number) for ending in endings if ending.error]:
         raise RunFailed(f"These jobs failed: {', '.join(failed)}. See run.log in their folders.")
     if failed := [str(ending.number) for ending in endings if ending.failed_gate]:
         raise GateFailed(f"These jobs failed the gate: {', '.join(failed)}.")
     return endings
+
+
+@contextmanager
+def _telling_how_to_resume(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except Interrupted as interruption:
+        interruption.add_note(f"Go on with: expframe resume {folder}")
+        raise
 
 
 def _for_inference(run: Path) -> Config:

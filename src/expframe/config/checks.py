@@ -73,7 +73,7 @@ def _problems(config: Config) -> Iterator[tuple[str, str]]:
 
     not_negative = {
         "optimizer.lr": config.optimizer.get("lr", 0),
-        "optimizer.weight_decay": config.optimizer.get("weight_decay") or 0,
+        "optimizer.weight_decay": config.optimizer.get("weight_decay", 0),
         **{f"loss.{name}.weight": term.get("weight", 1) for name, term in config.loss.items()},
     }
     for key, value in not_negative.items():

@@ -156,7 +156,8 @@ def _refuse_idle_hydra_keys(hydra: DictConfig, sweep: bool) -> None:
     given = {override.partition("=")[0].lstrip("+") for override in hydra.overrides.hydra}
     if "hydra.sweep.subdir" in given:
         raise InputError("A sweep's folders are numbered. Drop hydra.sweep.subdir.")
-    used, idle = ("hydra.sweep.dir", "hydra.run.dir")[:: 1 if sweep else -1]
+    used = "hydra.sweep.dir" if sweep else "hydra.run.dir"
+    idle = "hydra.run.dir" if sweep else "hydra.sweep.dir"
     if idle in given and used not in given:
         raise InputError(f"This command's folder is {used}, not {idle}. Change the key.")
 

@@ -135,6 +135,10 @@ def map_tensors(value: Any, function: Callable[[torch.Tensor], Any]) -> Any:
     return value
 
 
+def holds_nan(value: Any) -> bool:
+    return any(tensor.isnan().any() for tensor in tensors_in(value))
+
+
 def tensors_in(value: Any) -> list[torch.Tensor]:
     found: list[torch.Tensor] = []
     map_tensors(value, found.append)

@@ -106,7 +106,6 @@ class Samples(Dataset[Sample]):
             raise InputError(message) from error
 
     def _transformed(self, index: int) -> Sample:
-        self._locate(index)  # an IndexError from here on is a fault, not the end of the data
         try:
             return self.pipeline(self.read(index))
         except Exception as error:

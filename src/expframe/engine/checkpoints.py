@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from expframe.data.loading import tensors_in
+from expframe.data.loading import holds_nan
 from expframe.errors import BadStep, InputError
 from expframe.files import require_format, write_atomically
 from expframe.runs.folder import CheckpointFile, RunFolder
@@ -22,7 +22,7 @@ def write_checkpoint(
     folder: RunFolder, stage: str, step: int, state: dict[str, Any], keep: int
 ) -> None:
     for part, content in state.items():
-        if any(tensor.isnan().any() for tensor in tensors_in(content)):
+        if holds_nan(content):
             raise BadStep(
                 f"After step {step} the '{part}' state holds a NaN, so it was not saved. "
                 "Lower optimizer.lr, or set train.clip_norm."

@@ -10,7 +10,7 @@ from PIL.Image import Image
 from torch import nn
 
 from expframe.config.schema import Config, settled
-from expframe.data.loading import tensors_in, to_device
+from expframe.data.loading import holds_nan, to_device
 from expframe.data.samples import Draw, Samples
 from expframe.engine.devices import autocast, build_loader
 from expframe.engine.ranks import Ranks
@@ -74,7 +74,7 @@ class Evaluator:
             for index, prediction, sample in zip(
                 shard.indices, predictions, shard.samples, strict=True
             ):
-                if any(tensor.isnan().any() for tensor in tensors_in(prediction)):
+                if holds_nan(prediction):
                     raise BadStep(
                         f"The prediction for {samples.describe(index)} holds a NaN. "
                         "Check that sample and the weights, or lower optimizer.lr."

@@ -24,18 +24,16 @@ def build_optimizer(
     decays_all = config.train.decay_biases_and_norms or not _has_weight_decay(target)
 
     rules = _rules_by_name(config.parameter_groups, parameters)
-    decayed_by_name = {
-        name
-        for name, rule in rules.items()
-        if rule.weight_decay and all(parameters[n].ndim < 2 for n in rules if rules[n] is rule)
-    }
+    rules_with_matrices = {id(rules[name]) for name, p in parameters.items() if p.ndim > 1}
     groups: dict[tuple[float, float | None, int], list[nn.Parameter]] = {}
     for name, parameter in parameters.items():
         rule = rules[name]
         if rule.frozen:
             parameter.requires_grad_(False)
         if parameter.requires_grad:
-            is_exempt = parameter.ndim < 2 and not decays_all and name not in decayed_by_name
+            # A decay given to a group of only biases and norms is meant for them.
+            is_asked_for = bool(rule.weight_decay) and id(rule) not in rules_with_matrices
+            is_exempt = parameter.ndim < 2 and not decays_all and not is_asked_for
             decay = 0.0 if is_exempt else rule.weight_decay
             groups.setdefault((rule.lr_factor, decay, rule.frozen_epochs), []).append(parameter)
     if all(frozen_epochs for _, _, frozen_epochs in groups):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from expframe.config.schema import Config
 from expframe.data.build import build_pipeline
-from expframe.data.loading import tensors_in, to_device
+from expframe.data.loading import holds_nan, to_device
 from expframe.engine.assembly import build_objective, build_task
 from expframe.engine.devices import choose_device, configure_kernels
 from expframe.engine.evaluation import Evaluator
@@ -42,7 +42,7 @@ def predict_files(config: Config, inputs: Sequence[Path], out: Path) -> int:
         seed_all("prediction")
         batch = to_device(task.collate([pipeline(dict(sample))]), ranks.device)
         (predictions[name],) = evaluator.predict(model, batch)
-        if any(tensor.isnan().any() for tensor in tensors_in(predictions[name])):
+        if holds_nan(predictions[name]):
             raise RunFailed(f"The prediction for {name} holds a NaN. Check it and the weights.")
         task.draw(predictions[name], sample).save(pictures[name])
     task.write_predictions(predictions, out)

@@ -104,7 +104,7 @@ def _prepare(folder: RunFolder, config: Config) -> None:
         "error": None,
         "folder": str(folder.path),
         "task": config.task["name"],
-        "seed": config.seed or 0,
+        "seed": settled(config.seed),
         "ranks": config.ranks,
         "tags": config.tags,
         "note": config.note,

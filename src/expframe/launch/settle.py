@@ -36,7 +36,8 @@ def settle(config: Config, local_ranks: int, stored: Config | None = None) -> Co
 def require_same_result(stored: Config, config: Config, folder: RunFolder) -> None:
     changes = result_changes(stored, config)
     if not folder.is_completed():  # data may move: the ranks compare its fingerprint
-        changes = {key: change for key, change in changes.items() if key not in data_paths(config)}
+        for key in data_paths(config):
+            changes.pop(key, None)
     if not changes:
         return
     lines = [f"  {key}: {old} -> {new}" for key, (old, new) in changes.items()]
