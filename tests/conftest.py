@@ -3,12 +3,24 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from harness import TINY, Command
 from hypothesis import settings
 from PIL import Image
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
+
+
+torch.set_num_threads(1)  # two tests run at once
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Keeps features out of the user's cache, and leaves the pretrained weights where they are."""
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    os.environ.setdefault("HF_HOME", str(home / "huggingface"))
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture

@@ -35,9 +35,18 @@ TINY = [
     "log.pictures=0",
 ]
 
+_BRIEF = ["device=cpu", "train.epochs=1", "train.batch_size=4", "train.threads=1"]
+_BRIEF += ["eval.at_start=false", "log.pictures=1"]
+_FEW = ["dataset.train_samples=16", "dataset.eval_samples=5"]
+# Four steps each.
+TINY_DETECTION = ["experiment=demo_detection", *_BRIEF, *_FEW]
+TINY_DEPTH = ["experiment=demo_depth", *_BRIEF, *_FEW]
+TINY_SPARSE = ["experiment=demo_sparse", *_BRIEF, "dataset.train_scenes=4", "dataset.eval_scenes=2"]
+TINY_DENSE = ["experiment=demo_dense", *_BRIEF, *_FEW]
+
 # Importing torch takes longer than most tests, so commands are forked from a process that has it.
 _WARM = multiprocessing.get_context("forkserver")
-_WARM.set_forkserver_preload(["expframe.cli.main", "expframe.launch.rank", "torchvision"])
+_WARM.set_forkserver_preload(["expframe.cli.main", "expframe.launch.rank", "torchvision", "timm"])
 
 
 def _main(words, folder, environment, output):
@@ -180,3 +189,7 @@ def commands_from_manual(name):
     commands = [shlex.split(line, comments=True) for line in lines]
     assert all(command[0] == "expframe" for command in commands)
     return [command[1:] for command in commands]
+
+
+def count_parameters(model):
+    return sum(parameter.numel() for parameter in model.parameters())

@@ -3,13 +3,11 @@
 import json
 import shutil
 import signal
-import sys
 
 import pytest
 import torch
 from harness import (
     TINY,
-    USER_CODE,
     checkpoints_of,
     logged,
     outcome_of,
@@ -181,17 +179,6 @@ def test_a_callbacks_state_goes_back_with_the_run(cli, train):
     steps = [f"step {n}" for n in range(1, 11)]
     expected = [*steps[:5], "epoch 1", *steps[5:], "epoch 2", "end completed"]
     assert json.loads((run / "diary.json").read_text()) == expected
-
-
-def test_a_finished_stage_is_loaded_and_the_next_one_resumed(cli, tmp_path):
-    script = {"launcher": [sys.executable, USER_CODE / "two_stages.py"]}
-    recipe = [*TINY, "train.shards=1"]
-    kill = [*strike(7, "kill_rank"), "+callbacks.fault.stage=second"]
-    whole = cli("whole", *recipe, **script)
-    cli("killed", *recipe, *kill, status=KILLED, **script)
-    assert cli("killed", *recipe, *kill, **script).split()[-1] == whole.split()[-1]
-    assert logged(tmp_path / "killed") == logged(tmp_path / "whole")
-    assert list(result_of(tmp_path / "killed")["stages"]) == ["first", "second"]
 
 
 def test_state_that_could_not_be_loaded_is_refused_at_the_start(cli):

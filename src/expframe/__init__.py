@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from expframe.data.build import build_dataset, build_sampler
     from expframe.data.samplers import Sampler
     from expframe.data.transforms import SampleTransform
+    from expframe.engine.script import Settings
     from expframe.errors import ExpframeError, GateFailed, InputError, Interrupted, RunFailed
     from expframe.plugins import Plugin
     from expframe.task import Batch, Sample, Task, Terms
@@ -26,6 +27,7 @@ __all__ = [
     "Sample",
     "SampleTransform",
     "Sampler",
+    "Settings",
     "Task",
     "Terms",
     "build_dataset",
@@ -44,6 +46,7 @@ _MODULES = [
     "data.samplers",
     "data.transforms",
     "data.build",
+    "engine.script",
 ]
 
 

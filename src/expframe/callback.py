@@ -19,7 +19,9 @@ class Context:
     model: nn.Module
     stage: str
     step: int
-    """How many steps are done."""
+    """How many steps of this stage are done."""
+    earlier_steps: int = 0
+    """Those of the stages before it."""
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -4,7 +4,8 @@ import codecs
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,23 @@ def write_atomically(path: Path, content: bytes | memoryview | str) -> None:
         os.fsync(folder)  # the rename is durable only once its folder is
     finally:
         os.close(folder)
+
+
+def cache_folder() -> Path:
+    """For what can be fetched or computed again."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "expframe"
+
+
+def output_paths(inputs: Iterable[str], folder: Path, ending: str) -> dict[str, Path]:
+    """`STEM.ENDING` for each input. Those of one stem are numbered: `STEM.depth2.png`."""
+    kind, _, suffix = ending.partition(".")
+    seen: Counter[str] = Counter()
+    paths = {}
+    for name in inputs:
+        stem = Path(name).stem
+        seen[stem] += 1
+        paths[name] = folder / f"{stem}.{kind}{seen[stem] if seen[stem] > 1 else ''}.{suffix}"
+    return paths
 
 
 def to_json(value: Any, indent: int | None = None) -> str:

@@ -22,6 +22,9 @@ class Task(ABC):
 
     metrics: Mapping[str, Literal["higher", "lower"]]
     """Each metric's name and its better direction. The first is monitored by default."""
+    has_spatial_labels: bool = False
+    """Whether labels belong to places in the image. If so, a torchvision transform that would move
+    the pixels alone is refused."""
 
     @staticmethod
     def read_facts(dataset: Any) -> dict[str, Any]:
@@ -55,6 +58,11 @@ class Task(ABC):
     @abstractmethod
     def draw(self, prediction: Any | None, sample: Sample) -> Image:
         """A picture of a sample, with the prediction if there is one."""
+
+    def final_report(self, records: Sequence[Any], folder: Path) -> dict[str, Any]:
+        """What the metrics do not say about the run's final weights, such as the protocol, as JSON
+        values for result.json. Larger files go into `folder`, which the task must make."""
+        return {}
 
     def read_inputs(self, paths: Sequence[Path]) -> Mapping[str, Sample]:
         """For `predict`: samples without labels, by name. The mapping may read them lazily."""

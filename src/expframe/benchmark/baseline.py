@@ -43,7 +43,7 @@ class Baseline(BaseModel):
     def of(cls, config: Config, results: Sequence[Result]) -> "Baseline":
         first = results[0]
         # The file is meant for version control, so it holds no paths of this machine.
-        paths = [*data_paths(config), "init.weights", "benchmark.file"]
+        paths = [*data_paths(config), "init.weights", "benchmark.file", "script.file"]
         recipe = with_values(config, dict.fromkeys(paths)).plain()
         runs = [
             {
@@ -112,7 +112,9 @@ def require_replaceable(path: Path) -> None:
 
 
 def epoch_figures(result: Result) -> list[Figures]:
-    return [{"loss": entry["loss"], **entry["metrics"]} for entry in result["history"]]
+    """Through all stages."""
+    epochs = (entry for stage in result["stages"].values() for entry in stage["history"])
+    return [{"loss": entry["loss"], **entry["metrics"]} for entry in epochs]
 
 
 def final_figures(result: Result) -> Figures:

@@ -10,9 +10,11 @@ from pathlib import Path
 
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import get_args_parser
+from hydra.core.override_parser.types import Quote, QuotedString
 
 from expframe.config.catalog import Catalog
 from expframe.config.compose import Composer
+from expframe.config.scripts import known_scripts
 from expframe.errors import InputError
 
 USAGE = """\
@@ -25,6 +27,7 @@ expframe trains, sweeps and regression-checks vision experiments.
   expframe eval RUN [overrides]            score a finished run, in a new folder
   expframe predict RUN INPUT... --out DIR  predictions for your files, as data and pictures
   expframe baseline FILE [overrides]       run several seeds and write a baseline for the gate
+  expframe script MODULE/NAME [overrides]  call run(settings) of experiments/MODULE/NAME.py
   expframe list                            every choice of every group
 
 An override picks a group's choice (model=mlp) or sets a key (optimizer.lr=0.1).
@@ -60,6 +63,18 @@ class Arguments:
         if not self.words or ("=" in self.words[0] and not Path(self.words[0]).exists()):
             raise InputError(f"A path must follow the verb: expframe {usage}")
         return Path(self.words[0]).expanduser().resolve(), self.words[1:]
+
+    def name_script(self) -> None:
+        """`expframe script NAME` is short for `expframe script.name=NAME`."""
+        if self.words and "=" not in self.words[0]:
+            self.flags.overrides[0] = (
+                f"script.name={QuotedString(self.words[0], Quote.single).with_quotes()}"
+            )
+        elif not self.flags.help:
+            raise InputError(
+                "Name an experiment: expframe script MODULE/NAME [overrides]. "
+                f"Choose from: {', '.join(known_scripts())}."
+            )
 
     def answer_question(self) -> bool:
         """Whether a flag such as --cfg was given, and has been answered."""

@@ -20,6 +20,7 @@ VERBS: dict[str, Callable[[Arguments], None]] = {
     "eval": verbs.evaluate,
     "predict": verbs.predict,
     "baseline": verbs.baseline,
+    "script": verbs.train,
     "list": verbs.list_choices,
 }
 
@@ -54,6 +55,8 @@ def _dispatch(words: list[str]) -> None:
         raise InputError("Only predict takes --out. A run's folder is hydra.run.dir=FOLDER.")
     if not is_verb and (late := VERBS.keys() & arguments.words):
         raise InputError(f"The verb comes first: expframe {late.pop()} ...")
+    if is_verb and words[0] == "script":
+        arguments.name_script()
     if not arguments.answer_question():
         VERBS[words[0]](arguments) if is_verb else verbs.train(arguments)
 

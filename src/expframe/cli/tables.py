@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 
 from expframe.config.catalog import Catalog
+from expframe.config.scripts import known_scripts
 from expframe.launch.sweep import Ending
 from expframe.runs.result import Result
 
@@ -72,6 +73,7 @@ def show_choices(catalog: Catalog) -> None:
         print(task)
         for group, choices in by_task[task].items():
             print(f"  {group:<12}{', '.join(choices)}")
+    print(f"  {'script':<12}{', '.join(known_scripts())}")
 
 
 def _show(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -9,6 +9,7 @@ from expframe.cli import tables
 from expframe.cli.arguments import Arguments
 from expframe.config.compose import Composer
 from expframe.config.keys import with_values
+from expframe.config.paths import data_paths
 from expframe.config.schema import Config
 from expframe.errors import GateFailed, InputError, Interrupted, RunFailed
 from expframe.launch.job import Job, choose_gpus, run_job
@@ -16,6 +17,7 @@ from expframe.launch.place import folder_at
 from expframe.launch.preflight import check_before_start
 from expframe.launch.settle import settle
 from expframe.launch.sweep import SWEEP_FILE, Ending, Point, check_points, run_sweep, stored_points
+from expframe.runs.console import log
 from expframe.runs.folder import RunFolder
 
 
@@ -38,7 +40,7 @@ def resume(arguments: Arguments) -> None:
 
 def evaluate(arguments: Arguments) -> None:
     run, overrides = arguments.operand("eval RUN [overrides]")
-    stored = _for_inference(run)
+    stored = _for_inference(run, overrides)
     composer = Composer.from_stored(arguments.composer.catalog, stored, overrides)
     keys = {override.key_or_group for override in composer.parse(overrides)}
     if stored.data.holdout and keys & {"dataset", "dataset.root"} and "data.holdout" not in keys:
@@ -47,6 +49,10 @@ def evaluate(arguments: Arguments) -> None:
             f"score this data's validation split, or data.holdout={stored.data.holdout} if it is "
             "the same data."
         )
+    if "dataset.root" in keys and "dataset" not in keys:
+        for key, path in data_paths(stored).items():
+            if path and key.startswith("dataset.") and key not in {*keys, "dataset.train_file"}:
+                log.warning("%s is still %s. To use the new root's own, set it to null.", key, path)
     # Last, because a recipe among the overrides brings its own epochs.
     _start(composer, [*overrides, "train.epochs=0"], arguments.flags.multirun)
 
@@ -58,7 +64,9 @@ def predict(arguments: Arguments) -> None:
     inputs = [Path(word) for word in words if word not in overrides]
     if not inputs or arguments.flags.out is None:
         raise InputError(f"Name the inputs and a folder for the output: expframe {usage}")
-    composer = Composer.from_stored(arguments.composer.catalog, _for_inference(run), overrides)
+    composer = Composer.from_stored(
+        arguments.composer.catalog, _for_inference(run, overrides), overrides
+    )
     config = settle(composer.config(overrides), local_ranks=1)
     choose_gpus(config)
     from expframe.engine.prediction import predict_files
@@ -147,14 +155,20 @@ def _telling_how_to_resume(folder: Path) -> Iterator[None]:
         raise
 
 
-def _for_inference(run: Path) -> Config:
+def _for_inference(run: Path, overrides: Sequence[str]) -> Config:
     """A run's config, changed to load that run's weights and train no further."""
     folder = RunFolder(run)
     stored = folder.read_config()
     if not folder.is_completed():
         raise InputError(f"{run} is not complete. Finish it with: expframe resume {run}")
+    names_model = any(o.lstrip("+").startswith(("model=", "model._target_=")) for o in overrides)
+    if folder.read_result().get("has_own_model") and not names_model:
+        raise InputError(
+            f"{folder.script_file} built its own model, which the config does not describe. "
+            "Name it with model=NAME or model._target_=FILE.CLASS."
+        )
     changes = {"init": {"weights": str(run)}, "train.epochs": 0, "ranks": 1, "callbacks": {}}
-    changes |= {"benchmark": {}, "launch": {}, "parallel": {}, "data.mix": {}}
+    changes |= {"benchmark": {}, "launch": {}, "parallel": {}, "data.mix": {}, "script": {}}
     if stored.model.get("pretrained") is True:  # they would be fetched only to be replaced
         changes["model.pretrained"] = False
     return with_values(stored, changes)

@@ -1,7 +1,7 @@
 """Where configs are found, and what each group offers."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
@@ -9,7 +9,7 @@ from hydra._internal.sources_registry import SourcesRegistry
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
-from hydra.core.default_element import GroupDefault
+from hydra.core.default_element import ConfigDefault, GroupDefault
 from hydra.core.utils import JobRuntime, setup_globals
 from hydra.plugins.config_source import ConfigResult
 from omegaconf import OmegaConf
@@ -56,16 +56,27 @@ class Catalog:
 
     def choices_of(self, config_path: str) -> dict[str | None, Any]:
         """What a config's defaults list picks, by group."""
-        loaded = self.load(config_path)
-        defaults = (loaded.defaults_list if loaded else None) or []
+        defaults = (d for loaded in self._lineage(config_path) for d in loaded.defaults_list or [])
         return {d.group: d.value for d in defaults if isinstance(d, GroupDefault)}
 
-    def model_keys(self, config_path: str) -> set[str]:
-        """The keys under `model` that an experiment's or a model's config sets."""
-        if (loaded := self.load(config_path)) is None:
-            return set()
-        content: Any = OmegaConf.to_container(loaded.config)
-        return set(content.get("model", ()) if loaded.header["package"] == "_global_" else content)
+    def values_under(self, section: str, config_path: str) -> dict[str, Any]:
+        """What an experiment's config, or one of the group `section`, sets under that key."""
+        values: dict[str, Any] = {}
+        for loaded in self._lineage(config_path):
+            content: Any = OmegaConf.to_container(loaded.config)
+            values |= (
+                content.get(section, {}) if loaded.header["package"] == "_global_" else content
+            )
+        return values
+
+    def _lineage(self, config_path: str, depth: int = 8) -> list[ConfigResult]:
+        """The configs that this one extends, and then itself."""
+        if depth == 0 or (loaded := self.load(config_path)) is None:
+            return []
+        parents = (d.path for d in loaded.defaults_list or [] if isinstance(d, ConfigDefault))
+        folder = PurePosixPath(config_path).parent
+        paths = (str(folder / path).lstrip("/") for path in parents if path and path != "_self_")
+        return [*(config for path in paths for config in self._lineage(path, depth - 1)), loaded]
 
     def task_of(self, group: str, choice: str) -> str | None:
         """The task that a model, data set or experiment belongs to; None if it fits any."""

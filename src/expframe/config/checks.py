@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from expframe.config.keys import all_keys, unknown_key_message
-from expframe.config.schema import Config, ParameterGroup
+from expframe.config.schema import Config, ParameterGroup, Script
 from expframe.errors import InputError, suggest
 from expframe.plugins import installed_tasks
 
@@ -68,7 +68,7 @@ def _problems(config: Config) -> Iterator[tuple[str, str]]:
         yield "task.name", f"no installed plugin has the task {name!r}. {suggest(str(name), tasks)}"
     if train.epochs is None and train.max_steps is None:
         yield "train.epochs", "it is null, so set train.max_steps to say when the run ends."
-    if train.shards != "auto" and train.shards > train.batch_size:
+    if train.shards != "auto" and train.shards > train.batch_size and train.epochs != 0:
         yield "train.shards", f"a batch of {train.batch_size} has too few samples. Lower it."
 
     not_negative = {
@@ -79,6 +79,8 @@ def _problems(config: Config) -> Iterator[tuple[str, str]]:
     for key, value in not_negative.items():
         if not _is_number(value) or value < 0:
             yield key, f"{value!r} is impossible: it should be a number, 0 or more."
+    if type(batch := config.optimizer.get("reference_batch", 1)) is not int or batch < 1:
+        yield "optimizer.reference_batch", f"{batch!r} is impossible: it should be 1 or more."
     for name, node in config.data.mix.items():
         if not _is_number(weight := node.get("weight", 1)) or weight <= 0:
             yield f"data.mix.{name}.weight", f"{weight!r} is impossible: it should be above 0."
@@ -99,6 +101,8 @@ def _problems(config: Config) -> Iterator[tuple[str, str]]:
         yield "train.monitor", "the test split never chooses weights. Name a validation metric."
     if config.init.weights is None and (config.init.fresh or config.init.rename):
         yield "init.weights", "init.fresh and init.rename need weights to act on. Set it."
+    if config.script.name is None and config.script != Script():
+        yield "script.name", "the other script keys need it. Use `expframe script MODULE/NAME`."
     if config.benchmark.mode != "none" and config.benchmark.file is None:
         yield "benchmark.file", "a gate needs a baseline. `expframe baseline FILE` writes one."
     if config.benchmark.mode == "none" and config.benchmark.file is not None:

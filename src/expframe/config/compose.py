@@ -1,6 +1,7 @@
 """Composing overrides with Hydra into checked configs, for one run or for a sweep."""
 
 import copy
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,10 +18,11 @@ from omegaconf import DictConfig, OmegaConf
 
 from expframe.config.catalog import Catalog
 from expframe.config.checks import check_config
-from expframe.config.keys import unknown_key_message
+from expframe.config.keys import is_under, unknown_key_message
 from expframe.config.mistakes import explained, with_origin
 from expframe.config.paths import with_absolute_paths
 from expframe.config.schema import Config
+from expframe.config.scripts import script_defaults, with_script_pinned
 from expframe.errors import InputError
 
 DEFAULT_EXPERIMENT = "experiment=demo_classification"
@@ -57,18 +59,22 @@ class Composer:
 
     def completed(self, overrides: Sequence[str]) -> list[str]:
         """Keeps one recipe's values out of another: the demo is added only when no recipe is named,
-        and an experiment's arguments for its own model are dropped when another model is picked."""
+        and an experiment's arguments for its own model or data set go when another is picked."""
+        overrides = self._with_script_defaults(overrides)
         parsed = [o for o in self.parse(overrides) if o.package is None]
         primary = self.catalog.load(self.config_name)
         is_builtin = primary is not None and primary.provider == "main"
         if is_builtin and not {"experiment", "model", "dataset"} & {o.key_or_group for o in parsed}:
             return [DEFAULT_EXPERIMENT, *overrides]
         picked = {o.key_or_group: o.value() for o in parsed if isinstance(o.value(), str)}
-        experiment, model = f"experiment/{picked.get('experiment')}", picked.get("model")
-        if model is None or self.catalog.choices_of(experiment).get("/model") in (None, model):
-            return list(overrides)
-        foreign = self.catalog.model_keys(experiment) - self.catalog.model_keys(f"model/{model}")
-        return [*(f"~model.{key}" for key in sorted(foreign)), *overrides]
+        experiment = f"experiment/{picked.get('experiment')}"
+        undone = [
+            line
+            for group in ("model", "dataset")
+            if group in picked
+            for line in self._undoing(experiment, group, str(picked[group]))
+        ]
+        return [*undone, *overrides]
 
     def config(self, overrides: Sequence[str]) -> Config:
         with self._composed(overrides, RunMode.RUN) as composed:
@@ -83,7 +89,7 @@ class Composer:
         with self.naming_origins(overrides):
             config = check_config(plain, self.catalog.groups())
             self._require_one_task(config, choices)
-        return with_absolute_paths(config)
+        return with_script_pinned(with_absolute_paths(config))
 
     def place(self, overrides: Sequence[str], sweep: bool) -> Place:
         with self._composed(overrides, RunMode.MULTIRUN if sweep else RunMode.RUN) as composed:
@@ -128,6 +134,36 @@ class Composer:
                 yield composed
         finally:
             HydraConfig.instance().cfg = callers
+
+    def _undoing(self, experiment: str, group: str, choice: str) -> Iterator[str]:
+        """Overrides that take back what an experiment set for a model or data set of its own."""
+        if self.catalog.choices_of(experiment).get(f"/{group}") in (None, choice):
+            return
+        defaults = self.catalog.values_under(group, f"{group}/{choice}")
+        loaded = self.catalog.load(experiment)
+        # Like names mean like things between models, and not between the built-in data sets.
+        resets = group == "dataset" and loaded is not None and loaded.provider == "main"
+        for key in sorted(self.catalog.values_under(group, experiment)):
+            if key not in defaults:
+                yield f"~{group}.{key}"
+            elif resets:
+                yield f"{group}.{key}={json.dumps(defaults[key])}"
+
+    def _with_script_defaults(self, overrides: Sequence[str]) -> list[str]:
+        """A default gives way to the user's override of its key, or of the group above it."""
+        given = {o.key_or_group: o for o in self.parse(overrides)}
+        if "script.name" not in given or not isinstance(name := given["script.name"].value(), str):
+            return list(overrides)
+        lines, kept = script_defaults(name), []
+        for line, default in zip(lines, self.parse(lines), strict=True):
+            rivals = [o for key, o in given.items() if is_under(default.key_or_group, key)]
+            # One that adds its key stays, so that the user's override needs no plus.
+            is_needed = default.is_add() and all(
+                o.key_or_group == default.key_or_group and not o.is_add() for o in rivals
+            )
+            if is_needed or not rivals:
+                kept.append(line)
+        return [*kept, *overrides]
 
     def _require_one_task(self, config: Config, choices: Mapping[str, Any]) -> None:
         task = config.task["name"]

@@ -27,6 +27,7 @@ _FREE_KEYS = (
     "benchmark.file",
     "benchmark.margin",
     "benchmark.seeds",
+    "script.file",
 )
 
 

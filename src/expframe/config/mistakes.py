@@ -15,7 +15,16 @@ from expframe.config.catalog import Catalog
 from expframe.config.keys import all_keys, is_under, unknown_key_message
 from expframe.errors import InputError, suggest
 
-_OPEN_SECTIONS = ("model", "dataset", "data", "optimizer", "loss", "callbacks", "parameter_groups")
+_OPEN_SECTIONS = (
+    "model",
+    "dataset",
+    "data",
+    "optimizer",
+    "loss",
+    "callbacks",
+    "parameter_groups",
+    "script.options",
+)
 
 
 @contextmanager

@@ -34,6 +34,8 @@ Components = Annotated[dict[str, Component], BeforeValidator(_without_nulls)]
 
 DATASET_KEYS = ("name", "task", "weight")
 """Keys of a data set's node that are for expframe, and are not passed to its target."""
+OPTIMIZER_KEYS = ("reference_batch",)
+"""Likewise, of the optimiser's."""
 
 
 class Section(BaseModel):
@@ -65,8 +67,9 @@ class Data(Section):
 
 
 class Transforms(Section):
-    size: Count = 32
-    """Given to each transform that takes a `size`, and to a model that takes an `image_size`."""
+    size: Count | tuple[Count, Count] = 32
+    """One side, or [height, width]. Given to each transform that takes a `size`, and to a model
+    that takes an `image_size`."""
     train: list[Component] = []
     """The training pipeline."""
     eval: list[Component] = []
@@ -120,6 +123,11 @@ class Train(Section):
     """Store convolution weights channels-last, which is faster for most networks."""
     clip_norm: Positive | None = None
     """Clip the global gradient norm to this."""
+    larc: Positive | None = None
+    """LARC's trust coefficient, usually 0.02: each tensor gets a rate of its own, whichever the
+    optimiser."""
+    larc_clip: bool = True
+    """LARC only ever lowers a tensor's rate. If false, it multiplies the rate instead."""
     decay_biases_and_norms: bool = False
     """Also decay parameters with fewer than two dimensions."""
     freeze_batch_norm: bool = False
@@ -173,6 +181,8 @@ class Checkpoint(Section):
 class Log(Section):
     every_steps: Count = 20
     """Write the losses and the rate after every so many steps."""
+    model: bool = False
+    """Print the model's layers at the start."""
     pictures: Natural = 8
     """Validation samples drawn into TensorBoard at each evaluation."""
 
@@ -230,6 +240,17 @@ class Quantize(Section):
     """Reserved for quantisation's gate."""
 
 
+class Script(Section):
+    name: str | None = None
+    """An experiment in Python, as MODULE/NAME. `expframe script` sets it."""
+    options: dict[str, Any] = {}
+    """For the file's own use: `+script.options.NAME=VALUE`."""
+    file: str | None = None
+    """Where it was found. Filled in."""
+    sha256: str | None = None
+    """Of that file. Filled in."""
+
+
 class Config(Section):
     format: Literal[1] = 1
     """The version of this schema."""
@@ -254,7 +275,8 @@ class Config(Section):
     loss: Components = {}
     """Terms by name, each a `_target_` with its arguments and a `weight`."""
     optimizer: Annotated[Component, BeforeValidator(_without_nulls)]
-    """A `torch.optim` class and its arguments, such as `lr` and `weight_decay`."""
+    """A `torch.optim` class and its arguments, such as `lr` and `weight_decay`. With a
+    `reference_batch`, `lr` is for a batch of that size and scales with `train.batch_size`."""
     schedule: Component
     """A `_target_` and its arguments, such as `warmup_epochs`."""
     callbacks: Components = {}
@@ -273,6 +295,7 @@ class Config(Section):
     cuda: Cuda = Cuda()
     benchmark: Benchmark = Benchmark()
     quantize: Quantize = Quantize()
+    script: Script = Script()
 
     def plain(self) -> dict[str, Any]:
         return self.model_dump(mode="json")

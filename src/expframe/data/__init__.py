@@ -1,22 +1,81 @@
 """Samplers, loading and transforms. The names exported here are for authors of data sets."""
 
+from expframe.data.arrays import open_hdf5, read_array
 from expframe.data.download import download_archive
-from expframe.data.images import ImageFiles, image_tensor, list_images, read_image, to_picture
+from expframe.data.image_pairs import (
+    HomographyPair,
+    ImagePairs,
+    list_photos,
+    project,
+    read_sequences,
+)
+from expframe.data.images import (
+    ImageFiles,
+    image_tensor,
+    list_images,
+    read_image,
+    read_image_size,
+    side_by_side,
+    size_of,
+    to_picture,
+)
+from expframe.data.listings import (
+    SPLIT_NAMES,
+    find_child,
+    find_list,
+    fingerprint_files,
+    list_files,
+    list_folder,
+    listed_file,
+    read_lines,
+    read_path_rows,
+    read_rows,
+    split_folder,
+)
 from expframe.data.scenes import SHAPES, draw_scene
-from expframe.files import read_text
+from expframe.data.transforms import Size, height_and_width
+from expframe.errors import abridge
+from expframe.files import cache_folder, output_paths, read_text, write_atomically
 from expframe.seeding import generator
 from expframe.unpickle import read_pickled_arrays
 
 __all__ = [
     "SHAPES",
+    "SPLIT_NAMES",
+    "HomographyPair",
     "ImageFiles",
+    "ImagePairs",
+    "Size",
+    "abridge",
+    "cache_folder",
     "download_archive",
     "draw_scene",
+    "find_child",
+    "find_list",
+    "fingerprint_files",
     "generator",
+    "height_and_width",
     "image_tensor",
+    "list_files",
+    "list_folder",
     "list_images",
+    "list_photos",
+    "listed_file",
+    "open_hdf5",
+    "output_paths",
+    "project",
+    "read_array",
     "read_image",
+    "read_image_size",
+    "read_lines",
+    "read_path_rows",
     "read_pickled_arrays",
+    "read_rows",
+    "read_sequences",
     "read_text",
+    "side_by_side",
+    "size_of",
+    "split_folder",
     "to_picture",
+    "write_atomically",
 ]

@@ -16,7 +16,7 @@ from expframe.data.order import EpochOrder, RankSampler
 from expframe.data.samples import Part, Samples
 from expframe.data.transforms import Pipeline
 from expframe.errors import InputError, suggest
-from expframe.seeding import generator
+from expframe.seeding import derive_seed, generator
 
 Split = Literal["train", "val", "test"]
 Facts = Mapping[str, Any]
@@ -56,11 +56,14 @@ def build_sampler(
     return RankSampler(build_order(config, dataset), rank, ranks, drop_last)
 
 
-def build_order(config: Config, samples: Samples) -> EpochOrder:
+def build_order(config: Config, samples: Samples, stage: str = "train") -> EpochOrder:
     if config.seed is None:
         raise InputError("All ranks must shuffle alike, so seed cannot be null here. Set it.")
-    sampler = instantiate("sampler", config.sampler)
-    return EpochOrder(samples, sampler, config.seed, config.train.epoch_fraction)
+    sampler = instantiate(
+        "sampler", config.sampler, offered={"train_batch_size": config.train.batch_size}
+    )
+    seed = config.seed if stage == "train" else derive_seed(config.seed, "stage", stage)
+    return EpochOrder(samples, sampler, seed, config.train.epoch_fraction)
 
 
 def build_pipeline(config: Config, purpose: Literal["train", "eval"]) -> Pipeline:
@@ -74,15 +77,21 @@ def main_part(config: Config, split: Split, facts: Facts) -> Part:
     if share is None or split == "test":
         return replace(_part("dataset", config.dataset, split, facts), weight=config.data.weight)
     whole = _part("dataset", config.dataset, "train", facts)
-    shuffled = generator(config.data.holdout_seed, "holdout").permutation(len(whole))
-    held = round(len(whole) * share)
-    if not 0 < held < len(whole):
+    # Samples of one group, such as the warps of one photo, stay on one side.
+    names, groups = np.unique(
+        getattr(whole.source, "holdout_groups", whole.indices), return_inverse=True
+    )
+    shuffled = generator(config.data.holdout_seed, "holdout").permutation(len(names))
+    held = round(len(names) * share)
+    if not 0 < held < len(names):
         raise InputError(
             f"data.holdout={share} of {len(whole)} samples leaves a split empty. Change it.",
             "data.holdout",
         )
     chosen = shuffled[:held] if split == "val" else shuffled[held:]
-    return replace(whole, indices=np.sort(chosen), weight=config.data.weight)
+    return replace(
+        whole, indices=np.flatnonzero(np.isin(groups, chosen)), weight=config.data.weight
+    )
 
 
 def mixed_parts(config: Config, facts: Facts) -> list[Part]:

@@ -1,16 +1,18 @@
 """Finding, reading and showing images."""
 
 import logging
-import os
+import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageDraw, ImageOps
 
+from expframe.data.listings import list_files
 from expframe.errors import InputError, abridge
 
 log = logging.getLogger(__name__)
@@ -21,27 +23,45 @@ _SUFFIXES |= {".avif", ".bmp", ".gif", ".pgm", ".ppm"}
 _FORMATS = ["AVIF", "BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP"]
 
 
-def list_images(folder: Path) -> list[Path]:
-    """The images under a folder, sorted, without hidden files such as macOS's `._*`."""
-    found = []
-    for parent, folders, files in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        found += [Path(parent, name) for name in files if not name.startswith(".")]
-    images = [path for path in found if path.suffix.lower() in _SUFFIXES]
-    if others := Counter(path.suffix or path.name for path in set(found) - set(images)):
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES
+
+
+def list_images(folder: Path, beside: Collection[str] = ()) -> list[Path]:
+    """The images under a folder, sorted, without hidden files such as macOS's `._*`. Other files
+    are warned of, unless their suffix is expected `beside` the images."""
+    found = list_files(folder)
+    images = [path for path in found if is_image(path)]
+    strays = (path for path in set(found) - set(images) if path.suffix.lower() not in beside)
+    if others := Counter(path.suffix or path.name for path in strays):
         counts = abridge([f"{count} {suffix}" for suffix, count in others.most_common()])
         log.warning("Left out of %s, as not being images that expframe reads: %s", folder, counts)
-    return sorted(images)
+    return images
 
 
 def read_image(path: Path) -> Image.Image:
     """8-bit RGB, turned upright by its EXIF tag."""
+    with _opened(path) as file:
+        image = ImageOps.exif_transpose(file)
+        if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
+            image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
+        return image.convert("RGB")
+
+
+def read_image_size(path: Path) -> tuple[int, int]:
+    """The (width, height) that `read_image` would give, from the file's header."""
+    with _opened(path) as file:
+        # Asked for its EXIF tags, a PNG that has none before its pixels would be decoded whole.
+        has_tags = file.format != "PNG" or "exif" in file.info
+        is_on_its_side = has_tags and file.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        return file.size[::-1] if is_on_its_side else file.size
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
     try:
         with Image.open(path, formats=_FORMATS) as file:
-            image = ImageOps.exif_transpose(file)
-            if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
-                image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
-            return image.convert("RGB")
+            yield file
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise InputError(f"Cannot read the image {path} ({error}). Replace or remove it.") from None
 
@@ -67,6 +87,11 @@ class ImageFiles(Mapping[str, dict[str, Any]]):
         return len(self._files)
 
 
+def size_of(image: Image.Image | torch.Tensor) -> tuple[int, int]:
+    """(width, height)"""
+    return (image.shape[-1], image.shape[-2]) if isinstance(image, torch.Tensor) else image.size
+
+
 def image_tensor(image: Image.Image | torch.Tensor) -> torch.Tensor:
     """Channels-first floats. Bytes are scaled to 0..1, and floats stay as they are."""
     if not isinstance(image, torch.Tensor):
@@ -80,3 +105,17 @@ def to_picture(image: Image.Image | torch.Tensor) -> Image.Image:
     low, high = min(float(pixels.min()), 0), max(float(pixels.max()), 1)
     scaled = ((pixels - low) / (high - low) * 255).round().byte()
     return Image.fromarray(scaled.expand(3, -1, -1).permute(1, 2, 0).contiguous().numpy())
+
+
+def side_by_side(panels: Mapping[str, Image.Image], columns: int) -> Image.Image:
+    """The panels in a grid, each under its title."""
+    title_height = 16
+    width = max(panel.width for panel in panels.values())
+    height = max(panel.height for panel in panels.values()) + title_height
+    columns = min(columns, len(panels))
+    sheet = Image.new("RGB", (width * columns, height * math.ceil(len(panels) / columns)))
+    for number, (title, panel) in enumerate(panels.items()):
+        left, top = number % columns * width, number // columns * height
+        sheet.paste(panel, (left, top + title_height))
+        ImageDraw.Draw(sheet).text((left + 3, top + 1), title, "white", font_size=12)
+    return sheet

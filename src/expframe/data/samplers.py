@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 
 import numpy as np
-from pydantic import PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 
 from expframe.data.samples import Indices, Part
 from expframe.errors import InputError
@@ -56,3 +56,28 @@ class Repeat(Sampler):
 
     def order(self, dataset: Part, rng: np.random.Generator) -> Indices:
         return rng.permutation(np.tile(np.arange(len(dataset)), self.times))
+
+
+class AspectRatio(Sampler):
+    """Every sample once, in batches of like shape, which need little padding."""
+
+    def __init__(
+        self, train_batch_size: PositiveInt, bounds: tuple[PositiveFloat, ...] = (1,)
+    ) -> None:
+        self.batch_size, self.bounds = train_batch_size, sorted(bounds)
+
+    def order(self, dataset: Part, rng: np.random.Generator) -> Indices:
+        if (ratios := dataset.aspect_ratios) is None:
+            raise InputError(
+                f"sampler=aspect_ratio needs each image's width over its height, and {dataset.key} "
+                "has no 'aspect_ratios' attribute. Add one, or use sampler=data_parallel."
+            )
+        shuffled = rng.permutation(len(dataset))
+        groups = np.digitize(ratios[shuffled], self.bounds)
+        batches, rests = [], []
+        for group in np.unique(groups):
+            members = shuffled[groups == group]
+            whole = len(members) - len(members) % self.batch_size
+            batches.append(members[:whole].reshape(-1, self.batch_size))
+            rests.append(members[whole:])
+        return np.concatenate([rng.permutation(np.concatenate(batches)).ravel(), *rests])

@@ -2,6 +2,7 @@
 
 import hashlib
 import pickle
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -48,6 +49,11 @@ class Part:
         return None if labels is None else np.asarray(labels)[self.indices]
 
     @property
+    def aspect_ratios(self) -> NDArray[np.float64] | None:
+        ratios = getattr(self.source, "aspect_ratios", None)
+        return None if ratios is None else np.asarray(ratios, np.float64)[self.indices]
+
+    @property
     def fingerprint(self) -> str:
         content = str(getattr(self.source, "fingerprint", self.origin))
         return hashlib.sha256(content.encode() + self.indices.tobytes()).hexdigest()[:16]
@@ -89,6 +95,11 @@ class Samples(Dataset[Sample]):
     @property
     def fingerprint(self) -> str:
         return "+".join(part.fingerprint for part in self.parts)
+
+    @property
+    def dropped(self) -> dict[str, int]:
+        told = (getattr(part.source, "dropped", None) for part in self.parts)
+        return dict(sum((Counter(own) for own in told if isinstance(own, dict)), Counter()))
 
     def describe(self, index: int) -> str:
         part, position = self._locate(index)

@@ -1,6 +1,7 @@
 """The transform pipeline that a list in the config describes."""
 
 import random
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -8,10 +9,36 @@ from typing import Any
 import cv2
 import numpy as np
 from PIL import Image
-from pydantic import NonNegativeInt
+from pydantic import NonNegativeInt, PositiveInt
 
 from expframe.config.instantiate import instantiate
+from expframe.config.schema import Transforms
+from expframe.errors import InputError
 from expframe.task import Sample
+
+Size = PositiveInt | tuple[PositiveInt, PositiveInt]
+"""The side of a square, or (height, width)."""
+
+_MOVES_PIXELS = re.compile(
+    r"(torchvision|expframe\.data)\..*(Affine|Augment|AugMix|Crop|Elastic|Flip|Pad|Perspective"
+    r"|Rotation|Shift|ZoomOut)\w*"
+)
+
+
+def height_and_width(size: Size) -> tuple[int, int]:
+    return (size, size) if isinstance(size, int) else size
+
+
+def refuse_moving_pixels_alone(transforms: Transforms) -> None:
+    for purpose, nodes in {"train": transforms.train, "eval": transforms.eval}.items():
+        for position, node in enumerate(nodes):
+            if _MOVES_PIXELS.fullmatch(node["_target_"]):
+                key = f"transforms.{purpose}.{position}"
+                raise InputError(
+                    f"{key}: {node['_target_']} would move the pixels and leave the labels where "
+                    "they are. Use the task's own transforms, or write a SampleTransform.",
+                    key,
+                )
 
 
 class SampleTransform(ABC):
@@ -26,7 +53,7 @@ class SampleTransform(ABC):
 
 
 class Pipeline:
-    def __init__(self, key: str, nodes: Sequence[Mapping[str, Any]], size: int) -> None:
+    def __init__(self, key: str, nodes: Sequence[Mapping[str, Any]], size: Size) -> None:
         self.transforms: list[Callable[[Any], Any]] = [
             instantiate(f"{key}.{position}", node, offered={"size": size})
             for position, node in enumerate(nodes)
@@ -36,6 +63,11 @@ class Pipeline:
         for transform in self.transforms:
             if isinstance(transform, SampleTransform):
                 sample = transform(sample)
+            elif "image" not in sample:
+                raise InputError(
+                    f"{type(transform).__name__} acts on a sample's 'image', and this one has "
+                    f"{', '.join(sample)}. Wrap it in an expframe.SampleTransform."
+                )
             else:
                 sample = {**sample, "image": transform(sample["image"])}
         return sample

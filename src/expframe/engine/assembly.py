@@ -8,6 +8,7 @@ from torch import nn
 from expframe.config.instantiate import instantiate
 from expframe.config.schema import Config, settled
 from expframe.data.build import Facts
+from expframe.data.transforms import refuse_moving_pixels_alone
 from expframe.engine.devices import autocast
 from expframe.engine.objective import Objective, WeightedTerms
 from expframe.errors import InputError
@@ -19,18 +20,34 @@ from expframe.task import Task
 def build_task(config: Config, facts: Facts) -> Task:
     node = {**config.task, "_target_": installed_tasks()[config.task["name"]]}
     task: Task = instantiate("task", node, offered=facts, reserved=["name"])
+    if task.has_spatial_labels:
+        refuse_moving_pixels_alone(config.transforms)
     return task
 
 
 def build_objective(config: Config, task: Task, facts: Facts, device: torch.device) -> Objective:
     seed_all(settled(config.seed), "model")
+    return on_device(config, build_model(config, facts), build_terms(config, facts), task, device)
+
+
+def build_model(config: Config, facts: Facts) -> nn.Module:
     offered = {**facts, "image_size": config.transforms.size}
     model = instantiate("model", config.model, offered=offered)
     if not isinstance(model, nn.Module):
         raise InputError(f"{config.model['_target_']} is not a torch.nn.Module.", "model._target_")
-    if config.parallel.sync_batch_norm:
-        model = with_synchronised_batch_norm(model)
-    terms = WeightedTerms(config.loss, facts)
+    return with_synchronised_batch_norm(model) if config.parallel.sync_batch_norm else model
+
+
+def build_terms(config: Config, facts: Facts) -> WeightedTerms:
+    build = partial(instantiate, offered=facts, reserved=["weight"])
+    return WeightedTerms(
+        {name: (n.get("weight", 1.0), build(f"loss.{name}", n)) for name, n in config.loss.items()}
+    )
+
+
+def on_device(
+    config: Config, model: nn.Module, terms: WeightedTerms, task: Task, device: torch.device
+) -> Objective:
     objective = Objective(model, terms, task, partial(autocast, config, device)).to(device)
     if config.train.channels_last:
         objective.to(memory_format=torch.channels_last)

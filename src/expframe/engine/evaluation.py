@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from expframe.data.loading import holds_nan, to_device
 from expframe.data.samples import Draw, Samples
 from expframe.engine.devices import autocast, build_loader
 from expframe.engine.ranks import Ranks
+from expframe.engine.weights import copy_weights, weights_sha256
 from expframe.errors import BadStep, InputError, Interrupted
 from expframe.runs.result import Metrics
 from expframe.seeding import derive_seed, seed_all
@@ -28,6 +30,9 @@ class Evaluator:
         self._batch_size = (
             shard_size if config.eval.batch_size == "auto" else config.eval.batch_size
         )
+        self._writes_reports = type(task).final_report is not Task.final_report
+        self._latest: dict[Samples, tuple[str, list[Any]]] = {}
+        """For reports: each set's newest records, and the hash of the weights that gave them."""
 
     def score(self, model: nn.Module, sets: Mapping[str, Samples]) -> Metrics:
         """The metrics of each set, as `name/metric`; those of the set named "" have no prefix."""
@@ -36,6 +41,21 @@ class Evaluator:
             for name, samples in sets.items()
             for metric, value in self._score_set(model, samples).items()
         }
+
+    def report(self, model: nn.Module, sets: Mapping[str, Samples], folder: Path) -> dict[str, Any]:
+        """The task's report on each set. A set is scored again only if the weights have changed."""
+        if not self._writes_reports:
+            return {}
+        weights = weights_sha256(copy_weights(model))
+        for samples in sets.values():
+            if samples not in self._latest or self._latest[samples][0] != weights:
+                self._score_set(model, samples)
+        return self._ranks.from_main(
+            lambda: {
+                name: self._task.final_report(self._latest[samples][1], folder / name)
+                for name, samples in sets.items()
+            }
+        )
 
     def draw(self, model: nn.Module, samples: Samples, count: int) -> list[Image]:
         """Pictures of the predictions for `count` samples from all over the set."""
@@ -57,10 +77,11 @@ class Evaluator:
         own = dict(self._records(model, samples))
         if signal := max(self._ranks.gather(self._ranks.pulse.stop_signal)):
             raise Interrupted(signal)
-        records = {index: r for part in self._ranks.gather(own) for index, r in part.items()}
-        return self._ranks.from_main(
-            lambda: self._summary([records[i] for i in range(len(samples))])
-        )
+        by_index = {index: r for part in self._ranks.gather(own) for index, r in part.items()}
+        records = [by_index[index] for index in range(len(samples))]
+        if self._writes_reports:
+            self._latest[samples] = weights_sha256(copy_weights(model)), records
+        return self._ranks.from_main(lambda: self._summary(records))
 
     def _records(self, model: nn.Module, samples: Samples) -> Iterator[tuple[int, Any]]:
         size, indices = self._batch_size, range(len(samples))

@@ -10,6 +10,7 @@ import torch
 from expframe.benchmark.baseline import Baseline
 from expframe.config.instantiate import instantiate
 from expframe.config.schema import Config
+from expframe.data.build import Facts
 from expframe.engine.assembly import build_objective, build_task
 from expframe.engine.devices import configure_kernels, describe_platform
 from expframe.engine.evaluation import Evaluator
@@ -21,6 +22,7 @@ from expframe.engine.optimizers import build_optimizer
 from expframe.engine.ranks import Ranks
 from expframe.engine.reporter import Reporter, build_callbacks
 from expframe.engine.run import Run
+from expframe.engine.script import run_script
 from expframe.engine.splits import build_data
 from expframe.engine.weights import (
     copy_weights,
@@ -32,6 +34,7 @@ from expframe.engine.weights import (
 from expframe.errors import RunFailed
 from expframe.processes import usable_cores
 from expframe.runs.folder import RunFolder
+from expframe.runs.journal import Journal
 from expframe.runs.provenance import record_start
 from expframe.runs.result import Stage
 
@@ -39,8 +42,14 @@ log = logging.getLogger(__name__)
 
 
 def run_experiment(config: Config, folder: RunFolder, ranks: Ranks, command: Sequence[str]) -> None:
+    if config.script.name:
+        run = _begin(config, folder, ranks, weights_facts=None)
+        _announce_start(run, command)
+        _complete(*run_script(run, on_stage=_announce_stage))
+        return
     run, objective = assemble(config, folder, ranks)
-    _announce(run, objective, command)
+    _announce_start(run, command)
+    _announce_stage(run, objective)
     if run.data.train is None or not list(objective.parameters()):
         name, stage = "eval", _evaluate_only("eval", objective, run)
     else:
@@ -51,31 +60,35 @@ def run_experiment(config: Config, folder: RunFolder, ranks: Ranks, command: Seq
 
 
 def assemble(config: Config, folder: RunFolder, ranks: Ranks) -> tuple[Run, Objective]:
-    configure_kernels(config, ranks.device)
-    run_id, has_begun = ranks.from_main(
-        lambda: (folder.read_result().get("id", ""), bool(folder.checkpoint_files()))
-    )
+    has_begun = ranks.from_main(lambda: bool(folder.checkpoint_files()))
     weights, weights_facts = None, None
     if (source := config.init.weights) and not has_begun:  # else the checkpoint has them
         weights, weights_facts = ranks.main_first(lambda: read_weights(weights_file(source)))
-    data = ranks.main_first(lambda: build_data(config, weights_facts))
-    if config.benchmark.file:
-        Baseline.read(config.benchmark.file).require_data(data.fingerprints())
-    task = build_task(config, data.facts)
-    objective = ranks.main_first(lambda: build_objective(config, task, data.facts, ranks.device))
+    run = _begin(config, folder, ranks, weights_facts)
+    objective = ranks.main_first(
+        lambda: build_objective(config, run.task, run.data.facts, ranks.device)
+    )
     if weights is not None:
         load_initial_weights(objective.model, weights, config.init)
+    return run, objective
+
+
+def _begin(config: Config, folder: RunFolder, ranks: Ranks, weights_facts: Facts | None) -> Run:
+    configure_kernels(config, ranks.device)
+    run_id = ranks.from_main(lambda: folder.read_result().get("id", ""))
+    data = ranks.main_first(lambda: build_data(config, weights_facts))
+    if config.benchmark.file and not config.script.name:  # which may bring data of its own
+        Baseline.read(config.benchmark.file).require_data(data.fingerprints())
+    task = build_task(config, data.facts)
     evaluator, monitor = Evaluator(config, task, ranks), Monitor.of(config, task)
-    callbacks = build_callbacks(config, ranks.is_main)
-    return Run(run_id, config, folder, ranks, data, evaluator, monitor, callbacks), objective
+    callbacks, journal = build_callbacks(config, ranks.is_main), Journal(folder)
+    return Run(run_id, config, folder, ranks, task, data, evaluator, monitor, callbacks, journal)
 
 
-def _announce(run: Run, objective: Objective, command: Sequence[str]) -> None:
+def _announce_start(run: Run, command: Sequence[str]) -> None:
     if not run.ranks.is_main:
         return
     config, platform = run.config, describe_platform(run.ranks.device)
-    parameters = sum(parameter.numel() for parameter in objective.model.parameters())
-    sizes = ", ".join(f"{name} {size:,}" for name, size in run.data.sizes().items())
     log.info("Folder:   %s", run.folder.path)
     log.info("Hardware: %s, %d cores", platform, usable_cores())
     log.info(
@@ -83,15 +96,26 @@ def _announce(run: Run, objective: Objective, command: Sequence[str]) -> None:
         *(run.ranks.size, config.train.shards, config.train.threads, config.seed),
         "exact" if run.is_exact else "not exact",
     )
-    log.info("Model:    %s, %s parameters", type(objective.model).__name__, f"{parameters:,}")
-    log.info("Samples:  %s", sizes)
-    log.info("Data:     %s", textwrap.shorten(str(run.data.facts)[1:-1], 160))
+    if run.data.facts:
+        log.info("Data:     %s", textwrap.shorten(str(run.data.facts)[1:-1], 160))
     record_start(run.folder, command, {"platform": platform, "cuda": torch.version.cuda})
+
+
+def _announce_stage(run: Run, objective: Objective) -> None:
+    if not run.ranks.is_main:
+        return
+    parameters = sum(parameter.numel() for parameter in objective.model.parameters())
+    sizes = ", ".join(f"{name} {size:,}" for name, size in run.data.sizes().items())
+    log.info("Samples:  %s", sizes)
+    log.info("Model:    %s, %s parameters", type(objective.model).__name__, f"{parameters:,}")
+    if run.config.log.model:
+        log.info("%s", objective.model)
     run.folder.update_result(
         parameters=parameters,
         monitor=run.monitor.name,
         directions=run.monitor.directions,
         data=run.data.fingerprints(),
+        dropped=run.data.dropped(),
         eval_samples=len(run.data.validation[""]),
     )
 
@@ -128,10 +152,13 @@ def _complete(name: str, stage: Stage, objective: Objective, run: Run) -> None:
             "The ranks ended with different weights. "
             "A callback that changes the model must set every_rank = True."
         )
+    scored = {name: samples for name, samples in run.data.splits().items() if name != "train"}
+    reports = run.evaluator.report(objective.model, scored, run.folder.reports)
     earlier = run.ranks.from_main(run.folder.read_result)
     stages = {**earlier.get("stages", {}), name: stage}
     result: dict[str, Any] = {**earlier, **stage, "stages": stages}
-    result |= {"weights_sha256": hashes[0], "status": "completed"}
+    result["exact"] = all(own["exact"] for own in stages.values())
+    result |= {"reports": reports, "weights_sha256": hashes[0], "status": "completed"}
     if run.ranks.is_main:
         write_weights(run.folder.weights_file, weights, run.data.facts)
     reporter.call("on_end", stage["steps"], result)

@@ -43,7 +43,7 @@ def fit(
     that were scored."""
     config, ranks = run.config, run.ranks
     shards = settled(config.train.shards)
-    plan = StepPlan(build_order(config, samples), config.train.batch_size, shards)
+    plan = StepPlan(build_order(config, samples, name), config.train.batch_size, shards)
     timetable = Timetable(config, plan.steps_per_epoch)
     layout = build_layout(config, objective, ranks)
     updater = Updater(objective.model, optimizer, schedule, config.train, ranks.device)

@@ -8,23 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from expframe.config.instantiate import instantiate
 from expframe.errors import InputError
 from expframe.task import Batch, Task
 
 
 class WeightedTerms(nn.Module):
-    """The config's `loss`. A term is any callable of (output, batch, step)."""
+    """Terms by name, each with its weight. A term is any callable of (output, batch, step)."""
 
-    def __init__(self, nodes: Mapping[str, Mapping[str, Any]], facts: Mapping[str, Any]) -> None:
+    def __init__(self, terms: Mapping[str, tuple[float, Any]]) -> None:
         super().__init__()
-        self._terms = {
-            name: (
-                node.get("weight", 1.0),
-                instantiate(f"loss.{name}", node, offered=facts, reserved=["weight"]),
-            )
-            for name, node in nodes.items()
-        }
+        self._terms = dict(terms)
         for name, (_, term) in self._terms.items():
             _require_term_signature(name, term)
         # Registered without `add_module`, which refuses names that are also attributes ("half").

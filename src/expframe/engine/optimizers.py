@@ -1,14 +1,15 @@
 """The config's optimiser, over its parameter groups."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import nn
 
 from expframe.config.instantiate import instantiate, locate
-from expframe.config.schema import Config, ParameterGroup
+from expframe.config.schema import OPTIMIZER_KEYS, Config, ParameterGroup
 from expframe.engine.patterns import select
 from expframe.errors import InputError
 
@@ -46,10 +47,40 @@ def build_optimizer(
         {"params": members, **({} if decay is None else {"weight_decay": decay})}
         for (_, decay, _), members in groups.items()
     ]
-    optimizer: torch.optim.Optimizer = instantiate("optimizer", config.optimizer, specs)
+    node = _scaled_by_batch(config.optimizer, config.train.batch_size)
+    optimizer: torch.optim.Optimizer = instantiate(
+        "optimizer", node, specs, reserved=OPTIMIZER_KEYS
+    )
     for group, (factor, _, frozen_epochs) in zip(optimizer.param_groups, groups, strict=True):
         group.update(base_lr=group["lr"] * factor, frozen_epochs=frozen_epochs)
     return optimizer
+
+
+@contextmanager
+def adopted_optimizer(
+    optimizer: torch.optim.Optimizer, parameters: Mapping[str, nn.Parameter]
+) -> Iterator[torch.optim.Optimizer]:
+    """For one stage, an optimiser that expframe may not have built. It gets its rates back."""
+    known = {id(parameter) for parameter in parameters.values()}
+    if any(id(p) not in known for group in optimizer.param_groups for p in group["params"]):
+        raise InputError(
+            "The optimiser has parameters that are in neither the model nor the loss, and would "
+            "not train. Build it from the model that is passed to fit."
+        )
+    for group in optimizer.param_groups:
+        group.setdefault("base_lr", group["lr"])
+        group.setdefault("frozen_epochs", 0)
+    yield optimizer
+    for group in optimizer.param_groups:
+        group["lr"] = group.pop("base_lr")
+
+
+def _scaled_by_batch(node: dict[str, Any], batch_size: int) -> dict[str, Any]:
+    if "reference_batch" not in node:
+        return node
+    if "lr" not in node:
+        raise InputError("optimizer.reference_batch needs an optimizer.lr to scale.", "optimizer")
+    return {**node, "lr": node["lr"] * batch_size / node["reference_batch"]}
 
 
 def _has_weight_decay(optimizer: Callable[..., Any]) -> bool:

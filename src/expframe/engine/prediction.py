@@ -1,6 +1,5 @@
 """`expframe predict`: a finished run's predictions for the user's own files."""
 
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from expframe.engine.initial_weights import load_initial_weights
 from expframe.engine.ranks import Ranks
 from expframe.engine.weights import read_weights, weights_file
 from expframe.errors import InputError, RunFailed
+from expframe.files import output_paths
 from expframe.seeding import seed_all
 
 
@@ -30,7 +30,7 @@ def predict_files(config: Config, inputs: Sequence[Path], out: Path) -> int:
     load_initial_weights(model, weights, config.init)
     evaluator, pipeline = Evaluator(config, task, ranks), build_pipeline(config, "eval")
 
-    pictures = _picture_paths(list(samples), out)
+    pictures = output_paths(samples, out, "prediction.png")
     out.mkdir(parents=True, exist_ok=True)
     predictions, problems = {}, []
     for name in samples:
@@ -49,15 +49,3 @@ def predict_files(config: Config, inputs: Sequence[Path], out: Path) -> int:
     if problems:
         raise InputError("\n".join([*problems, f"The {len(predictions)} others are in {out}."]))
     return len(predictions)
-
-
-def _picture_paths(names: Sequence[str], out: Path) -> dict[str, Path]:
-    """Inputs of the same name in different folders are numbered, and no input is overwritten."""
-    seen: Counter[str] = Counter()
-    paths = {}
-    for name in names:
-        stem = Path(name).stem
-        seen[stem] += 1
-        number = "" if seen[stem] == 1 else seen[stem]
-        paths[name] = out / f"{stem}.prediction{number}.png"
-    return paths

@@ -58,6 +58,12 @@ class Reporter:
         for name, callback in run.callbacks.items():
             seed_all(str(run.config.seed), "callback", name, moment, step)
             context = Context(
-                run.id, run.folder.path, run.plain_config, self.model, self.stage, step
+                run.id,
+                run.folder.path,
+                run.plain_config,
+                self.model,
+                self.stage,
+                step,
+                run.earlier_steps,
             )
             getattr(callback, moment)(context, *arguments)

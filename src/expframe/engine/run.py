@@ -14,6 +14,7 @@ from expframe.engine.ranks import Ranks
 from expframe.engine.splits import Data
 from expframe.runs.folder import RunFolder
 from expframe.runs.journal import Journal
+from expframe.task import Task
 
 
 @dataclass(frozen=True)
@@ -22,15 +23,15 @@ class Run:
     config: Config
     folder: RunFolder
     ranks: Ranks
+    task: Task
     data: Data
     evaluator: Evaluator
     monitor: Monitor
     callbacks: Mapping[str, Callback]
-
-    @cached_property
-    def journal(self) -> Journal:
-        """Only the first rank may use it."""
-        return Journal(self.folder)
+    journal: Journal
+    """Only the first rank may use it."""
+    earlier_steps: int = 0
+    """Of the stages before this one."""
 
     @cached_property
     def plain_config(self) -> dict[str, Any]:

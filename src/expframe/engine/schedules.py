@@ -60,9 +60,13 @@ class Step(Constant):
 class Exponential(Constant):
     gamma: PositiveFloat = 0.95
     """The factor for each epoch."""
+    after_step: Annotated[int, Field(ge=0)] | None = None
+    """If set, the rate holds until this step, and `gamma` is the factor for each step after it."""
 
     def decay(self, at: Position) -> float:
-        return self.gamma**at.epoch
+        if self.after_step is None:
+            return self.gamma**at.epoch
+        return self.gamma ** max(0, at.step - self.after_step)
 
 
 @dataclass(kw_only=True)

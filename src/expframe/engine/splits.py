@@ -1,6 +1,9 @@
 """The splits of a run, and the facts about its data on which they must agree."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
 
 from expframe.config.instantiate import locate
 from expframe.config.schema import Config, settled
@@ -28,6 +31,9 @@ class Data:
 
     def sizes(self) -> dict[str, int]:
         return {name: len(samples) for name, samples in self.splits().items()}
+
+    def dropped(self) -> dict[str, dict[str, int]]:
+        return {name: counts for name, s in self.splits().items() if (counts := s.dropped)}
 
     def fingerprints(self) -> dict[str, str]:
         return {name: samples.fingerprint for name, samples in self.splits().items()}
@@ -59,6 +65,25 @@ def build_data(config: Config, weights_facts: Facts | None) -> Data:
             "weights. Validate on a share of the training set with data.holdout=0.1.",
             "data.test",
         )
+    return data
+
+
+def with_own_sets(config: Config, data: Data, stage: str, train: Any, validation: Any) -> Data:
+    """With the data sets that an experiment in Python gives a stage, where it gives any."""
+
+    def adopted(source: Any, split: str, purpose: Literal["train", "eval"]) -> Samples:
+        if not hasattr(source, "__getitem__") or not hasattr(source, "__len__") or not len(source):
+            raise InputError(
+                f"The {split} set of '{stage}' has no samples by index. Pass a data set."
+            )
+        part = Part(f"the stage '{stage}'", source, np.arange(len(source)), type(source).__name__)
+        _require_same_facts(data.facts, _task_class(config).read_facts(source), split, part)
+        return Samples([part], build_pipeline(config, purpose))
+
+    if train is not None:
+        data = replace(data, train=adopted(train, "train", "train"))
+    if validation is not None:
+        data = replace(data, validation=data.validation | {"": adopted(validation, "val", "eval")})
     return data
 
 

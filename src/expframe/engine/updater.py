@@ -3,13 +3,16 @@
 import copy
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import nn
 
 from expframe.config.schema import Train
+from expframe.engine.larc import larc
 from expframe.engine.schedules import Position
+from expframe.errors import InputError
 
 
 class Updater:
@@ -25,6 +28,10 @@ class Updater:
         self._scaler = torch.amp.GradScaler(device.type, enabled=settings.precision == "fp16")
         closure = inspect.signature(optimizer.step).parameters.get("closure")
         self._reevaluates = closure is not None and closure.default is closure.empty
+        if settings.larc and self._reevaluates:
+            name = type(optimizer).__name__
+            raise InputError(f"{name} computes its own gradients. Drop train.larc.", "train.larc")
+        self._layer_rates = partial(larc, optimizer, settings.larc, settings.larc_clip)
         self._norm = torch.zeros((), device=device)
         self.average = MovingAverage(model, settings.ema) if settings.ema else None
         self.rate = 0.0
@@ -49,7 +56,8 @@ class Updater:
 
     def unfreeze_all(self) -> bool:
         """Until the next `prepare`. False if nothing was frozen."""
-        frozen = [parameter for parameter in self._parameters() if not parameter.requires_grad]
+        thawing = (group for group in self._optimizer.param_groups if group["frozen_epochs"])
+        frozen = [p for group in thawing for p in group["params"] if not p.requires_grad]
         for parameter in frozen:
             parameter.requires_grad_(True)
         return bool(frozen)
@@ -65,7 +73,8 @@ class Updater:
     def step(self, number: int, reevaluate: Callable[[], float]) -> None:
         if self._clip_norm is not None:
             nn.utils.clip_grads_with_norm_(self._parameters(), self._clip_norm, self._norm)
-        self._optimizer.step(reevaluate) if self._reevaluates else self._optimizer.step()
+        with self._layer_rates():
+            self._optimizer.step(reevaluate) if self._reevaluates else self._optimizer.step()
         if self.average is not None:
             self.average.update(number)
         self._scaler.update()

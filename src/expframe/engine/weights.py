@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import pickle
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
@@ -18,7 +17,7 @@ from expframe.config.keys import flatten
 from expframe.config.paths import is_url
 from expframe.data.download import download
 from expframe.errors import InputError
-from expframe.files import require_format, write_atomically
+from expframe.files import cache_folder, require_format, write_atomically
 from expframe.runs.folder import RunFolder
 from expframe.unpickle import read_pickled_tensors
 
@@ -52,7 +51,7 @@ def weights_file(source: str) -> Path:
     """The file behind a run folder, a path or a URL. A URL may end in `#sha256=HEX`."""
     if is_url(source):
         url = urlsplit(source)
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "expframe"
+        cache = cache_folder()
         name = hashlib.sha256(source.encode()).hexdigest()[:16] + PurePosixPath(url.path).suffix
         if not (cache / name).exists():
             download(source, cache / name, url.fragment.replace("=", ":") or None)

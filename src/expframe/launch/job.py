@@ -14,10 +14,12 @@ from expframe.benchmark.baseline import Baseline
 from expframe.benchmark.gate import judge
 from expframe.config.keys import result_changes, with_values
 from expframe.config.schema import Config, settled
+from expframe.config.scripts import checksum
 from expframe.errors import BadStep, ExpframeError, InputError, Interrupted, RunFailed
 from expframe.launch.child import preload
 from expframe.launch.cluster import Seat, external_seat
 from expframe.launch.preflight import check_before_start
+from expframe.launch.script_copy import keep_script
 from expframe.launch.settle import require_same_result, settle
 from expframe.launch.stop import listening_for_stop
 from expframe.launch.supervisor import supervise
@@ -48,7 +50,7 @@ def run_job(job: Job) -> Result | None:
         die_with_parent(os.getppid(), by=signal.SIGTERM)  # torchrun would leave its ranks behind
     with locked(folder.path) if is_keeper else nullcontext():
         if is_keeper:
-            _require_own(folder)
+            _require_own(folder, job.config)
         config = _config_for(job, folder, seat)
         if folder.is_completed():
             log.info("%s is complete, and is not trained again.", folder.path)
@@ -62,8 +64,11 @@ def run_job(job: Job) -> Result | None:
         return _judged(folder, config) if is_keeper else None
 
 
-def _require_own(folder: RunFolder) -> None:
-    if not folder.config_file.exists() and (foreign := folder.outputs()):
+def _require_own(folder: RunFolder, config: Config) -> None:
+    foreign = folder.outputs()
+    if config.script.name and checksum(folder.script_file) not in (None, config.script.sha256):
+        foreign.append(folder.script_file)
+    if foreign and not folder.config_file.exists():
         raise InputError(
             f"{folder.path} is no run's folder, and a run would overwrite its {foreign[0].name}. "
             "Choose another folder with hydra.run.dir."
@@ -97,6 +102,7 @@ def _prepare(folder: RunFolder, config: Config) -> None:
         # A first try failed. What the user has mended since, in config, code or data, must count.
         is_same_run = not result_changes(folder.read_config(), config)
         folder.clear_outputs(keep=[folder.result_file] if is_same_run else [])
+    keep_script(config.script, folder)
     folder.write_config(config)
     empty: Result = {"id": uuid.uuid4().hex, "steps": 0, "metrics": {}, "history": [], "stages": {}}
     started: Result = {

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from expframe.benchmark.baseline import Baseline
 from expframe.config.instantiate import check_arguments
 from expframe.config.paths import require_roots
-from expframe.config.schema import DATASET_KEYS, Config
+from expframe.config.schema import DATASET_KEYS, OPTIMIZER_KEYS, Config
 from expframe.launch.child import Child, preload
 from expframe.plugins import installed_tasks
 
@@ -32,7 +32,7 @@ def _check_components(config: Config) -> None:
     check_arguments("task", task, reserved=["name"])
     for key in ("model", "sampler", "schedule"):
         check_arguments(key, getattr(config, key))
-    check_arguments("optimizer", config.optimizer, positional=1)
+    check_arguments("optimizer", config.optimizer, positional=1, reserved=OPTIMIZER_KEYS)
     for key, node in config.datasets().items():
         check_arguments(key, node, reserved=DATASET_KEYS)
     for name, node in config.loss.items():

@@ -47,5 +47,10 @@ def require_same_result(stored: Config, config: Config, folder: RunFolder) -> No
             "\nA run cannot change its length, because its schedule was laid out for it. To train "
             f"on from a finished run, start a new one with init.weights={folder.path}"
         )
+    if "script.sha256" in changes:
+        remedy += (
+            f"\n{config.script.file} was edited. `expframe resume {folder.path}` goes on with the "
+            "run's own copy."
+        )
     heading = f"{folder.path} holds a run whose result these keys would change:"
     raise InputError("\n".join([heading, *lines, remedy]))

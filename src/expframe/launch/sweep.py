@@ -1,5 +1,6 @@
 """A sweep: numbered jobs, each a run with its own process, folder and ranks."""
 
+import itertools
 import logging
 import signal
 import time
@@ -17,6 +18,7 @@ from expframe.launch.child import Child, preload
 from expframe.launch.cluster import is_external
 from expframe.launch.job import Job, run_job
 from expframe.launch.preflight import check_before_start, check_components
+from expframe.launch.script_copy import keep_script
 from expframe.launch.settle import settle
 from expframe.launch.stop import listening_for_stop
 from expframe.runs.folder import RunFolder
@@ -119,7 +121,15 @@ def _enrol(points: Sequence[Point], folder: Path, may_add: bool) -> dict[int, Po
             f"These keys would change the results in {folder}: {', '.join(changes)}. "
             "To add jobs, repeat the sweep's command with the new values."
         )
-    numbered |= dict(enumerate(unplaced, start=len(known)))
+    for old, point in itertools.product(known, unplaced):
+        if result_changes(old.config, point.config).keys() == {"script.sha256"}:
+            raise InputError(
+                f"{point.config.script.file} was edited after this sweep began. Choose another "
+                f"hydra.sweep.dir, or go on with the jobs' own copies: expframe resume {folder}"
+            )
+    for number, point in enumerate(unplaced, start=len(known)):
+        numbered[number] = point
+        keep_script(point.config.script, RunFolder(folder / str(number)))
     everyone = dict(enumerate(known)) | numbered
     jobs = [{"overrides": p.overrides, "config": p.config.plain()} for p in everyone.values()]
     write_json(folder / SWEEP_FILE, {"format": SWEEP_FORMAT, "jobs": jobs})

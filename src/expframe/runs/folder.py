@@ -37,9 +37,11 @@ class RunFolder:
         self.metrics_file = path / "metrics.jsonl"
         self.weights_file = path / "model.safetensors"
         self.provenance_file = path / "provenance.json"
+        self.script_file = path / "script.py"
         self.log_file = path / "run.log"
         self.stacks_file = path / "stacks.txt"
         self.checkpoints = path / "checkpoints"
+        self.reports = path / "reports"
         self.tensorboard = path / "tensorboard"
 
     def read_config(self) -> Config:

@@ -45,10 +45,16 @@ class Result(TypedDict, total=False):
     seed: int
     ranks: int
     parameters: int
+    has_own_model: bool
+    """Whether an experiment in Python trained a model that the config does not describe."""
     monitor: str
     directions: dict[str, Literal["higher", "lower"]]
     data: dict[str, str]
     """Each split's fingerprint."""
+    dropped: dict[str, dict[str, int]]
+    """By split, what its data sets left out, by reason."""
+    reports: dict[str, dict[str, Any]]
+    """By split, what the task adds to its metrics."""
     eval_samples: int
     weights_sha256: str | None
     stages: dict[str, Stage]

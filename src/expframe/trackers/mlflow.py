@@ -54,11 +54,11 @@ class MLflow(Callback):
 
     def on_log(self, context: Context, scalars: Mapping[str, float]) -> None:
         """MLflow cannot forget, so steps that are repeated after a crash are not sent again."""
-        now = int(time.time() * 1000)
+        now, step = int(time.time() * 1000), context.earlier_steps + context.step
         metrics = [
-            self._mlflow.entities.Metric(name, value, now, context.step)
+            self._mlflow.entities.Metric(name, value, now, step)
             for name, value in scalars.items()
-            if context.step > self._last_steps.get(name, -1)
+            if step > self._last_steps.get(name, -1)
         ]
         self._client.log_batch(self._id, metrics=metrics)
 

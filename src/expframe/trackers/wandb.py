@@ -35,8 +35,8 @@ class WandB(Callback):
 
     def on_log(self, context: Context, scalars: Mapping[str, float]) -> None:
         # A resumed run's own step is past what the server has, and earlier steps are repeats.
-        if context.step >= self._run.step:
-            self._run.log(dict(scalars), step=context.step)
+        if (step := context.earlier_steps + context.step) >= self._run.step:
+            self._run.log(dict(scalars), step=step)
 
     def on_end(self, context: Context, result: Mapping[str, Any]) -> None:
         self._run.summary.update({**result["metrics"], "weights_sha256": result["weights_sha256"]})

@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Literal
 
 from expframe import InputError, Sample
-from expframe.data import list_images, read_image
+from expframe.data import SPLIT_NAMES, list_images, read_image, split_folder
 from expframe.tasks.classification.list_files import Labelled, read_list
 
-_FOLDER_NAMES = {"train": ["train"], "val": ["val", "valid", "validation"], "test": ["test"]}
 _ONE_LEVEL_DOWN = "Set the root to the folder that holds train/ and val/, or the classes' folders."
 
 
@@ -31,7 +30,7 @@ class ImageFolder:
         list_files = {"train": train_file, "val": val_file, "test": test_file}
         labelled = _read_split(root, split, list_files[split])
         if classes is None:  # the training split's, since another may lack some
-            has_train = split != "train" and (train_file or _split_folder(root, "train"))
+            has_train = split != "train" and (train_file or split_folder(root, "train"))
             source = _read_split(root, "train", train_file) if has_train else labelled
             classes = _in_order({name for _, name in source})
             if len(classes) < 2:
@@ -67,9 +66,9 @@ def _in_order(names: set[str]) -> list[str]:
 def _read_split(root: Path, split: str, list_file: Path | None) -> Labelled:
     if list_file is not None:
         labelled = read_list(root, list_file)
-    elif folder := _split_folder(root, split):
+    elif folder := split_folder(root, split):
         labelled = _read_folder(folder)
-    elif split == "train" and not any(_split_folder(root, other) for other in _FOLDER_NAMES):
+    elif split == "train" and not any(split_folder(root, other) for other in SPLIT_NAMES):
         labelled = _read_folder(root)
         _refuse_splits_as_classes(root, labelled)
     else:
@@ -99,13 +98,8 @@ def _refuse_splits_as_classes(root: Path, labelled: Labelled) -> None:
         )
 
 
-def _split_folder(root: Path, split: str) -> Path | None:
-    folders = sorted(root.iterdir()) if root.is_dir() else []
-    return next((f for f in folders if f.name.lower() in _FOLDER_NAMES[split] and f.is_dir()), None)
-
-
 def _read_folder(folder: Path) -> Labelled:
-    paths = [path for path in list_images(folder) if "__MACOSX" not in path.parts]
+    paths = list_images(folder)
     if not paths:
         raise InputError(f"{folder} holds no images. Put them in one folder for each class.")
     if loose := next((path for path in paths if path.parent == folder), None):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from expframe import InputError
-from expframe.data import read_text
+from expframe.data import read_lines
 
 Labelled = list[tuple[Path, str]]
 LineReader = Callable[[str], tuple[str, str] | None]
@@ -17,11 +17,7 @@ _CLASS_COLUMNS = ("label", "class", "category")
 
 
 def read_list(root: Path, file: Path) -> Labelled:
-    lines = [
-        (number, line.strip(" "))
-        for number, line in enumerate(read_text(file).split("\n"), start=1)
-        if line.strip(" \t,;") and not line.startswith("#")
-    ]
+    lines = read_lines(file)
     read_line = _reader_for_header(lines[0][1]) if lines else None
     labelled: Labelled = []
     for number, line in lines[1:] if read_line else lines:

@@ -1,6 +1,6 @@
 """Classifiers. Each maps images (N, 3, H, W) to logits (N, num_classes)."""
 
-import difflib
+import math
 import warnings
 from itertools import pairwise
 from typing import Annotated, Any
@@ -8,7 +8,8 @@ from typing import Annotated, Any
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
-from expframe import InputError
+from expframe.data import Size, height_and_width
+from expframe.models import IMAGENET_MEAN, create_timm_model, normalisation_of
 
 Dropout = Annotated[float, Field(ge=0, lt=1)]
 
@@ -62,12 +63,12 @@ class MLP(nn.Module):
     def __init__(
         self,
         num_classes: PositiveInt,
-        image_size: PositiveInt = 32,
+        image_size: Size = 32,
         hidden: tuple[PositiveInt, ...] = (256, 256),
         dropout: Dropout = 0,
     ) -> None:
         super().__init__()
-        widths = [3 * image_size**2, *hidden]
+        widths = [3 * math.prod(height_and_width(image_size)), *hidden]
         self.trunk = nn.Sequential(nn.Flatten())
         for inputs, outputs in pairwise(widths):
             self.trunk += nn.Sequential(nn.Linear(inputs, outputs), nn.ReLU(), nn.Dropout(dropout))
@@ -83,29 +84,14 @@ def timm_model(
     name: str,
     pretrained: bool = False,
     options: dict[str, Any] | None = None,
-    image_size: PositiveInt | None = None,
+    image_size: Size | None = None,
 ) -> nn.Module:
     """Any of timm's models, under timm's own parameter names. `options` go to `create_model`."""
-    import timm  # takes a second, which the other models need not pay
-
-    if ":" not in name and not timm.is_model(name):
-        nearest = difflib.get_close_matches(name, timm.list_models(), n=3)
-        hint = f"Did you mean {' or '.join(nearest)}?" if nearest else "See timm.list_models()."
-        raise InputError(f"model.name: timm has no model '{name}'. {hint}", "model.name")
-    options = dict(options or {})
-    try:
-        known = None if ":" in name else timm.get_pretrained_cfg(name)
-    except RuntimeError as error:  # an unknown tag
-        raise InputError(f"model.name: {error} See timm.list_pretrained().", "model.name") from None
-    if known and known.fixed_input_size and image_size not in (None, known.input_size[-1]):
-        options.setdefault("img_size", image_size)
-    if known and pretrained and tuple(known.mean) != timm.data.IMAGENET_DEFAULT_MEAN:
-        expected = f"mean {list(known.mean)} and std {list(known.std)}"
+    model: nn.Module = create_timm_model(
+        "model.name", name, pretrained, image_size, num_classes=num_classes, **(options or {})
+    )
+    mean, std = normalisation_of(model)
+    if pretrained and mean != IMAGENET_MEAN:
+        expected = f"mean {list(mean)} and std {list(std)}"
         warnings.warn(f"{name} expects {expected}. Check Normalize in transforms.", stacklevel=1)
-    try:
-        return timm.create_model(name, pretrained, num_classes=num_classes, **options)
-    except (OSError, RuntimeError) as error:
-        raise InputError(
-            f"timm cannot build '{name}': {error}\nCheck model.name and the connection to the "
-            "hub, or set model.pretrained=false and give the weights' file as init.weights."
-        ) from error
+    return model

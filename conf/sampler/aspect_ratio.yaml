@@ -1,0 +1,2 @@
+_target_: expframe.data.samplers.AspectRatio
+bounds: [1.0]  # of width over height, between the groups

@@ -1,0 +1,68 @@
+"""Finding a Python experiment, and reading its defaults without running it."""
+
+import ast
+import hashlib
+from importlib.resources import files
+from pathlib import Path
+
+from expframe.config.keys import with_values
+from expframe.config.schema import Config
+from expframe.errors import InputError, suggest
+
+
+def known_scripts() -> dict[str, Path]:
+    """By `MODULE/NAME`. One in the working folder hides a built-in one of its name."""
+    folders = [Path(str(files("expframe.experiments"))), Path("experiments").resolve()]
+    return {
+        f"{file.parent.name}/{file.stem}": file
+        for folder in folders
+        for file in sorted(folder.glob("*/*.py"))
+        if not file.name.startswith((".", "__"))
+    }
+
+
+def find_script(name: str) -> Path:
+    scripts = known_scripts()
+    if (file := scripts.get(name.removeprefix("experiments/").removesuffix(".py"))) is None:
+        raise InputError(f"There is no experiments/{name}.py. {suggest(name, scripts)}")
+    return file
+
+
+def script_defaults(name: str) -> list[str]:
+    """The overrides in the file's `DEFAULTS`."""
+    file = find_script(name)
+    try:
+        tree = ast.parse(file.read_bytes(), file)
+    except (SyntaxError, ValueError) as error:
+        raise InputError(f"{file} is not valid Python: {error}. Correct it.") from None
+    values = [
+        node.value
+        for node in tree.body
+        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value
+        if ast.unparse(node.targets[0] if isinstance(node, ast.Assign) else node.target)
+        == "DEFAULTS"
+    ]
+    try:
+        defaults = ast.literal_eval(values[-1]) if values else []
+    except ValueError:
+        defaults = None
+    uses = sum(isinstance(node, ast.Name) and node.id == "DEFAULTS" for node in ast.walk(tree))
+    is_text = isinstance(defaults, list | tuple) and all(isinstance(d, str) for d in defaults)
+    if not is_text or uses > len(values[:1]):
+        raise InputError(
+            f'{file}: write DEFAULTS as plain text, such as ["model=mlp", "seed=1"], and only '
+            "once. It is read before the file runs."
+        )
+    return list(defaults or ())
+
+
+def with_script_pinned(config: Config) -> Config:
+    """A stored config has its file and checksum already, and keeps them."""
+    if config.script.name is None or config.script.sha256 is not None:
+        return config
+    file = find_script(config.script.name)
+    return with_values(config, {"script.file": str(file), "script.sha256": checksum(file)})
+
+
+def checksum(file: Path) -> str | None:
+    return hashlib.sha256(file.read_bytes()).hexdigest() if file.is_file() else None

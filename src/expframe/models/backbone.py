@@ -1,0 +1,88 @@
+"""Any of timm's models as a pyramid of feature maps."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from expframe.data.transforms import Size
+from expframe.errors import InputError
+from expframe.models.layers import resize
+from expframe.models.timm_models import create_timm_model, normalisation_of
+
+_COARSEST = 32
+
+
+class Backbone(nn.Module):
+    """From RGB in 0..1 to one map for each of `strides`, as a classifier's stages give them.
+
+    With `max_stride`, later stages do not shrink their input and are not dilated. The maps of a
+    model that has other strides, such as a plain ViT, are resized to fit.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self,
+        name: str,
+        pretrained: bool,
+        strides: Sequence[int],
+        max_stride: int = _COARSEST,
+        image_size: Size | None = None,
+        options: Mapping[str, Any] | None = None,
+        key: str = "model.backbone",
+    ) -> None:
+        super().__init__()
+        # Counted from the last stage, because models differ in how many they have.
+        stages = [-1 - round(math.log2(_COARSEST / stride)) for stride in strides]
+        try:
+            self.net = create_timm_model(
+                key,
+                name,
+                pretrained,
+                image_size,
+                features_only=True,
+                out_indices=stages,
+                **(options or {}),
+            )
+        except (AssertionError, IndexError) as error:
+            raise InputError(
+                f"{key}: {name} has no stages of strides {list(strides)}. Choose another.", key
+            ) from error
+        self.channels: list[int] = self.net.feature_info.channels()
+        self.strides = [min(stride, max_stride) for stride in strides]
+        self._own_strides: list[int] = self.net.feature_info.reduction()
+        if max_stride < strides[-1]:
+            self._stop_shrinking(max_stride)
+        for part, values in zip(("mean", "std"), normalisation_of(self.net), strict=True):
+            self.register_buffer(part, torch.tensor(values).view(-1, 1, 1), persistent=False)
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        maps = list(self.net((images - self.mean) / self.std))
+        if getattr(self.net, "output_fmt", None) == "NHWC":
+            maps = [features.permute(0, 3, 1, 2) for features in maps]
+        return [
+            features
+            if own == wanted
+            else resize(features, [math.ceil(side / wanted) for side in images.shape[-2:]])
+            for features, own, wanted in zip(maps, self._own_strides, self.strides, strict=True)
+        ]
+
+    def _stop_shrinking(self, max_stride: int) -> None:
+        """Only in a network whose stages shrink by padded convolutions alone, as ResNets and
+        MobileNets do. In any other the maps are resized."""
+        stages = self.net.feature_info.info
+        kept = [stage["module"] for stage in stages if stage["reduction"] <= max_stride]
+        names, modules = zip(*self.net.named_modules(), strict=True)
+        if not kept or kept[-1] not in names:
+            return
+        last = max(n for n, name in enumerate(names) if f"{name}.".startswith(f"{kept[-1]}."))
+        layers = (module for module in modules[last + 1 :] if not list(module.children()))
+        strided = [layer for layer in layers if getattr(layer, "stride", 1) in (2, (2, 2))]
+        if strided and all(type(m) is nn.Conv2d and m.kernel_size[0] % 2 for m in strided):
+            for convolution in strided:
+                convolution.stride = (1, 1)
+            self._own_strides = [min(stride, max_stride) for stride in self._own_strides]

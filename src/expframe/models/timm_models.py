@@ -1,0 +1,44 @@
+"""Building timm's models, with its mistakes retold."""
+
+import difflib
+from typing import Any
+
+from torch import nn
+
+from expframe.data.transforms import Size, height_and_width
+from expframe.errors import InputError
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+_IMAGENET_STD = (0.229, 0.224, 0.225)
+
+
+def create_timm_model(
+    key: str, name: str, pretrained: bool, image_size: Size | None = None, **options: Any
+) -> Any:
+    """`key` is where the config has the name. A model of a fixed input size gets `image_size`."""
+    import timm  # takes a second, which other models need not pay
+
+    if ":" not in name and not timm.is_model(name):
+        nearest = difflib.get_close_matches(name, timm.list_models(), n=3)
+        hint = f"Did you mean {' or '.join(nearest)}?" if nearest else "See timm.list_models()."
+        raise InputError(f"{key}: timm has no model '{name}'. {hint}", key)
+    try:
+        known = None if ":" in name else timm.get_pretrained_cfg(name)
+    except RuntimeError as error:  # an unknown tag
+        raise InputError(f"{key}: {error} See timm.list_pretrained().", key) from None
+    is_fixed = known is not None and known.fixed_input_size
+    if known and is_fixed and image_size and height_and_width(image_size) != known.input_size[1:]:
+        options.setdefault("img_size", image_size)
+    try:
+        return timm.create_model(name, pretrained, **options)
+    except (OSError, RuntimeError) as error:
+        raise InputError(
+            f"timm cannot build '{name}': {error}\nCheck {key} and the connection to the "
+            "hub, or set model.pretrained=false and give the weights' file as init.weights."
+        ) from error
+
+
+def normalisation_of(model: nn.Module) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """The mean and standard deviation that a timm model's weights expect of RGB in 0..1."""
+    settings = getattr(model, "pretrained_cfg", {})
+    return tuple(settings.get("mean", IMAGENET_MEAN)), tuple(settings.get("std", _IMAGENET_STD))
