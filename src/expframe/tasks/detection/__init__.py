@@ -1,0 +1,5 @@
+"""Object detection."""
+
+from expframe import Plugin
+
+plugin = Plugin(task="expframe.tasks.detection.task.Detection")

@@ -1,0 +1,192 @@
+"""What the readers of all annotation formats share: checking boxes, and making samples."""
+
+import hashlib
+import logging
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import torch
+
+from expframe import InputError, Sample
+from expframe.data import abridge, fingerprint_files, read_image, read_image_size
+
+log = logging.getLogger(__name__)
+
+Split = Literal["train", "val", "test"]
+BadBoxes = Literal["drop", "refuse"]
+
+_SLACK = 1.0
+"""Pixels by which rounding, or counting from 1, may put a box outside its image."""
+
+
+@dataclass(frozen=True, slots=True)
+class Box:
+    id: str
+    """How the annotation file knows it, such as "line 3"."""
+    name: str
+    corners: tuple[float, ...]
+    crowd: bool = False
+    difficult: bool = False
+    area: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    image: Path
+    image_id: int | str
+    source: Path
+    """The file that holds its boxes."""
+    size: tuple[int, int] | None
+    """(width, height), if the annotations state them."""
+    boxes: list[Box] = field(default_factory=list)
+
+
+class LabelledImages:
+    """`categories` maps each class's name to its id in the user's files, in the labels' order."""
+
+    def __init__(
+        self,
+        entries: Sequence[Entry],
+        categories: Mapping[str, int],
+        classes: Sequence[str] | None,
+        bad_boxes: BadBoxes,
+    ) -> None:
+        self.classes = list(classes or categories)
+        if not self.classes:
+            raise InputError("The annotations name no class. Check dataset.root.", "dataset.root")
+        self._category_ids = [categories.get(name) for name in self.classes]
+        self._numbers = {name: number for number, name in enumerate(self.classes)}
+        _require_images(entries)
+        self._images = [(entry.image, entry.image_id, entry.source) for entry in entries]
+        self._sizes = [entry.size or read_image_size(entry.image) for entry in entries]
+        self.aspect_ratios = [width / height for width, height in self._sizes]
+
+        self.dropped: Counter[str] = Counter()
+        problems: list[str] = []
+        tables = [self._table(e, s, problems) for e, s in zip(entries, self._sizes, strict=True)]
+        _report(problems, self.dropped, bad_boxes)
+        # One array, because forked workers would each copy many small ones by counting references.
+        self._objects = np.concatenate([np.empty((0, 8)), *tables])
+        if len(self._objects) and self._objects[:, :4].max() <= _SLACK:
+            raise InputError(
+                f"Every box of {entries[0].source} and its like lies in the first pixel. "
+                "Are they shares of the image? Multiply them by its width and height."
+            )
+        self._starts = np.cumsum([0, *map(len, tables)])
+        labels = hashlib.sha256(self._objects.tobytes() + self._starts.tobytes()).hexdigest()
+        self.fingerprint = fingerprint_files((e.image for e in entries), labels, self.classes)
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def __getitem__(self, index: int) -> Sample:
+        index = range(len(self))[index]
+        path, image_id, source = self._images[index]
+        image = read_image(path)
+        if image.size != self._sizes[index]:
+            stated, real = ("x".join(map(str, size)) for size in (self._sizes[index], image.size))
+            raise InputError(
+                f"{path} is {real} pixels when upright, and {source} says {stated}. Was it resized "
+                "or turned after labelling? Restore it, or correct its size and boxes."
+            )
+        objects = torch.tensor(self._objects[self._starts[index] : self._starts[index + 1]])
+        return {
+            "image": image,
+            "frame": image.size,
+            "boxes": objects[:, :4],
+            "labels": objects[:, 4].long(),
+            "crowd": objects[:, 5].bool(),
+            "difficult": objects[:, 6].bool(),
+            "areas": objects[:, 7],
+            "image_id": image_id,
+            "category_ids": self._category_ids,
+        }
+
+    def describe(self, index: int) -> str:
+        return str(self._images[index][0])
+
+    def _table(self, entry: Entry, size: tuple[int, int], problems: list[str]) -> np.ndarray:
+        rows = []
+        for box in entry.boxes:
+            if box.name not in self._numbers:
+                raise InputError(
+                    f"{entry.source}, {box.id}: the class '{box.name}' is not among the model's "
+                    f"({abridge(self.classes)}). Rename or remove it."
+                )
+            left, top, right, bottom = box.corners
+            fault = _fault(box.corners, size)
+            if fault or max(-left, -top, right - size[0], bottom - size[1]) > _SLACK:
+                corners = ", ".join(f"{value:g}" for value in box.corners)
+                told = fault or "partly outside"
+                problems.append(
+                    f"{entry.source}, {box.id} ({entry.image.name}): {told} [{corners}]"
+                )
+            if fault:
+                self.dropped[f"boxes {fault}"] += 1
+                continue
+            area = (right - left) * (bottom - top) if box.area is None else box.area
+            rows.append([*box.corners, self._numbers[box.name], box.crowd, box.difficult, area])
+        return np.array(rows, np.float64).reshape(-1, 8)
+
+
+def numbered(names: Iterable[str]) -> dict[str, int]:
+    """Categories for a format that has only names: sorted, from 1."""
+    return {name: number for number, name in enumerate(sorted(set(names)), start=1)}
+
+
+def to_number(text: object, where: str) -> float:
+    """Also reads a decimal comma."""
+    try:
+        return float(str(text).replace(",", "."))
+    except ValueError:
+        raise InputError(f"{where}: {text!r} is not a number. Correct it.") from None
+
+
+def stated_size(width: object, height: object, where: str) -> tuple[int, int] | None:
+    """Labelling tools write 0, or nothing, where they do not know it."""
+    across, down = (to_number(side or 0, where) for side in (width, height))
+    return (round(across), round(down)) if 1 <= across < math.inf > down >= 1 else None
+
+
+def _fault(corners: Sequence[float], size: tuple[int, int]) -> str | None:
+    left, top, right, bottom = corners
+    if not all(map(math.isfinite, corners)):
+        return "not finite"
+    if right < left or bottom < top:
+        return "inverted"
+    if right == left or bottom == top:
+        return "without area"
+    if right <= 0 or bottom <= 0 or left >= size[0] or top >= size[1]:
+        return "outside the image"
+    return None
+
+
+def _require_images(entries: Sequence[Entry]) -> None:
+    if missing := [f"{e.image} (in {e.source.name})" for e in entries if not e.image.is_file()]:
+        listing = abridge(missing, 20, "\n  ")
+        raise InputError(
+            f"{len(missing)} of the {len(entries)} labelled images are missing:\n  {listing}\n"
+            "Restore them, or remove their annotations."
+        )
+
+
+def _report(problems: Sequence[str], dropped: Counter[str], bad_boxes: BadBoxes) -> None:
+    if not problems:
+        return
+    if bad_boxes == "refuse":
+        listing = "\n  ".join(problems)
+        raise InputError(
+            f"Bad boxes:\n  {listing}\nCorrect them, or set dataset.bad_boxes=drop.",
+            "dataset.bad_boxes",
+        )
+    clipped = len(problems) - dropped.total()
+    heading = f"Bad boxes: {dropped.total()} dropped, {clipped} clipped for training."
+    log.warning("%s\n  %s", heading, abridge(problems, 20, "\n  "))
+    if len(problems) > 20:
+        log.warning("They are all in run.log; dataset.bad_boxes=refuse shows them all here.")
+        log.debug("%s\n  %s", heading, "\n  ".join(problems))

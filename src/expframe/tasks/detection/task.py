@@ -1,0 +1,137 @@
+"""The detection task.
+
+A sample has an `image`, `boxes` (n, 4) as left, top, right and bottom in pixels, and `labels` (n,)
+counted from 0. It may have `crowd`, `difficult` and `areas` (n,), `image_id` and `category_ids`.
+
+A model gives its loss terms `model(images)`, or `model(images, boxes, labels)` if it sets
+`needs_targets`. `model.detect(images)` gives each image's `Detections`.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from torchvision.ops import box_area, box_convert, clip_boxes_to_image
+
+from expframe import Batch, InputError, Sample, Task, Terms
+from expframe.data import ImageFiles, image_tensor, size_of, write_atomically
+from expframe.tasks.detection.frames import boxes_of, flags_of, frame_of, magnification
+from expframe.tasks.detection.pictures import draw_boxes
+from expframe.tasks.detection.scoring import METRICS, Record, as_coco, score
+from expframe.tasks.detection.suppression import Detections, Share
+
+
+class Detection(Task):
+    """A prediction is `Detections` in the pixels of the image as it was read."""
+
+    metrics: Mapping[str, Literal["higher", "lower"]] = dict.fromkeys(METRICS, "higher")
+    has_spatial_labels = True
+
+    def __init__(self, classes: list[str], min_drawn_score: Share = 0.4) -> None:
+        self.classes, self.min_drawn_score = classes, min_drawn_score
+
+    @staticmethod
+    def read_facts(dataset: Any) -> dict[str, Any]:
+        if not hasattr(dataset, "classes"):
+            name = type(dataset).__name__
+            raise InputError(f"{name} has no 'classes' attribute. Set it to the classes' names.")
+        return {"classes": list(map(str, dataset.classes)), "num_classes": len(dataset.classes)}
+
+    def check_sample(self, sample: Sample) -> None:
+        if "boxes" not in sample or "labels" not in sample:
+            raise InputError(f"A sample needs 'boxes' and 'labels', and has {', '.join(sample)}.")
+        boxes, labels = boxes_of(sample), torch.as_tensor(sample["labels"])
+        if labels.shape != boxes.shape[:1]:
+            raise InputError(f"There are {len(boxes)} boxes and {labels.numel()} labels.")
+        if not ((labels >= 0) & (labels < len(self.classes))).all():
+            raise InputError(
+                f"A label among {labels.tolist()} is outside 0..{len(self.classes) - 1}. Count "
+                "from 0, without a background class."
+            )
+        if not (is_sound := boxes.isfinite().all(1) & (boxes[:, 2:] > boxes[:, :2]).all(1)).all():
+            raise InputError(
+                f"The box {boxes[~is_sound][0].tolist()} has no area. "
+                "Give left, top, right and bottom in pixels."
+            )
+
+    def collate(self, samples: Sequence[Sample]) -> Batch:
+        """`image` is one tensor, or a list if the sizes differ. `boxes` and `labels` are lists of
+        what is to be learnt: no crowds, and nothing outside the image."""
+        images = [image_tensor(sample["image"]) for sample in samples]
+        is_one_size = len({image.shape for image in images}) == 1
+        batch: Batch = {
+            "image": torch.stack(images) if is_one_size else images,
+            "magnification": torch.stack([magnification(sample) for sample in samples]).float(),
+        }
+        if "boxes" in samples[0] or "labels" in samples[0]:
+            batch["boxes"], batch["labels"] = zip(*map(self._targets, samples), strict=True)
+        return batch
+
+    def loss(self, model: nn.Module, batch: Batch, step: int, terms: Terms) -> dict[str, Tensor]:
+        if "boxes" not in batch:
+            raise InputError("A sample needs 'boxes' and 'labels'. Return them from the data set.")
+        targets = (batch["boxes"], batch["labels"]) if getattr(model, "needs_targets", 0) else ()
+        return terms(model(batch["image"], *targets), batch, step)
+
+    def predict(self, model: nn.Module, batch: Batch) -> Sequence[Detections]:
+        if not callable(detect := getattr(model, "detect", None)):
+            raise InputError(f"{type(model).__name__} needs a method detect(images). Add one.")
+        return [
+            {**found, "boxes": found["boxes"].float() / factor}
+            for found, factor in zip(detect(batch["image"]), batch["magnification"], strict=True)
+        ]
+
+    def measure(self, prediction: Detections, sample: Sample) -> Record:
+        boxes = boxes_of(sample)
+        return Record(
+            image_id=sample.get("image_id"),
+            category_ids=sample.get("category_ids"),
+            frame=frame_of(sample),
+            boxes=box_convert(boxes, "xyxy", "xywh").numpy(),
+            labels=torch.as_tensor(sample["labels"], dtype=torch.long).numpy(),
+            areas=torch.as_tensor(sample.get("areas", box_area(boxes))).numpy(),
+            crowd=flags_of(sample, "crowd").numpy(),
+            difficult=flags_of(sample, "difficult").numpy(),
+            found_boxes=box_convert(prediction["boxes"].double(), "xyxy", "xywh").numpy(),
+            found_labels=prediction["labels"].numpy(),
+            found_scores=prediction["scores"].double().numpy(),
+        )
+
+    def summarize(self, records: Sequence[Record]) -> dict[str, float]:
+        return score(records, self.classes)[0]
+
+    def final_report(self, records: Sequence[Record], folder: Path) -> dict[str, Any]:
+        truth, results = as_coco(records, self.classes, own_ids=True)
+        folder.mkdir(parents=True, exist_ok=True)
+        write_atomically(folder / "coco_results.json", json.dumps(results))
+        write_atomically(folder / "coco_truth.json", json.dumps(truth))
+        return {"by_class": score(records, self.classes)[1]}
+
+    def draw(self, prediction: Detections | None, sample: Sample) -> Image.Image:
+        return draw_boxes(sample, prediction, self.classes, self.min_drawn_score)
+
+    def read_inputs(self, paths: Sequence[Path]) -> Mapping[str, Sample]:
+        return ImageFiles(paths)
+
+    def write_predictions(self, predictions: Mapping[str, Detections], folder: Path) -> None:
+        rows = []
+        for name, found in predictions.items():
+            columns = (found[key].tolist() for key in ("labels", "scores", "boxes"))
+            objects = [
+                {"class": self.classes[label], "score": score, "box": box}
+                for label, score, box in zip(*columns, strict=True)
+            ]
+            rows.append({"input": name, "objects": objects})
+        text = json.dumps({"format": 1, "predictions": rows}, indent=2)
+        write_atomically(folder / "predictions.json", text + "\n")
+
+    def _targets(self, sample: Sample) -> tuple[Tensor, Tensor]:
+        self.check_sample(sample)
+        scaled = (boxes_of(sample) * magnification(sample)).float()
+        boxes = clip_boxes_to_image(scaled, size_of(sample["image"])[::-1])
+        kept = ~flags_of(sample, "crowd") & (boxes[:, 2:] > boxes[:, :2]).all(dim=1)
+        return boxes[kept], torch.as_tensor(sample["labels"], dtype=torch.long)[kept]

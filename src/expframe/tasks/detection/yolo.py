@@ -1,0 +1,134 @@
+"""Annotations in YOLO's text format."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from expframe import InputError
+from expframe.data import (
+    SPLIT_NAMES,
+    find_child,
+    list_folder,
+    list_images,
+    listed_file,
+    read_image_size,
+    read_lines,
+    read_rows,
+    read_text,
+)
+from expframe.tasks.detection.labelled import BadBoxes, Box, Entry, LabelledImages, Split, to_number
+
+log = logging.getLogger(__name__)
+
+
+class Yolo(LabelledImages):
+    """A YAML file with `names` and each split's images. An image's labels are at its own path, with
+    `labels` for `images` and `.txt` for its suffix. An image without that file has no objects."""
+
+    def __init__(
+        self,
+        root: Path,
+        split: Split = "train",
+        config_name: str | None = None,
+        classes: list[str] | None = None,
+        bad_boxes: BadBoxes = "drop",
+    ) -> None:
+        file = root / config_name if config_name else _config_file(root)
+        config = _read_config(file)
+        names = _names(config, file)
+        images = _images(config, file, split)
+        is_unique = len({image.stem for image in images}) == len(images)
+        entries = [_entry(i, i.stem if is_unique else n, names) for n, i in enumerate(images)]
+        unlabelled = sum(not entry.source.exists() for entry in entries)
+        if entries and unlabelled == len(entries):
+            raise InputError(
+                f"No image of the {split} split has labels. Those of {images[0].name} "
+                f"belong in {entries[0].source}."
+            )
+        if unlabelled:
+            log.info("%d %s images have no label file, and so no objects.", unlabelled, split)
+        super().__init__(entries, {name: n for n, name in names.items()}, classes, bad_boxes)
+
+
+def _config_file(root: Path) -> Path:
+    found = [root] if root.is_file() else list_folder(root)
+    found = [file for file in found if file.suffix.lower() in (".yaml", ".yml")]
+    if len(found) == 1:
+        return found[0]
+    told = ", ".join(file.name for file in found) or "no YAML file"
+    raise InputError(f"{root} has {told}. Name the one with the classes as dataset.config_name.")
+
+
+def _read_config(file: Path) -> dict[str, Any]:
+    try:
+        config = yaml.load(read_text(file), yaml.BaseLoader)  # a class named "no" stays text
+    except yaml.YAMLError as error:
+        raise InputError(f"{file} is not valid YAML. Correct it:\n{error}") from None
+    if not isinstance(config, dict):
+        raise InputError(f"{file} needs the keys 'train', 'val' and 'names'. Add them.")
+    return config
+
+
+def _names(config: dict[str, Any], file: Path) -> dict[int, str]:
+    names = config.get("names")
+    if isinstance(names, list):
+        names = {str(number): name for number, name in enumerate(names)}
+    is_sound = isinstance(names, dict) and all(
+        number.isdecimal() and isinstance(name, str) for number, name in names.items()
+    )
+    if not names or not is_sound or len(set(names.values())) < len(names):
+        raise InputError(f"{file}: 'names' must list each class once, or map numbers to them.")
+    return dict(sorted((int(number), name) for number, name in names.items()))
+
+
+def _images(config: dict[str, Any], file: Path, split: str) -> list[Path]:
+    listed = next((config[name] for name in SPLIT_NAMES[split] if config.get(name)), None)
+    if listed is None:
+        raise InputError(f"{file} has no '{split}' key. Set it to a folder or a list of images.")
+    # `path` is often the labeller's own, and Roboflow writes "../train" for a folder beside it.
+    bases = [file.parent / str(config.get("path", "")).replace("\\", "/"), file.parent]
+    images = []
+    for written in listed if isinstance(listed, list) else [listed]:
+        name = str(written).replace("\\", "/")
+        places = [*(base / name for base in bases), file.parent / name.removeprefix("../")]
+        if (place := next((p for p in places if p.exists()), None)) is None:
+            raise InputError(f"{file}: '{split}' names {places[0]}, which is missing. Correct it.")
+        if place.is_dir():
+            images += list_images(place, beside=[".txt"])
+        else:
+            lines = read_lines(place)
+            images += [
+                listed_file([place.parent, *bases], s.strip(), f"{place}, line {n}")
+                for n, s in lines
+            ]
+    return images
+
+
+def _label_file(image: Path) -> Path:
+    folder = next((p for p in image.parents if p.name.lower() == "images"), None)
+    labels = folder and find_child(folder.parent, "labels")
+    file = (labels / image.relative_to(folder) if folder and labels else image).with_suffix(".txt")
+    return file.with_suffix(".TXT") if file.with_suffix(".TXT").exists() else file
+
+
+def _entry(image: Path, image_id: int | str, names: dict[int, str]) -> Entry:
+    file, (width, height) = _label_file(image), read_image_size(image)
+    entry = Entry(image, image_id, file, (width, height))
+    for number, fields in read_rows(file) if file.exists() else ():
+        where = f"{file}, line {number}"
+        if len(fields) != 5:
+            raise InputError(
+                f"{where} has {len(fields)} fields. Write 'class cx cy w h', with decimal points; "
+                "polygons and scores are not read."
+            )
+        label, x, y, across, down = (to_number(field, where) for field in fields)
+        if label not in names:
+            raise InputError(f"{where}: the class {fields[0]} is not under 'names'. Add it there.")
+        if max(x, y, across, down) > 2:
+            raise InputError(f"{where} is in pixels. Divide by the image's width and height.")
+        left, top, right, bottom = x - across / 2, y - down / 2, x + across / 2, y + down / 2
+        corners = (left * width, top * height, right * width, bottom * height)
+        entry.boxes.append(Box(f"line {number}", names[int(label)], corners))
+    return entry
