@@ -1,0 +1,22 @@
+# @package _global_
+# A few hundred frames of NYU Depth v2 with a pretrained encoder, in minutes on two cores.
+# docs/measurements.md has its score and time.
+#   expframe experiment=nyu_quick dataset.root=DIR
+defaults:
+  - override /dataset: depth_pairs
+  - override /model: tuned/nyu_quick
+
+transforms:
+  size: [160, 224]
+task:
+  png_scale: 1000
+optimizer:
+  lr: 3.0e-3
+train:
+  epochs: 15
+  ema: 0.98
+eval:
+  at_start: false
+  every_epochs: 5
+checkpoint:
+  every_epochs: 5

@@ -1,0 +1,48 @@
+"""Lists that pair each image with its depth file."""
+
+import logging
+from pathlib import Path
+
+from pydantic import PositiveFloat
+
+from expframe import InputError
+from expframe.data import find_list, listed_file, read_path_rows
+from expframe.tasks.depth.depth_files import DepthFiles, Split
+from expframe.tasks.depth.metrics import Crop
+
+log = logging.getLogger(__name__)
+
+
+class DepthPairs(DepthFiles):
+    """`root/train.txt` and `root/val.txt`, with "image depth" on each line. Further fields, such as
+    a focal length, are not read. A line whose depth is `None` is left out and counted."""
+
+    def __init__(
+        self,
+        root: Path,
+        split: Split = "train",
+        train_file: Path | None = None,
+        val_file: Path | None = None,
+        test_file: Path | None = None,
+        scale: PositiveFloat | None = None,
+        focal_baseline: PositiveFloat | None = None,
+        max_depth: PositiveFloat = 10,
+        crop: Crop = "none",
+    ) -> None:
+        given = {"train": train_file, "val": val_file, "test": test_file}[split]
+        file = given or find_list(root, split)
+        rows, folders = read_path_rows(file, "image depth"), [root, file.parent]
+        pairs = [
+            (listed_file(folders, image, where), listed_file(folders, depth, where))
+            for where, (image, depth) in rows
+            if depth != "None"
+        ]
+        self.dropped = {"images without a depth file": len(rows) - len(pairs)}
+        if len(pairs) < len(rows):
+            log.warning("%s: %d lines without depth are left out.", file, len(rows) - len(pairs))
+        if scale is None and any("proj_depth" in depth.parts for _, depth in pairs):
+            raise InputError(
+                f"{file} lists KITTI's depth, which is not in millimetres. Add dataset.scale=256 "
+                "dataset.max_depth=80, or use dataset=kitti_depth."
+            )
+        super().__init__(pairs, max_depth, crop, scale, focal_baseline)

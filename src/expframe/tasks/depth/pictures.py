@@ -1,0 +1,50 @@
+"""Depth in false colour."""
+
+from typing import Literal
+
+import cv2
+import torch
+from PIL import Image
+from torch import Tensor
+
+from expframe.data import side_by_side, to_picture
+from expframe.models import resize
+
+Colormap = Literal["rainbow", "plasma", "magma", "bone"]
+
+_LARGEST_ERROR = 0.5
+
+
+def draw_depth(
+    image: Image.Image | Tensor,
+    target: Tensor | None,
+    prediction: Tensor | None,
+    colormap: Colormap,
+    max_depth: float | None,
+) -> Image.Image:
+    """Target and prediction share a scale, up to `max_depth` or else their largest value."""
+    picture = to_picture(image)
+    maps = {}
+    if target is not None:
+        maps["target"] = target
+    if prediction is not None:
+        shape = picture.size[::-1] if target is None else target.shape
+        maps["prediction"] = resize(prediction[None, None], shape)[0, 0]
+    far = max_depth or max((float(depth.max()) for depth in maps.values()), default=1) or 1
+    panels = {
+        f"{name}, 0 to {far:.3g} m": _coloured(depth / far, depth > 0, colormap)
+        for name, depth in maps.items()
+    }
+    if target is not None and prediction is not None:
+        error = (maps["prediction"] - target).abs() / target / _LARGEST_ERROR
+        panels[f"error, 0 to {_LARGEST_ERROR:.0%}"] = _coloured(error, target > 0, colormap)
+    scale = max(1, 160 // picture.width)  # room for the titles
+    size = (picture.width * scale, picture.height * scale)
+    panels = {"image": picture, **panels}
+    return side_by_side({t: p.resize(size, Image.Resampling.NEAREST) for t, p in panels.items()}, 2)
+
+
+def _coloured(shares: Tensor, known: Tensor, colormap: Colormap) -> Image.Image:
+    levels = (shares.where(known, 0).clamp(0, 1) * 255).to(torch.uint8).numpy()
+    colours = cv2.applyColorMap(levels, getattr(cv2, f"COLORMAP_{colormap.upper()}"))
+    return Image.fromarray(colours[..., ::-1] * known.numpy()[..., None])

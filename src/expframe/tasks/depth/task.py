@@ -1,0 +1,150 @@
+"""The depth task.
+
+A sample has an `image` and its `depth` (H, W) in metres, in which 0, NaN and infinity mean missing.
+It may have the `max_depth` and `crop` under which its data set is scored.
+"""
+
+import io
+import json
+import logging
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from PIL import Image
+from pydantic import PositiveFloat
+from torch import Tensor, nn
+from torch.utils.data import default_collate
+
+from expframe import Batch, InputError, Sample, Task, Terms
+from expframe.data import (
+    ImageFiles,
+    Size,
+    height_and_width,
+    image_tensor,
+    output_paths,
+    size_of,
+    write_atomically,
+)
+from expframe.models import resize
+from expframe.tasks.depth.losses import depth_of
+from expframe.tasks.depth.maps import depth_in
+from expframe.tasks.depth.metrics import DIRECTIONS, Crop, Protocol
+from expframe.tasks.depth.pictures import Colormap, draw_depth
+
+log = logging.getLogger(__name__)
+
+Prediction = dict[str, Any]
+"""`depth` at the model's size, and the `frame` (width, height) of the image as it was read."""
+Record = tuple[Protocol, dict[str, float] | None]
+
+_LARGEST_16_BIT = 2**16 - 1
+
+
+class Depth(Task):
+    metrics: Mapping[str, Literal["higher", "lower"]] = DIRECTIONS
+    has_spatial_labels = True
+
+    def __init__(
+        self,
+        min_depth: PositiveFloat = 0.001,
+        max_depth: PositiveFloat | None = None,
+        crop: Crop | None = None,
+        median_scaling: bool = False,
+        size: Size | None = None,
+        colormap: Colormap = "plasma",
+        png_scale: PositiveFloat = 256,
+    ) -> None:
+        self.min_depth, self.max_depth, self.crop = min_depth, max_depth, crop
+        self.median_scaling, self.size = median_scaling, height_and_width(size) if size else None
+        self.colormap, self.png_scale = colormap, png_scale
+
+    def check_sample(self, sample: Sample) -> None:
+        depth_in(sample)
+
+    def collate(self, samples: Sequence[Sample]) -> Batch:
+        """Tensors are stacked where their shapes agree, and all else is left as lists."""
+        own = [
+            {"frame": size_of(s["image"]), **s, "image": image_tensor(s["image"])}
+            | ({"depth": depth_in(s)} if "depth" in s else {})
+            for s in samples
+        ]
+        shared = [key for key in own[0] if all(key in sample for sample in own)]
+        batch: Batch = {key: [sample[key] for sample in own] for key in shared}
+        for key, values in batch.items():
+            if all(isinstance(v, Tensor) and v.shape == values[0].shape for v in values):
+                batch[key] = default_collate(values)
+        if not isinstance(batch["image"], Tensor):
+            raise InputError("The images of a batch differ in size. Resize them in transforms.")
+        return batch
+
+    def loss(self, model: nn.Module, batch: Batch, step: int, terms: Terms) -> dict[str, Tensor]:
+        if not isinstance(batch.get("depth"), Tensor):
+            raise InputError(
+                "Training needs each sample's 'depth', all in one size. In transforms.train, use "
+                "RandomScale, or Resize with with_depth=true."
+            )
+        return terms(model(batch["image"]), batch, step)
+
+    def predict(self, model: nn.Module, batch: Batch) -> Sequence[Prediction]:
+        maps = zip(depth_of(model(batch["image"])), batch["frame"], strict=True)
+        return [{"depth": depth, "frame": frame} for depth, frame in maps]
+
+    def measure(self, prediction: Prediction, sample: Sample) -> Record:
+        protocol = Protocol(
+            self.min_depth,
+            self.max_depth or sample.get("max_depth", 80.0),
+            self.crop or sample.get("crop", "none"),
+            self.median_scaling,
+            self.size,
+        )
+        return protocol, protocol.errors(prediction["depth"], depth_in(sample))
+
+    def summarize(self, records: Sequence[Record]) -> dict[str, float]:
+        scored = [errors for _, errors in records if errors is not None]
+        if not scored:
+            protocol = records[0][0]
+            raise InputError(
+                f"None of the {len(records)} images has a depth between {protocol.min_depth} and "
+                f"{protocol.max_depth} m inside the crop '{protocol.crop}'. Check dataset.scale, "
+                "task.max_depth and task.crop."
+            )
+        return {name: statistics.fmean(errors[name] for errors in scored) for name in DIRECTIONS}
+
+    def final_report(self, records: Sequence[Record], folder: Path) -> dict[str, Any]:
+        if left_out := sum(errors is None for _, errors in records):
+            log.warning(
+                "%d of %d images have no valid depth and are left out.", left_out, len(records)
+            )
+        return {"protocol": asdict(records[0][0]), "images_left_out": left_out}
+
+    def draw(self, prediction: Prediction | None, sample: Sample) -> Image.Image:
+        return draw_depth(
+            sample["image"],
+            depth_in(sample) if "depth" in sample else None,
+            None if prediction is None else prediction["depth"],
+            self.colormap,
+            self.max_depth or sample.get("max_depth"),
+        )
+
+    def read_inputs(self, paths: Sequence[Path]) -> Mapping[str, Sample]:
+        return ImageFiles(paths)
+
+    def write_predictions(self, predictions: Mapping[str, Prediction], folder: Path) -> None:
+        paths = output_paths(predictions, folder, "depth.png")
+        for name, prediction in predictions.items():
+            depth = resize(prediction["depth"][None, None], prediction["frame"][::-1])[0, 0]
+            levels = torch.round(depth * self.png_scale)
+            if levels.max() > _LARGEST_16_BIT:
+                log.warning("%s is cut off at the far end. Lower task.png_scale.", paths[name])
+            png = io.BytesIO()
+            pixels = levels.clamp(1, _LARGEST_16_BIT).numpy().astype(np.uint16)  # 0 means missing
+            Image.fromarray(pixels).save(png, "PNG")
+            write_atomically(paths[name], png.getvalue())
+        rows = [{"input": name, "depth": path.name} for name, path in paths.items()]
+        listing = {"format": 1, "units_per_metre": self.png_scale, "predictions": rows}
+        write_atomically(folder / "predictions.json", json.dumps(listing, indent=2) + "\n")
