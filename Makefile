@@ -26,6 +26,7 @@ bench: $(READY)
 	$(BIN)/python benchmarks/checkpoint_cost.py
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/dead_rank.py
+	$(BIN)/python benchmarks/matchers.py
 
 docs: $(READY)
 	$(BIN)/python docs/generate_keys.py > docs/keys.md

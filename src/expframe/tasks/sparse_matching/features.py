@@ -1,0 +1,121 @@
+"""An image's keypoints and descriptors: from OpenCV through a cache, or from the user's HDF5."""
+
+import hashlib
+import logging
+import os
+import zipfile
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from expframe import InputError
+from expframe.data import cache_folder
+
+log = logging.getLogger(__name__)
+
+Kind = Literal["rootsift", "sift", "orb"]
+Features = dict[str, NDArray[Any]]
+"""`keypoints` (n, 2) in pixels, `descriptors` (n, C), `scores` (n,) from the best down, and the
+image's `size` as (width, height)."""
+
+_CACHE_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Extractor:
+    kind: Kind
+    contrast_threshold: float
+    max_side: int | None
+    """A larger image is shrunk to this for detection. Keypoints are in the original's pixels."""
+
+    def __call__(self, image: Image.Image, limit: int, use_cache: bool) -> Features:
+        grey = np.asarray(image.convert("L"))
+        found = self._cached(grey, limit) if use_cache else self._detect(grey, limit)
+        descriptors = found["descriptors"].astype(np.float32)
+        if self.kind == "orb":  # as signs, whose distances rank as Hamming's do
+            descriptors = np.unpackbits(found["descriptors"], axis=1) * np.float32(2) - 1
+        elif self.kind == "rootsift":  # Arandjelović and Zisserman, CVPR 2012
+            descriptors = np.sqrt(descriptors)
+        return found | {"descriptors": descriptors, "size": np.array(image.size)}
+
+    def _cached(self, grey: NDArray[np.uint8], limit: int) -> Features:
+        settings = (_CACHE_FORMAT, cv2.__version__, self, limit, grey.shape)
+        key = hashlib.sha256(repr(settings).encode() + grey.tobytes()).hexdigest()
+        file = cache_folder() / "features" / key[:2] / f"{key[2:32]}.npz"
+        # A damaged file fails its checksum, and is made again.
+        with (
+            suppress(OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile),
+            np.load(file) as stored,
+        ):
+            return {name: stored[name] for name in ("keypoints", "descriptors", "scores")}
+        found: dict[str, Any] = self._detect(grey, limit)
+        partial = file.with_suffix(f".{os.getpid()}.npz")  # other ranks may write the same file
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            np.savez(partial, **found)
+            partial.replace(file)
+        except OSError as error:
+            _warn_once(f"Features are not cached in {cache_folder()}: {error.strerror}.")
+        return found
+
+    def _detect(self, grey: NDArray[Any], limit: int) -> Features:
+        size = np.array(grey.shape[::-1])
+        shrunk = np.maximum(1, size * min(1, (self.max_side or np.inf) / size.max())).round()
+        if (shrunk != size).any():
+            grey = cv2.resize(grey, shrunk.astype(int).tolist(), interpolation=cv2.INTER_AREA)
+        detector: cv2.Feature2D = (
+            cv2.ORB.create(limit)
+            if self.kind == "orb"
+            else cv2.SIFT.create(limit, contrastThreshold=self.contrast_threshold)
+        )
+        is_too_small = min(grey.shape) < 8
+        points, descriptors = ((), None) if is_too_small else detector.detectAndCompute(grey, None)
+        if descriptors is None:
+            descriptors = np.zeros((0, detector.descriptorSize()))
+        scores = np.array([point.response for point in points], np.float32)
+        positions = (
+            np.reshape([point.pt for point in points], (-1, 2)) + 0.5
+        ) * size / shrunk - 0.5
+        best = np.argsort(-scores, kind="stable")[:limit]
+        return {
+            "keypoints": positions[best].astype(np.float32),
+            "descriptors": descriptors[best].astype(np.uint8),  # SIFT's are whole numbers too
+            "scores": scores[best],
+        }
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
+
+
+def stored_features(group: Any, size: Any, where: Path | str) -> Features:
+    """From an HDF5 group with `keypoints` (n, 2), or (n, 3) with their scores, and `descriptors`
+    (n, C), or (C, n) as hloc writes them."""
+    points = np.asarray(group["keypoints"], np.float32)
+    descriptors = np.asarray(group["descriptors"], np.float32)
+    if points.ndim != 2 or points.shape[1] < 2 or descriptors.ndim != 2:
+        raise InputError(f"{where}: store keypoints as (n, 2), and descriptors as (n, C).")
+    own = points[:, 2] if points.shape[1] > 2 else np.ones(len(points))
+    scores = np.asarray(group.get("scores", group.get("keypoint_scores", own)), np.float32).ravel()
+    fitting = [rows for rows in (descriptors, descriptors.T) if len(rows) == len(points)]
+    if not fitting or len(scores) != len(points):
+        raise InputError(
+            f"{where} has {len(points)} keypoints, {len(scores)} scores and descriptors of "
+            f"{descriptors.shape}. Store one of each a keypoint."
+        )
+    if len(fitting) == 2 and len(points):  # a square: descriptors are of one length, channels not
+        fitting.sort(key=lambda rows: float(np.linalg.norm(rows, axis=1).std()))
+    return {
+        "keypoints": points[:, :2],
+        "descriptors": fitting[0],
+        "scores": scores,
+        "size": np.asarray(size).reshape(2),
+    }

@@ -1,0 +1,159 @@
+"""Layers on padded keypoints, (..., N, channels), that never let the padding count."""
+
+import math
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from expframe import Batch, InputError
+from expframe.tasks.sparse_matching.assignment import NEVER
+
+_START_TEMPERATURE = 40.0
+_START_RESIDUAL = 0.1
+START_DUSTBIN = -3.0
+
+
+class MaskedBatchNorm(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.norm = nn.BatchNorm1d(channels)
+
+    def forward(self, features: Tensor, mask: Tensor) -> Tensor:
+        norm, flat = self.norm, features.flatten(0, -2)
+        count = int(mask.sum()) if norm.training else len(flat)
+        if count == len(flat):
+            normalised: Tensor = norm(flat)
+            return normalised.view_as(features)
+        if count < 2:  # too few for statistics of their own
+            stored = (norm.running_mean, norm.running_var, norm.weight, norm.bias)
+            return F.batch_norm(flat, *stored).view_as(features)
+        places = mask.flatten().nonzero()[:, 0]
+        real: Tensor = norm(flat.index_select(0, places))
+        return real.new_zeros(flat.shape).index_copy(0, places, real).view_as(features)
+
+
+class Mlp(nn.Module):
+    """Linear layers, with BatchNorm and ReLU between them."""
+
+    def __init__(self, *widths: int) -> None:
+        super().__init__()
+        self.hidden = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths[:-1]))
+        self.norms = nn.ModuleList(MaskedBatchNorm(width) for width in widths[1:-1])
+        self.last = nn.Linear(widths[-2], widths[-1])
+
+    def forward(self, features: Tensor, mask: Tensor) -> Tensor:
+        for linear, norm in zip(self.hidden, self.norms, strict=True):
+            features = norm(linear(features), mask).relu()
+        output: Tensor = self.last(features)
+        return output
+
+
+def split_heads(features: Tensor, heads: int) -> Tensor:
+    """(pairs, 2, N, C) as (pairs * 2, heads, N, C / heads)"""
+    return torch.unflatten(features.flatten(0, 1), 2, (heads, -1)).transpose(1, 2)
+
+
+def attend(
+    query: Tensor, key: Tensor, value: Tensor, key_mask: Tensor, bias: Tensor | None = None
+) -> Tensor:
+    """From split heads back to (pairs, 2, N, C). With no key at all, the message is 0."""
+    is_real = key_mask.flatten(0, 1)[:, None, None]
+    offsets = torch.where(is_real, 0.0 if bias is None else bias.flatten(0, 1), NEVER).to(query)
+    message = F.scaled_dot_product_attention(query, key, value, offsets)
+    message = message * is_real.any(dim=3, keepdim=True)
+    return torch.unflatten(message.transpose(1, 2).flatten(2), 0, (-1, 2))
+
+
+class AttentionUnit(nn.Module):
+    """Updates features by what they read from a source."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        if width % heads:
+            raise ValueError(f"{heads} heads do not divide a width of {width}.")
+        self.heads = heads
+        self.query, self.key, self.value, self.merge = (nn.Linear(width, width) for _ in range(4))
+        self.update = Mlp(2 * width, 2 * width, width)
+
+    def forward(
+        self,
+        features: Tensor,
+        mask: Tensor,
+        source: Tensor,
+        source_mask: Tensor,
+        weights: Tensor | None = None,
+        bias: Tensor | None = None,
+    ) -> Tensor:
+        """`weights` scale the source's values, and `bias` is added to the attention's logits."""
+        values = self.value(source) if weights is None else self.value(source) * weights[..., None]
+        query, key, value = (
+            split_heads(part, self.heads)
+            for part in (self.query(features), self.key(source), values)
+        )
+        message = self.merge(attend(query, key, value, source_mask, bias))
+        update: Tensor = self.update(torch.cat([features, message], dim=-1), mask)
+        return features + update
+
+
+class Embedding(nn.Module):
+    """Descriptors at the network's width. For a `descriptor_start` they are scaled to values near
+    1, so that an optimiser's first steps do not drown them."""
+
+    def __init__(self, descriptor_size: int, width: int, descriptor_start: bool) -> None:
+        super().__init__()
+        self.descriptor_size, self.gain = (
+            descriptor_size,
+            math.sqrt(width) if descriptor_start else 1,
+        )
+        self.projection = None if descriptor_size == width else nn.Linear(descriptor_size, width)
+        if self.projection is not None and descriptor_start:
+            shrinkage = min(1, width / descriptor_size)
+            nn.init.orthogonal_(self.projection.weight, gain=shrinkage**-0.5)
+            nn.init.zeros_(self.projection.bias)
+
+    def forward(self, batch: Batch) -> Tensor:
+        descriptors: Tensor = batch["descriptors"]
+        if (found := descriptors.shape[-1]) != self.descriptor_size:
+            raise InputError(
+                f"The descriptors have {found} values, and the model takes {self.descriptor_size}. "
+                f"Change task.features, or train with model.descriptor_size={found}."
+            )
+        descriptors = descriptors * self.gain
+        return descriptors if self.projection is None else self.projection(descriptors)
+
+
+class Comparison(nn.Module):
+    """Projects both images' features, and scores each keypoint against each of the other image: by
+    their product, or for a `descriptor_start` by their squared distance."""
+
+    def __init__(self, width: int, descriptor_start: bool, product_scale: float = 1) -> None:
+        super().__init__()
+        self.projection, self.by_distance = nn.Linear(width, width), descriptor_start
+        self.scale = _START_TEMPERATURE / width if descriptor_start else product_scale
+        if descriptor_start:
+            nn.init.eye_(self.projection.weight)
+            nn.init.zeros_(self.projection.bias)
+
+    def forward(self, features: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """The projected features, and the scores (pairs, N, N)."""
+        projected = self.projection(features)
+        with torch.autocast(features.device.type, enabled=False):
+            first, second = projected.float().unbind(1)
+            scores = (self.scale * first) @ second.mT
+            if self.by_distance:
+                halves = self.scale / 2 * projected.float().square().sum(dim=-1)
+                # Sinkhorn divides a match's odds by the number of matches, and a distance cannot
+                # fall below 0 to make up for that. So this does, for any number of keypoints.
+                halves = halves - mask.sum(dim=2).amin(dim=1).clamp(min=1).log()[:, None, None] / 2
+                scores = scores - halves[:, 0, :, None] - halves[:, 1, None, :]
+        return projected, scores
+
+
+@torch.no_grad()
+def quieten(*last_layers: nn.Linear) -> None:
+    """For a `descriptor_start`: branches that add to the descriptors begin small."""
+    for layer in last_layers:
+        layer.weight *= _START_RESIDUAL
+        layer.bias.zero_()

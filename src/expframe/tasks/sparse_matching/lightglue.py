@@ -1,0 +1,148 @@
+"""LightGlue (Lindenberger et al., ICCV 2023), with its early stop and without its point pruning."""
+
+import math
+from collections.abc import Iterator
+from typing import Annotated
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+
+from expframe import Batch
+from expframe.tasks.sparse_matching.assignment import NEVER, Matches, mutual_matches, pair_mask
+from expframe.tasks.sparse_matching.layers import (
+    Comparison,
+    Embedding,
+    attend,
+    quieten,
+    split_heads,
+)
+
+
+class _Update(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.merge = nn.Linear(width, width)
+        self.hidden = nn.Sequential(nn.Linear(2 * width, 2 * width), nn.LayerNorm(2 * width))
+        self.last = nn.Linear(2 * width, width)
+
+    def forward(self, features: Tensor, message: Tensor) -> Tensor:
+        hidden = self.hidden(torch.cat([features, self.merge(message)], dim=-1))
+        update: Tensor = self.last(F.gelu(hidden))
+        return features + update
+
+
+class _Layer(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.within, self.within_update = nn.Linear(width, 3 * width), _Update(width)
+        self.across_key, self.across_value = nn.Linear(width, width), nn.Linear(width, width)
+        self.across_update = _Update(width)
+
+    def forward(self, features: Tensor, angles: Tensor, mask: Tensor) -> Tensor:
+        query, key, value = (split_heads(t, self.heads) for t in self.within(features).chunk(3, -1))
+        message = attend(_rotated(query, angles), _rotated(key, angles), value, mask)
+        features = self.within_update(features, message)
+
+        keys, values = self.across_key(features), self.across_value(features)
+        query, key, value = (
+            split_heads(t, self.heads) for t in (keys, keys.flip(1), values.flip(1))
+        )
+        updated: Tensor = self.across_update(features, attend(query, key, value, mask.flip(1)))
+        return updated
+
+
+def _rotated(heads: Tensor, angles: Tensor) -> Tensor:
+    """Turns each two adjacent channels, so that attention sees positions only as differences."""
+    even, odd = heads.unflatten(-1, (-1, 2)).unbind(-1)
+    cos, sin = angles.cos(), angles.sin()
+    return torch.stack([even * cos - odd * sin, even * sin + odd * cos], dim=-1).flatten(-2)
+
+
+class _Assignment(nn.Module):
+    def __init__(self, width: int, descriptor_start: bool) -> None:
+        super().__init__()
+        self.comparison = Comparison(width, descriptor_start, product_scale=width**-0.5)
+        self.matchability = nn.Linear(width, 1)
+
+    def forward(self, features: Tensor, mask: Tensor) -> Tensor:
+        is_pair = pair_mask(mask)
+        scores = self.comparison(features, mask)[1].masked_fill(~is_pair, NEVER)
+        logits = self.matchability(features)[..., 0].float()
+        matchable, unmatchable = F.logsigmoid(logits), F.logsigmoid(-logits)
+        inner = scores.log_softmax(dim=2) + scores.log_softmax(dim=1)
+        inner = inner + matchable[:, 0, :, None] + matchable[:, 1, None, :]
+        rows = torch.cat([inner.masked_fill(~is_pair, NEVER), unmatchable[:, 0, :, None]], dim=2)
+        return torch.cat([rows, F.pad(unmatchable[:, 1, None, :], (0, 1))], dim=1)
+
+
+class LightGlue(nn.Module):
+    """With `descriptor_start`, the untrained network matches by the descriptors' distances. A pair
+    leaves at the first layer at which over `stop_share` of its keypoints are confident."""
+
+    def __init__(
+        self,
+        descriptor_size: PositiveInt = 256,
+        width: PositiveInt = 256,
+        layers: PositiveInt = 9,
+        heads: PositiveInt = 4,
+        min_confidence: Annotated[float, Field(ge=0, lt=1)] = 0.1,
+        stop_share: Annotated[float, Field(ge=0, le=1)] = 0.95,
+        descriptor_start: bool = False,
+    ) -> None:
+        super().__init__()
+        if width % (2 * heads):
+            raise ValueError(f"Twice the {heads} heads do not divide a width of {width}.")
+        self.min_confidence, self.stop_share = min_confidence, stop_share
+        self.embedding = Embedding(descriptor_size, width, descriptor_start)
+        self.angles = nn.Linear(2, width // heads // 2, bias=False)
+        nn.init.normal_(self.angles.weight)
+        self.layers = nn.ModuleList(_Layer(width, heads) for _ in range(layers))
+        self.assignments = nn.ModuleList(
+            _Assignment(width, descriptor_start) for _ in range(layers)
+        )
+        self.confidences = nn.ModuleList(nn.Linear(width, 1) for _ in range(layers - 1))
+        if descriptor_start:
+            quieten(*(module.last for module in self.modules() if isinstance(module, _Update)))
+
+    def forward(self, batch: Batch) -> dict[str, Tensor | list[Tensor]]:
+        """`log_assignment` (pairs, N + 1, N + 1), the `earlier_assignments` of the other layers,
+        and those layers' `confidences` (pairs, 2, N) as logits."""
+        states = list(self._states(batch))
+        *earlier, last = (
+            head(state, batch["mask"]) for head, state in zip(self.assignments, states, strict=True)
+        )
+        heads = zip(self.confidences, states, strict=False)
+        confidences = [head(state.detach())[..., 0] for head, state in heads]
+        return {"log_assignment": last, "earlier_assignments": earlier, "confidences": confidences}
+
+    def match(self, batch: Batch) -> Matches:
+        mask = batch["mask"]
+        partners = torch.full_like(mask[:, 0], -1, dtype=torch.long)
+        confidence = torch.zeros_like(mask[:, 0], dtype=torch.float32)
+        is_open = mask.new_ones(len(mask))
+        for number, state in enumerate(self._states(batch)):
+            if (leaves := is_open & self._is_settled(number, state, mask)).any():
+                assignment = self.assignments[number](state[leaves], mask[leaves])
+                partners[leaves], confidence[leaves] = mutual_matches(
+                    assignment, self.min_confidence
+                )
+            if not (is_open := is_open & ~leaves).any():
+                break
+        return partners, confidence
+
+    def _states(self, batch: Batch) -> Iterator[Tensor]:
+        features = self.embedding(batch)
+        angles = self.angles(2 * batch["positions"]).flatten(0, 1)[:, None]
+        for layer in self.layers:
+            features = layer(features, angles, batch["mask"])
+            yield features
+
+    def _is_settled(self, layer: int, state: Tensor, mask: Tensor) -> Tensor:
+        if layer == len(self.confidences):
+            return mask.new_ones(len(mask))
+        bar = 0.8 + 0.1 * math.exp(-4 * layer / len(self.layers))
+        confident: Tensor = (self.confidences[layer](state)[..., 0].sigmoid() > bar) & mask
+        return confident.sum(dim=(1, 2)) > self.stop_share * mask.sum(dim=(1, 2))

@@ -1,0 +1,65 @@
+"""Choosing a few likely and well-spread matches, through which SGM passes its messages."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from expframe.tasks.sparse_matching.assignment import best_partners
+
+_SPARE_SEEDS = 2
+
+
+@dataclass(frozen=True)
+class Seeds:
+    indices: Tensor
+    """(pairs, 2, k): each seed's keypoint in either image."""
+    mask: Tensor
+    """(pairs, k)"""
+
+    @property
+    def sided_mask(self) -> Tensor:
+        return self.mask[:, None].expand_as(self.indices)
+
+    def gather(self, values: Tensor) -> Tensor:
+        """From (pairs, 2, N, C) to (pairs, 2, k, C)."""
+        return values.gather(2, self.indices[..., None].expand(-1, -1, -1, values.shape[3]))
+
+
+@dataclass(frozen=True)
+class Seeding:
+    count: int
+    min_quality: float
+    radius: float
+    """A better proposal suppresses those within this share of the mean distance."""
+    fills_up: bool
+    """Whether rejected proposals fill up to `count`, as in training."""
+
+    @torch.no_grad()
+    def __call__(self, scores: Tensor, quality: Tensor, keypoints: Tensor, mask: Tensor) -> Seeds:
+        """Each keypoint of the first image proposes its best partner by `scores` (pairs, N, N), and
+        that proposal has a `quality` (pairs, N) above 0."""
+        _, partners, is_mutual = best_partners(scores)
+        is_real = mask[:, 0] & mask[:, 1].any(dim=1, keepdim=True)
+        standing = quality.where(is_mutual & is_real, -1)
+        ends = (keypoints[:, 0], keypoints[:, 1].gather(1, partners[..., None].expand(-1, -1, 2)))
+        is_near = self._is_near(ends[0], is_real) | self._is_near(ends[1], is_real)
+        is_beaten = (is_near & (standing[:, None, :] > standing[:, :, None])).any(dim=2)
+        is_accepted = ~is_beaten & (standing >= self.min_quality)
+
+        # The rejected follow by their quality. By index, they would leak the keypoints' order.
+        rank = torch.where(is_accepted, quality, -1 / quality.clamp(min=1e-30))
+        chosen = rank.where(is_real, -torch.inf).topk(min(self.count, rank.shape[1])).indices
+        is_seed = is_real.gather(1, chosen)
+        if not self.fills_up:
+            wanted = is_accepted.sum(dim=1, keepdim=True) + _SPARE_SEEDS
+            is_seed &= torch.arange(chosen.shape[1], device=chosen.device) < wanted
+        return Seeds(torch.stack([chosen, partners.gather(1, chosen)], dim=1), is_seed)
+
+    def _is_near(self, points: Tensor, is_real: Tensor) -> Tensor:
+        with torch.autocast(points.device.type, enabled=False):
+            x, y = points.unbind(dim=2)
+            across, down = x[:, :, None] - x[:, None], y[:, :, None] - y[:, None]
+            distances = across.square_().addcmul_(down, down).sqrt_()
+            shares = (is_real / is_real.sum(dim=1, keepdim=True).clamp(min=1))[:, None]
+            return distances < self.radius * (shares @ distances @ shares.mT)

@@ -1,0 +1,167 @@
+"""The sparse matching task.
+
+A sample has `image0` and `image1`, or ready `features0` and `features1`. Its truth is a
+`homography` from the first image to the second, or a `pose` (4, 4) with the intrinsics `K0` and
+`K1`. Training under a pose also needs `labels0` and `labels1`. It may limit its own `keypoints`,
+and says `is_transient` if its images will not come again.
+
+A model gives its loss terms `model(batch)`, and its `Matches` as `model.match(batch)`.
+"""
+
+import json
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from PIL import Image
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from expframe import Batch, InputError, Sample, Task, Terms
+from expframe.data import ImagePairs, to_picture, write_atomically
+from expframe.tasks.sparse_matching.batches import pad_pairs
+from expframe.tasks.sparse_matching.features import Extractor, Features, Kind
+from expframe.tasks.sparse_matching.geometry import Array, Tolerances, geometry_of
+from expframe.tasks.sparse_matching.metrics import DIRECTIONS, Record, measure_pair, summarize_pairs
+from expframe.tasks.sparse_matching.pictures import draw_matches
+
+Prediction = dict[str, Tensor]
+"""`keypoints0` and `keypoints1` in pixels, `matches` (n, 2) as indices, and their `confidence`."""
+
+
+class SparseMatching(Task):
+    metrics: Mapping[str, Literal["higher", "lower"]] = DIRECTIONS
+    has_spatial_labels = True
+
+    def __init__(
+        self,
+        features: Kind = "rootsift",
+        keypoints: PositiveInt = 2048,
+        contrast_threshold: NonNegativeFloat = 0.04,
+        max_side: PositiveInt | None = None,
+        cache: bool = True,
+        pixel_tolerance: PositiveFloat = 3,
+        epipolar_tolerance: PositiveFloat = 0.005,
+        pose_ransac_pixels: PositiveFloat = 1,
+    ) -> None:
+        self.extractor = Extractor(features, float(contrast_threshold), max_side)
+        self.keypoints, self.cache = keypoints, cache
+        self.tolerances = Tolerances(pixel_tolerance, epipolar_tolerance, pose_ransac_pixels)
+
+    def check_sample(self, sample: Sample) -> None:
+        has_views = all(f"image{n}" in sample or f"features{n}" in sample for n in (0, 1))
+        if not has_views or not ("homography" in sample or {"pose", "K0", "K1"} <= sample.keys()):
+            raise InputError(
+                "A sample needs 'image0' and 'image1', and a 'homography' or a 'pose' with 'K0' "
+                f"and 'K1'. This one has {', '.join(sample)}."
+            )
+
+    def collate(self, samples: Sequence[Sample]) -> Batch:
+        features = [[self._features(sample, side) for side in (0, 1)] for sample in samples]
+        return pad_pairs(samples, features, self.tolerances)
+
+    def loss(self, model: nn.Module, batch: Batch, step: int, terms: Terms) -> dict[str, Tensor]:
+        if "labels" not in batch:
+            raise InputError(
+                "A pose alone does not say which keypoints match. Train on dataset=homographies or "
+                "offline_pairs, and score on this data with `expframe eval`."
+            )
+        return terms(model(batch | {"step": step}), batch, step)
+
+    def predict(self, model: nn.Module, batch: Batch) -> Sequence[Prediction]:
+        if not callable(match := getattr(model, "match", None)):
+            raise InputError(f"{type(model).__name__} needs a method match(batch). Add one.")
+        predictions = []
+        for points, mask, partners, confidence in zip(
+            batch["keypoints"], batch["mask"], *match(batch), strict=True
+        ):
+            # A NaN matches nothing. It is kept, so that it is reported.
+            (rows,) = torch.nonzero((partners >= 0) | confidence.isnan(), as_tuple=True)
+            predictions.append(
+                {
+                    "keypoints0": points[0, mask[0]],
+                    "keypoints1": points[1, mask[1]],
+                    "matches": torch.stack([rows, partners[rows]], dim=1),
+                    "confidence": confidence[rows].float(),
+                }
+            )
+        return predictions
+
+    def measure(self, prediction: Prediction, sample: Sample) -> Record:
+        self.check_sample(sample)
+        geometry = geometry_of(sample, _size(sample, 0), self.tolerances)
+        assert geometry is not None
+        labels = np.asarray(sample["labels0"]) if "labels0" in sample else None
+        return measure_pair(geometry, *_arrays(prediction), labels)
+
+    def summarize(self, records: Sequence[Record]) -> dict[str, float]:
+        return summarize_pairs(records)
+
+    def final_report(self, records: Sequence[Record], folder: Path) -> dict[str, Any]:
+        return {
+            "protocol": asdict(self.extractor)
+            | asdict(self.tolerances)
+            | {"keypoints": self.keypoints},
+            "mean_matches": statistics.fmean(record.matches for record in records),
+            "failed_pairs": sum(math.isinf(record.error) for record in records),
+        }
+
+    def draw(self, prediction: Prediction | None, sample: Sample) -> Image.Image:
+        if prediction is None:
+            points0, points1 = (self._features(sample, side)["keypoints"] for side in (0, 1))
+            matches = np.zeros((0, 2), int)
+        else:
+            points0, points1, matches = _arrays(prediction)
+        geometry = geometry_of(sample, _size(sample, 0), self.tolerances)
+        ends = points0[matches[:, 0]], points1[matches[:, 1]]
+        is_right = None if geometry is None else geometry.agrees(*ends)
+        images = _picture(sample, 0), _picture(sample, 1)
+        return draw_matches(images, (points0, points1), matches, is_right)
+
+    def read_inputs(self, paths: Sequence[Path]) -> Mapping[str, Sample]:
+        return ImagePairs(paths)
+
+    def write_predictions(self, predictions: Mapping[str, Prediction], folder: Path) -> None:
+        rows = [
+            {"input": name, **{key: values.tolist() for key, values in prediction.items()}}
+            for name, prediction in predictions.items()
+        ]
+        text = json.dumps({"format": 1, "predictions": rows})
+        write_atomically(folder / "predictions.json", text + "\n")
+
+    def _features(self, sample: Sample, side: int) -> Features:
+        limit = min(sample.get("keypoints", self.keypoints), self.keypoints)
+        if (given := sample.get(f"features{side}")) is None:
+            use_cache = self.cache and not sample.get("is_transient", False)
+            return self.extractor(_picture(sample, side), limit, use_cache)
+        if f"labels{side}" in sample:  # they count the keypoints as they are
+            return dict(given)
+        best = np.argsort(-np.asarray(given["scores"]), kind="stable")[:limit]
+        return {
+            **given,
+            **{key: given[key][best] for key in ("keypoints", "descriptors", "scores")},
+        }
+
+
+def _arrays(prediction: Prediction) -> tuple[Array, Array, Array]:
+    first, second, matches = (prediction[key] for key in ("keypoints0", "keypoints1", "matches"))
+    return first.numpy(), second.numpy(), matches.numpy()
+
+
+def _size(sample: Sample, side: int) -> Array:
+    features = sample.get(f"features{side}")
+    return np.asarray(features["size"] if features else _picture(sample, side).size)
+
+
+def _picture(sample: Sample, side: int) -> Image.Image:
+    if (image := sample.get(f"image{side}")) is not None:
+        return image if isinstance(image, Image.Image) else to_picture(image)
+    if f"features{side}" not in sample:
+        raise InputError(f"A sample needs 'image{side}', and this one has {', '.join(sample)}.")
+    width, height = map(int, sample[f"features{side}"]["size"])
+    return Image.new("RGB", (width, height), "dimgray")
