@@ -22,6 +22,8 @@ def test_a_demo_learns(cli, tmp_path, demo, precision):
 
 @pytest.mark.parametrize("backend", ["gloo", "nccl"])
 def test_an_exact_demo_has_one_hash_across_ranks_and_a_kill(cli, tmp_path, demo, backend):
+    if demo == "demo_dense":
+        pytest.skip("grid_sample has no deterministic backward pass on CUDA")
     if backend == "nccl" and torch.cuda.device_count() < 2:
         pytest.skip("needs two CUDA devices")
     words = [f"experiment={demo}", "device=cuda", "train.exact=true", "train.max_steps=12"]

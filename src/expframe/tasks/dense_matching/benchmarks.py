@@ -1,0 +1,168 @@
+"""Real pairs with a known flow."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import torch
+from PIL import Image
+
+from expframe import InputError, Sample
+from expframe.data import (
+    Size,
+    find_child,
+    find_list,
+    fingerprint_files,
+    height_and_width,
+    list_folder,
+    listed_file,
+    project,
+    read_image,
+    read_path_rows,
+    read_sequences,
+)
+from expframe.tasks.dense_matching.flow_files import read_flow
+from expframe.tasks.dense_matching.warps import Split
+
+log = logging.getLogger(__name__)
+
+
+class _FlowFiles:
+    """Of (target, source, flow)."""
+
+    def __init__(self, triples: Sequence[Sequence[Path]]) -> None:
+        self._triples = triples
+        self.fingerprint = fingerprint_files(path for triple in triples for path in triple)
+
+    def __len__(self) -> int:
+        return len(self._triples)
+
+    def __getitem__(self, index: int) -> Sample:
+        target_file, source_file, flow_file = self._triples[index]
+        target, (flow, valid) = read_image(target_file), read_flow(flow_file)
+        if valid.shape != target.size[::-1]:
+            raise InputError(
+                f"{flow_file} is {valid.shape[1]}x{valid.shape[0]}, and its first image "
+                f"{target_file} is {target.width}x{target.height}. Check that they belong together."
+            )
+        return {"image0": target, "image1": read_image(source_file), "flow": flow, "valid": valid}
+
+    def describe(self, index: int) -> str:
+        return str(self._triples[index][0])
+
+
+def _tell_of_one_split(name: str, split: Split) -> None:
+    if split == "test":
+        raise InputError(f"{name} does not publish its test split's flow. Drop data.test.")
+    if split == "train":
+        log.warning("%s has one labelled split: without data.holdout, it validates too.", name)
+
+
+class FlowPairs(_FlowFiles):
+    """`root/train.txt` and `root/val.txt`, with "target source flow" on each line."""
+
+    def __init__(
+        self,
+        root: Path,
+        split: Split = "train",
+        train_file: Path | None = None,
+        val_file: Path | None = None,
+        test_file: Path | None = None,
+    ) -> None:
+        given = {"train": train_file, "val": val_file, "test": test_file}[split]
+        file = given or find_list(root, split)
+        rows = read_path_rows(file, "target source flow")
+        super().__init__(
+            [
+                [listed_file([root, file.parent], name, where) for name in names]
+                for where, names in rows
+            ]
+        )
+
+
+class Middlebury(_FlowFiles):
+    """Baker et al. (IJCV 2011): `other-data/SEQUENCE/frame1[01].png`, for each
+    `other-gt-flow/SEQUENCE/flow10.flo`."""
+
+    def __init__(self, root: Path, split: Split = "val") -> None:
+        _tell_of_one_split("Middlebury", split)
+        if (flows := find_child(root, "other-gt-flow")) is None:
+            raise InputError(f"{root} has no other-gt-flow. Set the root to the folder above it.")
+        triples = []
+        for folder in filter(Path.is_dir, list_folder(flows)):
+            frames = [f"other-data/{folder.name}/frame{number}.png" for number in (10, 11)]
+            names = [*frames, f"{flows.name}/{folder.name}/flow10.flo"]
+            triples.append([listed_file([root], name, folder.name) for name in names])
+        super().__init__(triples)
+
+
+class KittiFlow(_FlowFiles):
+    """KITTI 2012 or 2015: `training/` with `colored_0` or `image_2`, and the flow of all pixels
+    (`occ`) or, failing that, of those that stay in view (`noc`)."""
+
+    def __init__(
+        self, root: Path, split: Split = "val", variant: Literal["occ", "noc"] | None = None
+    ) -> None:
+        _tell_of_one_split("KITTI", split)
+        training = find_child(root, "training") or root
+        names = [f"flow_{name}" for name in ([variant] if variant else ["occ", "noc"])]
+        images, flows = find_child(training, "image_2", "colored_0"), find_child(training, *names)
+        if images is None or flows is None:
+            raise InputError(
+                f"{training} needs image_2 or colored_0, and {' or '.join(names)}. Check the root."
+            )
+        log.info("Flow:     %s", flows)
+        triples = []
+        for flow in (file for file in list_folder(flows) if file.stem.endswith("_10")):
+            frames = [f"{flow.stem.removesuffix('_10')}_{number}.png" for number in (10, 11)]
+            triples.append([*(listed_file([images], name, str(flow)) for name in frames), flow])
+        super().__init__(triples)
+
+
+class HPatchesFlow:
+    """HPatches or Oxford's affine set. A sequence's first image is the source, and is resized to
+    the target, or both to `size`. A pixel is valid if it lands in the source."""
+
+    def __init__(
+        self, root: Path, split: Split = "val", prefix: str = "", size: Size | None = None
+    ) -> None:
+        if split == "train":
+            raise InputError(
+                "HPatches is for scoring, and has no training split. Train on dataset=warps, then "
+                "name this data set to `expframe eval RUN`."
+            )
+        self._pairs, self._size = read_sequences(root, prefix), size and height_and_width(size)
+        files = (path for pair in self._pairs for path in (pair.first, pair.second))
+        self.fingerprint = fingerprint_files(
+            files, size, [p.homography.tolist() for p in self._pairs]
+        )
+
+    def __len__(self) -> int:
+        return len(self._pairs)
+
+    def __getitem__(self, index: int) -> Sample:
+        pair = self._pairs[index]
+        source, target = read_image(pair.first), read_image(pair.second)
+        size = self._size[::-1] if self._size else target.size
+        to_source = _scaling(source, size) @ np.linalg.inv(_scaling(target, size) @ pair.homography)
+        grid = np.stack(np.meshgrid(*map(np.arange, size)), axis=-1)
+        places = project(grid, to_source)
+        valid = ((places >= 0) & (places <= np.array(size) - 1)).all(axis=-1)
+        return {
+            "image0": target.resize(size, Image.Resampling.BILINEAR),
+            "image1": source.resize(size, Image.Resampling.BILINEAR),
+            "flow": torch.from_numpy(np.where(valid[..., None], places - grid, 0))
+            .permute(2, 0, 1)
+            .float(),
+            "valid": torch.from_numpy(valid),
+        }
+
+    def describe(self, index: int) -> str:
+        return str(self._pairs[index].second)
+
+
+def _scaling(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
+    across, down = size[0] / image.width, size[1] / image.height
+    return np.array([[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2], [0, 0, 1]])

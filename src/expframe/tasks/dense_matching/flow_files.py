@@ -1,0 +1,44 @@
+"""Flow on disk: Middlebury's `.flo`, and KITTI's 16-bit PNG."""
+
+import struct
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from expframe import InputError
+from expframe.data import read_array, write_atomically
+
+_HEADER = struct.Struct("<4sii")
+_TAG = b"PIEH"
+_UNKNOWN_ABOVE = 1e9
+
+
+def read_flow(path: Path) -> tuple[Tensor, Tensor]:
+    """The flow (2, H, W), which is 0 where it is unknown, and where it is known (H, W)."""
+    values = _read_flo(path) if path.suffix.lower() == ".flo" else read_array(path)
+    if values.dtype == np.uint16 and values.shape[2:] == (3,):
+        known = values[..., 2:] > 0
+        values = np.where(known, (values[..., :2].astype(np.float32) - 2**15) / 64, np.nan)
+    elif values.dtype.kind != "f" or values.shape[2:] != (2,):
+        raise InputError(
+            f"{path} holds {values.dtype} {values.shape}, which is no flow; a picture of one? "
+            "Use .flo, KITTI's 16-bit PNG, or floats (H, W, 2) in .npy."
+        )
+    flow = torch.from_numpy(values.astype(np.float32)).permute(2, 0, 1)
+    valid = (flow.abs() <= _UNKNOWN_ABOVE).all(dim=0)
+    return flow.where(valid, 0), valid
+
+
+def _read_flo(path: Path) -> np.ndarray:
+    content = path.read_bytes()
+    tag, width, height = _HEADER.unpack_from(content.ljust(_HEADER.size))
+    if tag != _TAG or min(width, height) < 1 or len(content) != _HEADER.size + 8 * width * height:
+        raise InputError(f"{path} is cut off, or is not a .flo file. Replace it.")
+    return np.frombuffer(content, "<f4", offset=_HEADER.size).reshape(height, width, 2)
+
+
+def write_flo(path: Path, flow: Tensor) -> None:
+    header = _HEADER.pack(_TAG, flow.shape[2], flow.shape[1])
+    write_atomically(path, header + flow.permute(1, 2, 0).numpy().astype("<f4").tobytes())

@@ -1,0 +1,52 @@
+"""The loss term for dense matching."""
+
+from collections.abc import Sequence
+
+import torch
+from pydantic import NonNegativeFloat
+from torch import Tensor, nn
+
+from expframe import Batch, InputError
+from expframe.models import resize
+from expframe.tasks.dense_matching.flow import per_axis, resize_known_flow
+from expframe.tasks.dense_matching.levels import Estimate
+from expframe.tasks.dense_matching.uncertainty import surprise
+
+
+class MultiScale(nn.Module):
+    """Each level's end-point error, or its negative log likelihood if it has a mixture, summed over
+    its pixels as if all were valid. `level_weights` begin with the coarsest.
+
+    The truth is shrunk to each level. With `upsample`, which suits sparse flow, each level is
+    enlarged to its image instead. A model that gives a plain flow has one level.
+    """
+
+    def __init__(
+        self,
+        level_weights: tuple[NonNegativeFloat, ...] = (0.32, 0.08, 0.02, 0.01),
+        upsample: bool = False,
+    ) -> None:
+        super().__init__()
+        self.level_weights, self.upsample = level_weights, upsample
+
+    def forward(self, output: Sequence[Estimate] | Tensor, batch: Batch, step: int) -> Tensor:
+        if isinstance(output, Tensor):
+            output = [Estimate(output.float(), batch["flow"].shape[2:])]
+        if len(output) != len(self.level_weights):
+            raise InputError(
+                f"The model has {len(output)} levels. Give as many level_weights.", "loss"
+            )
+        levels = zip(self.level_weights, output, strict=True)
+        return torch.stack([weight * self._of_level(own, batch) for weight, own in levels]).sum(0)
+
+    def _of_level(self, estimate: Estimate, batch: Batch) -> Tensor:
+        grid = estimate.image_size if self.upsample else estimate.flow.shape[2:]
+        cells, valid = resize_known_flow(batch["flow"], batch["valid"], grid)
+        truth = cells * per_axis(estimate.image_size, cells) / per_axis(grid, cells)
+        error = resize(estimate.flow, grid) - truth
+        if estimate.mixture is None:
+            losses = (error.square().sum(dim=1) + 1e-12).sqrt()
+        else:
+            losses = surprise(resize(estimate.mixture, grid), error)
+        share = valid.sum(dim=(1, 2)).clamp(min=1) / valid[0].numel()
+        return losses.where(valid, 0).sum(dim=(1, 2)) / share

@@ -1,0 +1,63 @@
+"""How good a pair's flow is, and the figures of a whole set."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+DIRECTIONS: dict[str, Literal["higher", "lower"]] = {
+    "aepe": "lower",
+    **dict.fromkeys(("pck1", "pck3", "pck5"), "higher"),
+    "fl": "lower",
+    "ause": "lower",
+    "aepe_confident_half": "lower",
+}
+
+_STEPS = 50
+
+
+@dataclass(frozen=True)
+class Record:
+    pixels: int
+    counts: dict[str, int]
+    """Pooled over the set."""
+    means: dict[str, float]
+    """Averaged over its pairs."""
+
+
+def measure_flow(
+    flow: Tensor, confidence: Tensor | None, truth: Tensor, valid: Tensor
+) -> Record | None:
+    """None if no pixel is valid."""
+    if not valid.any():
+        return None
+    errors = (flow - truth)[:, valid].double().norm(dim=0).numpy()
+    lengths = truth[:, valid].double().norm(dim=0).numpy()
+    counts = {f"pck{limit}": int((errors <= limit).sum()) for limit in (1, 3, 5)}
+    counts["fl"] = int(((errors > 3) & (errors > 0.05 * lengths)).sum())
+    means = {"aepe": float(errors.mean())}
+    if confidence is not None:
+        curve, best = _sparsified(errors, -confidence[valid].numpy()), _sparsified(errors, errors)
+        means["ause"] = float(abs(np.trapezoid(curve - best, dx=1 / _STEPS)) / (best[0] or 1))
+        means["aepe_confident_half"] = float(curve[_STEPS // 2])
+    return Record(len(errors), counts, means)
+
+
+def _sparsified(errors: NDArray[Any], doubt: NDArray[Any]) -> NDArray[Any]:
+    """The mean error without the most doubtful 0%, 2%, ... 100% (Ilg et al., ECCV 2018). Pixels of
+    equal doubt stay or go together."""
+    order = np.argsort(doubt, kind="stable")
+    bars = np.quantile(doubt, 1 - np.arange(_STEPS) / _STEPS, method="inverted_cdf")
+    kept = np.searchsorted(doubt[order], bars, side="right")
+    return np.append(errors[order].cumsum()[kept - 1] / kept, 0)
+
+
+def summarize_flows(records: Sequence[Record]) -> dict[str, float]:
+    pixels, first = sum(record.pixels for record in records), records[0]
+    figures = {name: sum(r.counts[name] for r in records) / pixels for name in first.counts}
+    figures |= {name: statistics.fmean(r.means[name] for r in records) for name in first.means}
+    return {name: figures[name] for name in DIRECTIONS if name in figures}

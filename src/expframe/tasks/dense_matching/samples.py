@@ -1,0 +1,28 @@
+"""A sample's parts as tensors."""
+
+import torch
+from torch import Tensor
+
+from expframe import InputError, Sample
+from expframe.data import image_tensor, size_of
+
+
+def images_of(sample: Sample) -> tuple[Tensor, Tensor]:
+    """The target and the source."""
+    if "image0" not in sample or "image1" not in sample:
+        raise InputError(f"A sample needs 'image0' and 'image1', and has {', '.join(sample)}.")
+    return image_tensor(sample["image0"]), image_tensor(sample["image1"])
+
+
+def truth_of(sample: Sample) -> tuple[Tensor, Tensor]:
+    """The flow, which is 0 where it is unknown, and where it is known."""
+    if "flow" not in sample:
+        raise InputError(f"A sample needs its true 'flow', and has {', '.join(sample)}.")
+    flow, (width, height) = torch.as_tensor(sample["flow"]).float(), size_of(sample["image0"])
+    if flow.shape != (2, height, width):
+        raise InputError(
+            f"The flow is {tuple(flow.shape)}, and must be (2, {height}, {width}) for its first "
+            "image. Check that they belong together."
+        )
+    valid = flow.isfinite().all(dim=0) & torch.as_tensor(sample.get("valid", True)).bool()
+    return flow.where(valid, 0), valid
