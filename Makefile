@@ -20,7 +20,7 @@ crash-test: $(READY)
 	$(BIN)/pytest -m slow -s tests/test_crashes.py
 
 accuracy-test: $(READY)
-	$(BIN)/pytest -m slow -s tests/test_accuracy.py
+	$(BIN)/pytest -m slow -s tests/test_accuracy.py tests/test_sparse_data.py $(ARGS)
 
 bench: $(READY)
 	$(BIN)/python benchmarks/checkpoint_cost.py

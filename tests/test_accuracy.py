@@ -1,4 +1,4 @@
-"""The recipes' scores on the CIFAR-10 subset. `make accuracy-test` runs these."""
+"""The quick recipes' scores on the small real sets. `make accuracy-test` runs these."""
 
 import statistics
 import time
@@ -8,29 +8,94 @@ from harness import EXPFRAME, result_of
 
 pytestmark = pytest.mark.slow
 
-QUICK_TARGET = 0.78
-
 
 @pytest.fixture
-def accuracy(start, tmp_path, cifar_root):
-    def accuracy(name, *overrides):
+def score(start, tmp_path, real_data):
+    def score(name, *words, on=None):
         began = time.monotonic()
-        words = [*overrides, f"dataset.root={cifar_root}", f"hydra.run.dir={name}"]
-        start(*words, launcher=[EXPFRAME]).wait(timeout=1800)
-        value = result_of(tmp_path / name)["metrics"]["accuracy"]
-        print(f"{' '.join(overrides)}: accuracy {value:.3f} in {time.monotonic() - began:.0f} s")
-        return value
+        root = [f"dataset.root={real_data / on}"] if on else []
+        start(*words, *root, f"hydra.run.dir={name}", launcher=[EXPFRAME]).wait(timeout=3600)
+        metrics = result_of(tmp_path / name)["metrics"]
+        told = ", ".join(f"{metric} {value:.3f}" for metric, value in metrics.items())
+        print(f"{' '.join(words)}: {told} in {time.monotonic() - began:.0f} s")
+        return metrics
 
-    return accuracy
+    return score
+
+
+CIFAR, PHOTOS = "classification/cifar10_subset", "matching/bsds500"
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
-def test_cifar10_quick_reaches_its_target(accuracy, ranks):
+def test_cifar10_quick(score, ranks):
     recipe = ["experiment=cifar10_quick", f"ranks={ranks}"]
-    scores = [accuracy(f"seed{seed}", *recipe, f"seed={seed}") for seed in range(3)]
-    assert statistics.mean(scores) >= QUICK_TARGET
+    runs = [score(f"seed{seed}", *recipe, f"seed={seed}", on=CIFAR) for seed in range(3)]
+    assert statistics.mean(metrics["accuracy"] for metrics in runs) >= 0.78
 
 
-def test_fine_tuning_beats_training_from_scratch(accuracy):
-    from_scratch = accuracy("quick", "experiment=cifar10_quick")
-    assert accuracy("tuned", "experiment=cifar10_finetune") > from_scratch
+def test_fine_tuning_beats_training_from_scratch(score):
+    from_scratch = score("quick", "experiment=cifar10_quick", on=CIFAR)["accuracy"]
+    assert score("tuned", "experiment=cifar10_finetune", on=CIFAR)["accuracy"] > from_scratch
+
+
+def test_bccd_quick(score):
+    metrics = score("run", "experiment=bccd_quick", on="detection/bccd")
+    assert metrics["ap50"] >= 0.89
+    assert metrics["ap"] >= 0.55
+
+
+def test_ssd300_learns_eight_images_by_heart(score, tmp_path, real_data):
+    rows = (real_data / "detection/raccoon/data/train_labels.csv").read_text().splitlines()
+    names = list(dict.fromkeys(row.split(",")[0] for row in rows))[:9]  # the first is the header's
+    (tmp_path / "eight.csv").write_text("\n".join(r for r in rows if r.split(",")[0] in names))
+    words = ["model=ssd300", "model.backbone=resnet18", "dataset=box_csv", "train.batch_size=4"]
+    words += ["dataset.train_file=eight.csv", "dataset.val_file=eight.csv"]
+    words += ["transforms=boxes_flipped", "eval.every_epochs=10", "checkpoint.every_epochs=null"]
+    assert score("run", *words, on="detection/raccoon")["ap50"] > 0.9
+
+
+def test_nyu_quick(score):
+    metrics = score("run", "experiment=nyu_quick", on="depth/nyu_small")
+    assert metrics["abs_rel"] <= 0.19
+    assert metrics["delta1"] >= 0.70
+
+
+def test_kitti_overfit(score):
+    assert score("run", "experiment=kitti_overfit", on="depth/kitti_depth")["abs_rel"] < 0.1
+
+
+def test_sgm_quick_beats_the_ratio_test(score):
+    score("sgm", "experiment=sgm_quick", on=PHOTOS)
+    for dataset, folder, metric, margin in [
+        ("hpatches", "oxford_affine", "f1", 0),
+        ("pose_pairs", "strecha", "pose_auc10", 0.02),
+    ]:
+        learned, classical = (
+            score(f"{words[0][:4]}-{folder}", *words, f"dataset={dataset}", on=f"matching/{folder}")
+            for words in (["eval", "sgm"], ["model=nearest_neighbour"])
+        )
+        assert learned[metric] > classical[metric] - margin
+
+
+@pytest.mark.parametrize("model", ["superglue", "lightglue"])
+def test_the_other_matchers_beat_mutual_nearest_neighbours(score, model):
+    score("run", "experiment=sgm_quick", f"model={model}", "train.epochs=1", on=PHOTOS)
+    learned, classical = (
+        score(words[0][:4], *words, "dataset=hpatches", on="matching/oxford_affine")["f1"]
+        for words in (["eval", "run"], ["model=nearest_neighbour", "model.ratio=null"])
+    )
+    assert learned > classical
+
+
+@pytest.mark.parametrize("model", ["glunet", "pdcnet"])
+def test_the_dense_recipes_beat_dis(score, model):
+    recipe = f"experiment={model}_quick"
+    learned, dis = score("run", recipe, on=PHOTOS), score("dis", recipe, "model=dis", on=PHOTOS)
+    assert learned["aepe"] <= dis["aepe"] / 4
+    if model == "pdcnet":
+        assert learned["aepe_confident_half"] <= learned["aepe"] / 2
+    learned, dis = (
+        score(words[0][:4], *words, "dataset=hpatches_flow", on="matching/hpatches")["aepe"]
+        for words in (["eval", "run"], ["model=dis"])
+    )
+    assert learned < dis

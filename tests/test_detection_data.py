@@ -129,6 +129,14 @@ def test_a_list_for_validation_takes_its_images_out_of_training(tmp_path):
     ]
 
 
+def test_a_spreadsheets_table_is_read_and_two_spellings_of_a_class_are_told(tmp_path, caplog):
+    table = write_all_formats(tmp_path) / "train_labels.csv"
+    text = table.read_text().replace(",", ";").replace("cat;5;", "Cat;5,5;")
+    table.write_text("sep=;\n" + text)
+    assert BoxCsv(tmp_path)[2]["boxes"].tolist() == [[5.5, 5, 15, 10]]
+    assert "'Cat' and 'cat' count as two classes" in caplog.text
+
+
 def test_corners_as_shares_are_not_read_as_pixels(tmp_path):
     with pytest.raises(InputError, match="shares of the image"):
         BoxCsv(write_all_formats(tmp_path, {"a": [("cat", 0.1, 0.2, 0.6, 1)]}))

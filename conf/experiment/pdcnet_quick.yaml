@@ -19,9 +19,9 @@ dataset:
 optimizer:
   lr: 3.0e-3
 train:
-  epochs: 4
+  epochs: 6
 eval:
   at_start: false
-  every_epochs: 2
+  every_epochs: 3
 log:
   pictures: 4

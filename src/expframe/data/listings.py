@@ -55,7 +55,8 @@ def read_lines(file: Path) -> list[tuple[int, str]]:
 def read_rows(file: Path) -> list[tuple[int, list[str]]]:
     """Each line's fields, which tabs, semicolons, commas or else spaces set apart. A field that
     holds the separator stands in double quotes."""
-    lines = read_lines(file)
+    # A spreadsheet may begin with a line that names its separator.
+    lines = [(n, line) for n, line in read_lines(file) if not re.fullmatch('"?sep=."?', line)]
     bare = [re.sub(r'"[^"]*"', "", line.rstrip()) for _, line in lines]
     # A comma in a few names is no separator, and a few short rows do not undo one.
     common = (m for m in "\t;," if sum(m in line for line in bare) > len(bare) / 2)

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import math
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -136,7 +137,14 @@ class LabelledImages:
 
 def numbered(names: Iterable[str]) -> dict[str, int]:
     """Categories for a format that has only names: sorted, from 1."""
-    return {name: number for number, name in enumerate(sorted(set(names)), start=1)}
+    distinct, first_spellings = sorted(set(names)), dict[str, str]()
+    for name in distinct:
+        plain = unicodedata.normalize("NFKC", name).casefold().strip(" .\0")
+        if (first := first_spellings.setdefault(plain, name)) != name:
+            log.warning(
+                "%a and %a count as two classes. If they are one, spell them alike.", first, name
+            )
+    return {name: number for number, name in enumerate(distinct, start=1)}
 
 
 def to_number(text: object, where: str) -> float:
