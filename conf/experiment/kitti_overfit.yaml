@@ -7,15 +7,21 @@ defaults:
   - _self_
   - override /transforms: depth_resized
 
+# An epoch is one step here. At the recipe's own rate, with its dropout, 250 steps are far too few.
+model:
+  dropout: 0.0
+optimizer:
+  lr: 5.0e-3
+schedule:
+  warmup_epochs: 20
 dataset:
   all_splits: pairs.txt
 transforms:
   size: [96, 256]
 train:
-  epochs: 700
   epoch_fraction: 1.0
   batch_size: 7
 eval:
-  every_epochs: 100
+  every_epochs: 50
 checkpoint:
-  every_epochs: 100
+  every_epochs: 50

@@ -16,6 +16,9 @@ dataset:
   size: 128
   kinds: [homography]
   pairs_per_photo: 8
+loss:
+  multi_scale:
+    level_weights: [0.16, 0.04, 0.02, 0.04]  # the finest level gives the confidence
 optimizer:
   lr: 3.0e-3
 train:

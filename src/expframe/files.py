@@ -5,7 +5,7 @@ import json
 import math
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +65,11 @@ def _nulled(value: Any) -> Any:
 
 def write_json(path: Path, value: Any) -> None:
     write_atomically(path, to_json(value, indent=2) + "\n")
+
+
+def write_predictions_file(folder: Path, rows: Sequence[Mapping[str, Any]], **more: Any) -> None:
+    """`predictions.json`, with a row for each input."""
+    write_json(folder / "predictions.json", {"format": 1, **more, "predictions": rows})
 
 
 def read_text(path: Path) -> str:

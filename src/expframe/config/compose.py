@@ -40,6 +40,8 @@ class Composer:
     def __init__(self, catalog: Catalog, config_name: str = "config") -> None:
         self.catalog = catalog
         self.config_name = config_name
+        self._latest: dict[tuple[RunMode | str, ...], tuple[DictConfig, DictConfig]] = {}
+        """A run asks three questions of one composition, which takes a quarter of a second."""
 
     @classmethod
     def from_stored(cls, catalog: Catalog, stored: Config, overrides: Sequence[str]) -> "Composer":
@@ -104,7 +106,8 @@ class Composer:
             return Place(Path(node.dir).expanduser().resolve(), "${now:" in str(written["dir"]))
 
     def asks_for_sweep(self, overrides: Sequence[str]) -> bool:
-        with self._composed(overrides, RunMode.MULTIRUN) as composed:
+        has_grid = any(override.is_sweep_override() for override in self.parse(overrides))
+        with self._composed(overrides, RunMode.MULTIRUN if has_grid else RunMode.RUN) as composed:
             return bool(composed.hydra.mode == RunMode.MULTIRUN)
 
     def expand(self, overrides: Sequence[str]) -> list[list[str]]:
@@ -129,8 +132,11 @@ class Composer:
         callers = HydraConfig.instance().cfg
         try:
             with explained(self.catalog, self.config_name, overrides):
-                composed = self.catalog.loader.load_configuration(self.config_name, overrides, mode)
-                HydraConfig.instance().set_config(copy.deepcopy(composed))  # for ${hydra:...}
+                if (key := (mode, *overrides)) not in self._latest:
+                    new = self.catalog.loader.load_configuration(self.config_name, overrides, mode)
+                    self._latest = {key: (new, copy.deepcopy(new))}
+                composed, for_hydra = self._latest[key]
+                HydraConfig.instance().set_config(for_hydra)  # for ${hydra:...}
                 yield composed
         finally:
             HydraConfig.instance().cfg = callers

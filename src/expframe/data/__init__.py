@@ -32,10 +32,17 @@ from expframe.data.listings import (
     read_rows,
     split_folder,
 )
+from expframe.data.samples import class_facts
 from expframe.data.scenes import SHAPES, draw_scene
 from expframe.data.transforms import Size, height_and_width
 from expframe.errors import abridge
-from expframe.files import cache_folder, output_paths, read_text, write_atomically
+from expframe.files import (
+    cache_folder,
+    output_paths,
+    read_text,
+    write_atomically,
+    write_predictions_file,
+)
 from expframe.seeding import generator
 from expframe.unpickle import read_pickled_arrays
 
@@ -48,6 +55,7 @@ __all__ = [
     "Size",
     "abridge",
     "cache_folder",
+    "class_facts",
     "download_archive",
     "draw_scene",
     "find_child",
@@ -78,4 +86,5 @@ __all__ = [
     "split_folder",
     "to_picture",
     "write_atomically",
+    "write_predictions_file",
 ]

@@ -18,6 +18,14 @@ from expframe.task import Sample
 Indices = NDArray[np.int64]
 
 
+def class_facts(dataset: Any) -> dict[str, Any]:
+    """For the `read_facts` of a task whose data sets name their `classes`."""
+    if not hasattr(dataset, "classes"):
+        name = type(dataset).__name__
+        raise InputError(f"{name} has no 'classes' attribute. Set it to the classes' names.")
+    return {"classes": list(map(str, dataset.classes)), "num_classes": len(dataset.classes)}
+
+
 class Draw(int):
     """An index that carries the seed of its augmentation, so that loader workers hold no state."""
 

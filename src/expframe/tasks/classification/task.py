@@ -1,6 +1,5 @@
 """The classification task. A sample is {"image": ..., "label": the index of its class}."""
 
-import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -12,7 +11,7 @@ from torch import Tensor, nn
 from torch.utils.data import default_collate
 
 from expframe import Batch, InputError, Sample, Task, Terms
-from expframe.data import ImageFiles, image_tensor, to_picture
+from expframe.data import ImageFiles, class_facts, image_tensor, to_picture, write_predictions_file
 from expframe.tasks.classification.losses import logits_of
 from expframe.tasks.classification.mixing import mix
 
@@ -32,10 +31,7 @@ class Classification(Task):
 
     @staticmethod
     def read_facts(dataset: Any) -> dict[str, Any]:
-        if not hasattr(dataset, "classes"):
-            name = type(dataset).__name__
-            raise InputError(f"{name} has no 'classes' attribute. Set it to the classes' names.")
-        return {"classes": list(map(str, dataset.classes)), "num_classes": len(dataset.classes)}
+        return class_facts(dataset)
 
     def check_sample(self, sample: Sample) -> None:
         if not 0 <= sample["label"] < len(self.classes):
@@ -106,8 +102,7 @@ class Classification(Task):
             best = torch.argsort(probabilities, descending=True, stable=True)[:5].tolist()
             top5 = {self.classes[index]: float(probabilities[index]) for index in best}
             rows.append({"input": name, "class": self.classes[best[0]], "top5": top5})
-        text = json.dumps({"format": 1, "predictions": rows}, indent=2)
-        (folder / "predictions.json").write_text(text + "\n")
+        write_predictions_file(folder, rows)
 
     def _logits(self, output: Tensor | Mapping[str, Tensor]) -> Tensor:
         logits = logits_of(output)

@@ -9,17 +9,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
-import cv2
-import numpy as np
 import torch
 import torch.nn.functional as F
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from expframe.data import project
 from expframe.models import Backbone, resize
+from expframe.tasks.dense_matching.alignment import fit_homography, followed_by
 from expframe.tasks.dense_matching.decoders import Decoder, FlowUpsampler
-from expframe.tasks.dense_matching.flow import per_axis, pixel_grid, resize_images, warp
+from expframe.tasks.dense_matching.flow import per_axis, resize_images, warp
 from expframe.tasks.dense_matching.levels import Estimate, GlobalLevel, LocalLevel, Style
 from expframe.tasks.dense_matching.uncertainty import UncertaintyHead, confidence
 
@@ -170,8 +168,6 @@ class PdcNet(_CoarseToFine):
     """With `GluNet`'s arguments. `train_size` bounds the variances. With `inference=homography`,
     the source is aligned by the confident matches of a first pass, and matched again."""
 
-    _MIN_CONFIDENCE = 0.05
-
     def __init__(
         self,
         backbone: str = "vgg16",
@@ -205,30 +201,11 @@ class PdcNet(_CoarseToFine):
         height, width = target.shape[2:]
         first = _moved(self(target, source)[-1], (height, width), target)
         assert first.mixture is not None
-        matrices = list(map(self._homography, first.flow, confidence(first.mixture)))
-        aligned = warp(source, _followed_by(torch.zeros_like(first.flow), matrices))
+        matrices = list(map(fit_homography, first.flow, confidence(first.mixture)))
+        aligned = warp(source, followed_by(torch.zeros_like(first.flow), matrices))
         second = super().estimate(target, aligned)
-        return second | {"flow": _followed_by(second["flow"], matrices)}
+        return second | {"flow": followed_by(second["flow"], matrices)}
 
     def _certainty(self, estimate: Estimate) -> Prediction:
         assert estimate.mixture is not None
         return {"confidence": confidence(estimate.mixture, self.confidence_radius)}
-
-    def _homography(self, flow: Tensor, certainty: Tensor) -> np.ndarray:
-        """From every fourth pixel. The identity, if the matches give none that keeps the whole
-        target in front of the camera."""
-        grid, is_sure = pixel_grid(flow)[:, ::4, ::4], certainty[::4, ::4] > self._MIN_CONFIDENCE
-        starts, ends = (p[:, is_sure].T.cpu().numpy() for p in (grid, grid + flow[:, ::4, ::4]))
-        matrix = cv2.findHomography(starts, ends, cv2.RANSAC, 1.0)[0] if len(starts) >= 4 else None
-        corners = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * flow.shape[:0:-1]
-        is_sound = matrix is not None and (corners @ matrix[2, :2] + matrix[2, 2] > 0.1).all()
-        return np.asarray(matrix) if is_sound else np.eye(3)
-
-
-def _followed_by(flow: Tensor, homographies: Sequence[np.ndarray]) -> Tensor:
-    grid = pixel_grid(flow)
-    places = (grid + flow).permute(0, 2, 3, 1).cpu().numpy()
-    mapped = np.stack(
-        [project(own, matrix) for own, matrix in zip(places, homographies, strict=True)]
-    )
-    return torch.from_numpy(mapped).permute(0, 3, 1, 2).to(flow) - grid

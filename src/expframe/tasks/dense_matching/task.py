@@ -8,7 +8,6 @@ dict with `flow` and perhaps `confidence`. It always gets the source in the targ
 """
 
 import io
-import json
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -20,7 +19,12 @@ from PIL import Image
 from torch import Tensor, nn
 
 from expframe import Batch, InputError, Sample, Task, Terms
-from expframe.data import ImagePairs, output_paths, write_atomically
+from expframe.data import (
+    ImagePairs,
+    output_paths,
+    write_atomically,
+    write_predictions_file,
+)
 from expframe.models import resize
 from expframe.tasks.dense_matching.flow import into_resized_source, resize_flow, resize_images
 from expframe.tasks.dense_matching.flow_files import write_flo
@@ -114,8 +118,7 @@ class DenseMatching(Task):
                 np.save(buffer := io.BytesIO(), prediction["confidence"].numpy())
                 write_atomically(confidences[name], buffer.getvalue())
                 rows[-1]["confidence"] = confidences[name].name
-        text = json.dumps({"format": 1, "predictions": rows}, indent=2)
-        write_atomically(folder / "predictions.json", text + "\n")
+        write_predictions_file(folder, rows)
 
     def _in_one_size(self, sample: Sample) -> dict[str, Tensor]:
         target, source = images_of(sample)

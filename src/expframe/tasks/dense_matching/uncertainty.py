@@ -31,6 +31,7 @@ class UncertaintyHead(nn.Module):
             block(wide, narrow, padded=False),
             nn.Conv2d(narrow, _SLICE_FEATURES, 3),
         )
+        wide, narrow = scaled(max(scale, 1), 32, 16)  # these cost little, so they are not narrowed
         self.body = block(_SLICE_FEATURES + inputs, wide) + block(wide, narrow)
         self.last = nn.Conv2d(narrow, 3, 3, padding=1)
 

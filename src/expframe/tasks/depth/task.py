@@ -5,7 +5,6 @@ It may have the `max_depth` and `crop` under which its data set is scored.
 """
 
 import io
-import json
 import logging
 import statistics
 from collections.abc import Mapping, Sequence
@@ -29,6 +28,7 @@ from expframe.data import (
     output_paths,
     size_of,
     write_atomically,
+    write_predictions_file,
 )
 from expframe.models import resize
 from expframe.tasks.depth.losses import depth_of
@@ -146,5 +146,4 @@ class Depth(Task):
             Image.fromarray(pixels).save(png, "PNG")
             write_atomically(paths[name], png.getvalue())
         rows = [{"input": name, "depth": path.name} for name, path in paths.items()]
-        listing = {"format": 1, "units_per_metre": self.png_scale, "predictions": rows}
-        write_atomically(folder / "predictions.json", json.dumps(listing, indent=2) + "\n")
+        write_predictions_file(folder, rows, units_per_metre=self.png_scale)

@@ -18,7 +18,14 @@ from torch import Tensor, nn
 from torchvision.ops import box_area, box_convert, clip_boxes_to_image
 
 from expframe import Batch, InputError, Sample, Task, Terms
-from expframe.data import ImageFiles, image_tensor, size_of, write_atomically
+from expframe.data import (
+    ImageFiles,
+    class_facts,
+    image_tensor,
+    size_of,
+    write_atomically,
+    write_predictions_file,
+)
 from expframe.tasks.detection.frames import boxes_of, flags_of, frame_of, magnification
 from expframe.tasks.detection.pictures import draw_boxes
 from expframe.tasks.detection.scoring import METRICS, Record, as_coco, score
@@ -36,10 +43,7 @@ class Detection(Task):
 
     @staticmethod
     def read_facts(dataset: Any) -> dict[str, Any]:
-        if not hasattr(dataset, "classes"):
-            name = type(dataset).__name__
-            raise InputError(f"{name} has no 'classes' attribute. Set it to the classes' names.")
-        return {"classes": list(map(str, dataset.classes)), "num_classes": len(dataset.classes)}
+        return class_facts(dataset)
 
     def check_sample(self, sample: Sample) -> None:
         if "boxes" not in sample or "labels" not in sample:
@@ -126,8 +130,7 @@ class Detection(Task):
                 for label, score, box in zip(*columns, strict=True)
             ]
             rows.append({"input": name, "objects": objects})
-        text = json.dumps({"format": 1, "predictions": rows}, indent=2)
-        write_atomically(folder / "predictions.json", text + "\n")
+        write_predictions_file(folder, rows)
 
     def _targets(self, sample: Sample) -> tuple[Tensor, Tensor]:
         self.check_sample(sample)

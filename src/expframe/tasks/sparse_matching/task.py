@@ -8,7 +8,6 @@ and says `is_transient` if its images will not come again.
 A model gives its loss terms `model(batch)`, and its `Matches` as `model.match(batch)`.
 """
 
-import json
 import math
 import statistics
 from collections.abc import Mapping, Sequence
@@ -23,7 +22,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from expframe import Batch, InputError, Sample, Task, Terms
-from expframe.data import ImagePairs, to_picture, write_atomically
+from expframe.data import ImagePairs, to_picture, write_predictions_file
 from expframe.tasks.sparse_matching.batches import pad_pairs
 from expframe.tasks.sparse_matching.features import Extractor, Features, Kind
 from expframe.tasks.sparse_matching.geometry import Array, Tolerances, geometry_of
@@ -131,8 +130,7 @@ class SparseMatching(Task):
             {"input": name, **{key: values.tolist() for key, values in prediction.items()}}
             for name, prediction in predictions.items()
         ]
-        text = json.dumps({"format": 1, "predictions": rows})
-        write_atomically(folder / "predictions.json", text + "\n")
+        write_predictions_file(folder, rows)
 
     def _features(self, sample: Sample, side: int) -> Features:
         limit = min(sample.get("keypoints", self.keypoints), self.keypoints)
