@@ -98,7 +98,7 @@ def test_eval_writes_results_that_pycocotools_scores_alike(cli, tmp_path, real_d
     root = real_data / "detection/tiny_coco"
     words = ["experiment=demo_detection", "dataset=coco", f"dataset.root={root}", "device=cpu"]
     words += ["sampler=aspect_ratio", "train.threads=1", "eval.at_start=false", "log.pictures=1"]
-    cli(*words, "eval.every_epochs=null", "model.min_score=0", "hydra.run.dir=run")
+    cli(*words, "eval.every_epochs=null", "model.min_score=0.005", "hydra.run.dir=run")
     cli("eval", "run", "eval.batch_size=7", "hydra.run.dir=scored")
     result, reports = result_of(tmp_path / "scored"), tmp_path / "scored/reports/val"
     assert result["eval_samples"] == 50

@@ -6,11 +6,10 @@ defaults:
   - override /dataset: voc
   - override /model: tuned/bccd_quick
   - override /transforms: boxes_from_above
+  - override /optimizer: tuned/bccd_quick
 
 transforms:
   size: [240, 320]
-optimizer:
-  lr: 2.0e-3
 train:
   epochs: 24
   ema: 0.98

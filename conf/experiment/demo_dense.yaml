@@ -4,6 +4,7 @@
 defaults:
   - override /dataset: shape_flow
   - override /model: glunet
+  - override /optimizer: tuned/demo_dense
 
 model:
   backbone: resnet10t
@@ -16,8 +17,6 @@ parameter_groups:
   backbone:
     match: backbone
     frozen: false
-optimizer:
-  lr: 5.0e-3
 train:
   epochs: 3
 log:

@@ -5,11 +5,10 @@ defaults:
   - override /dataset: shape_depth
   - override /model: tuned/demo_depth
   - override /transforms: depth_resized
+  - override /optimizer: tuned/demo_depth
 
 transforms:
   size: 64
-optimizer:
-  lr: 1.0e-2
 train:
   epochs: 3
   batch_size: 16

@@ -5,6 +5,7 @@ defaults:
   - override /dataset: shape_boxes
   - override /model: ssd
   - override /transforms: boxes_flipped
+  - override /optimizer: tuned/demo_detection
 
 model:
   backbone: resnet10t
@@ -18,8 +19,6 @@ transforms:
   size: 64
 dataset:
   train_samples: 2048
-optimizer:
-  lr: 8.0e-3
 train:
   epochs: 3
   batch_size: 16

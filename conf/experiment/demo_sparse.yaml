@@ -4,6 +4,7 @@
 defaults:
   - override /dataset: shape_pairs
   - override /model: sgm
+  - override /optimizer: tuned/demo_sparse
 
 model:
   width: 64
@@ -11,8 +12,6 @@ model:
   reseed_before: [1]
   seeds: 24
   eval_seeds: 24
-optimizer:
-  lr: 2.0e-3
 train:
   epochs: 3
   batch_size: 8

@@ -5,6 +5,7 @@
 defaults:
   - override /dataset: warps
   - override /model: glunet
+  - override /optimizer: tuned/dense_quick
 
 model:
   backbone: resnet18.a1_in1k
@@ -15,8 +16,6 @@ dataset:
   size: 128
   kinds: [homography]
   pairs_per_photo: 8
-optimizer:
-  lr: 3.0e-3
 train:
   epochs: 4
 eval:

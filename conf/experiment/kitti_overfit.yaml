@@ -6,12 +6,11 @@ defaults:
   - kitti_depth
   - _self_
   - override /transforms: depth_resized
+  - override /optimizer: tuned/kitti_overfit
 
 # An epoch is one step here. At the recipe's own rate, with its dropout, 250 steps are far too few.
 model:
   dropout: 0.0
-optimizer:
-  lr: 5.0e-3
 schedule:
   warmup_epochs: 20
 dataset:

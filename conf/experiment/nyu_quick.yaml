@@ -5,13 +5,12 @@
 defaults:
   - override /dataset: depth_pairs
   - override /model: tuned/nyu_quick
+  - override /optimizer: tuned/nyu_quick
 
 transforms:
   size: [160, 224]
 task:
   png_scale: 1000
-optimizer:
-  lr: 3.0e-3
 train:
   epochs: 15
   ema: 0.98

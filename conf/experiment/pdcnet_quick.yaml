@@ -5,6 +5,7 @@
 defaults:
   - override /dataset: warps
   - override /model: pdcnet
+  - override /optimizer: tuned/dense_quick
 
 model:
   backbone: resnet18.a1_in1k
@@ -19,8 +20,6 @@ dataset:
 loss:
   multi_scale:
     level_weights: [0.16, 0.04, 0.02, 0.04]  # the finest level gives the confidence
-optimizer:
-  lr: 3.0e-3
 train:
   epochs: 6
 eval:

@@ -113,7 +113,8 @@ def require_replaceable(path: Path) -> None:
 
 def epoch_figures(result: Result) -> list[Figures]:
     """Through all stages."""
-    epochs = (entry for stage in result["stages"].values() for entry in stage["history"])
+    earlier = list(result.get("stages", {}).values())[:-1]
+    epochs = [*(entry for stage in earlier for entry in stage["history"]), *result["history"]]
     return [{"loss": entry["loss"], **entry["metrics"]} for entry in epochs]
 
 

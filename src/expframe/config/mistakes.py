@@ -76,7 +76,13 @@ def _unknown_override(
         if key.startswith("hydra") or not k.startswith("hydra.")
     ]
     if key == "dataset.root":
-        choices = ", ".join(catalog.choices("dataset"))
+        nodes = {
+            c: catalog.values_under("dataset", f"dataset/{c}") for c in catalog.choices("dataset")
+        }
+        task = OmegaConf.select(composed, "task.name")
+        choices = ", ".join(
+            c for c, n in nodes.items() if "root" in n and n.get("task", task) == task
+        )
         return InputError(f"This data set takes no dataset.root. Pick one that does: {choices}.")
     message = unknown_key_message(key, [*known, *groups])
     if any(key.startswith(f"{section}.") for section in _OPEN_SECTIONS):

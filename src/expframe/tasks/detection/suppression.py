@@ -6,7 +6,7 @@ from typing import Annotated
 import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
-from torchvision.ops import box_iou, nms
+from torchvision.ops import batched_nms, box_iou
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Detections = dict[str, Tensor]
@@ -31,12 +31,12 @@ class Suppression:
         # Written so that a NaN passes, and is reported.
         labels, ranks = torch.nonzero(~(scores <= self.min_score), as_tuple=True)
         boxes, scores = boxes[places[labels, ranks]], scores[labels, ranks]
-        # Each class is moved to a place of its own, in float64 so that no overlap changes.
-        apart = boxes.double() + labels[:, None] * (2 * boxes.abs().max() + 1 if len(boxes) else 0)
-        kept = nms(apart, scores.double(), self.nms_iou)[: self.max_detections]
+        # In float64, because torchvision may set the classes apart by moving their boxes.
+        kept = batched_nms(boxes.double(), scores.double(), labels, self.nms_iou)
+        kept = kept[: self.max_detections]
         found = boxes[kept]
         if self.vote_iou is not None:
-            is_voter = box_iou(apart[kept], apart) >= self.vote_iou
+            is_voter = (box_iou(found, boxes) >= self.vote_iou) & (labels[kept, None] == labels)
             is_voter[torch.arange(len(kept)), kept] = True  # a box without area overlaps nothing
             votes = is_voter * scores.double()
             found = (votes @ boxes.double() / votes.sum(dim=1, keepdim=True)).to(boxes)
