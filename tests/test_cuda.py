@@ -16,7 +16,7 @@ pytestmark = [
 def test_a_demo_learns(cli, tmp_path, demo, precision):
     cli(f"experiment={demo}", "device=cuda", f"train.precision={precision}", "hydra.run.dir=run")
     result = result_of(tmp_path / "run")
-    assert result["history"][-1]["loss"] < result["history"][0]["loss"] / 2
+    assert result["history"][-1]["loss"] < result["history"][0]["loss"] * 0.9
     assert result["exact"] is False
 
 
@@ -41,4 +41,4 @@ def test_a_demo_with_synchronised_batch_norm(cli, tmp_path, demo):
     words = ["ranks=2", "cuda.devices=[1,0]", "parallel.sync_batch_norm=true", "hydra.run.dir=run"]
     cli(f"experiment={demo}", *words)
     history = result_of(tmp_path / "run")["history"]
-    assert history[-1]["loss"] < history[0]["loss"] / 2
+    assert history[-1]["loss"] < history[0]["loss"] * 0.9

@@ -4,12 +4,14 @@ import re
 import signal
 
 import pytest
+import torch
 from harness import (
     ROOT,
     TINY_DENSE,
     TINY_DEPTH,
     TINY_DETECTION,
     TINY_SPARSE,
+    USER_CODE,
     outcome_of,
     result_of,
     strike,
@@ -17,6 +19,11 @@ from harness import (
 )
 
 import expframe
+from expframe.config.keys import with_values
+from expframe.data.samples import Draw
+from expframe.engine.assembly import build_objective, build_task
+from expframe.engine.evaluation import Evaluator
+from expframe.engine.ranks import Ranks
 from expframe.launch.preflight import _check_components
 
 EMPTY_SHARD = ["sampler=sequential", "dataset._target_=hard_cases.OddImagesEmpty"]
@@ -83,3 +90,21 @@ def test_the_core_names_no_task():
     words = re.compile(r"\b(detection|boxes|coco|keypoints|tasks\.\w+)\b", re.IGNORECASE)
     assert len(core) > 50
     assert [path.name for path in core if words.search(path.read_text())] == []
+
+
+@pytest.mark.parametrize("recipe", RECIPES.values(), ids=RECIPES)
+def test_a_step_in_mixed_precision_is_near_the_full_one(monkeypatch, recipe):
+    monkeypatch.syspath_prepend(USER_CODE)
+    config = expframe.compose(*recipe, "train.precision=bf16", "train.shards=1")
+    facts = {"classes": list("abcdefgh"), "num_classes": 8}
+    task, losses = build_task(config, facts), []
+    samples = expframe.build_dataset(config)
+    batch = task.collate([samples[Draw(index, index)] for index in (0, 2, 4)])
+    for own in (config, with_values(config, {"train.precision": "fp32"})):
+        objective = build_objective(own, task, facts, torch.device("cpu"))
+        loss = sum(objective(batch, 0, 3).values()).mean()
+        loss.backward()
+        losses.append(loss.item())
+        assert len(Evaluator(own, task, Ranks()).predict(objective.model, batch)) == 3
+    assert losses[0] != losses[1]
+    assert losses[0] == pytest.approx(losses[1], rel=0.15)

@@ -13,13 +13,11 @@ model:
   max_side: 384
   width: 0.375
   train_size: 128
+  min_variance: 0.125  # most errors are under a pixel here, and a variance of 1 cannot rank those
 dataset:
   size: 128
   kinds: [homography]
   pairs_per_photo: 8
-loss:
-  multi_scale:
-    level_weights: [0.16, 0.04, 0.02, 0.04]  # the finest level gives the confidence
 train:
   epochs: 6
 eval:

@@ -15,7 +15,8 @@ model:
   max_side: 1600  # inference shrinks larger images to this; null: never
   width: 1.0  # multiplies the decoders' widths
   matching_start: true  # not in the paper; adds no parameter, and lets a short training work
-  train_size: 520  # bounds the variances
+  min_variance: 1.0  # of the error, in square pixels
+  train_size: 520  # its square is the largest variance
   confidence_radius: 1.0
   inference: direct  # or homography: align by a first pass, and match again
 parameter_groups:

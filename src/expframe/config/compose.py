@@ -40,7 +40,7 @@ class Composer:
     def __init__(self, catalog: Catalog, config_name: str = "config") -> None:
         self.catalog = catalog
         self.config_name = config_name
-        self._latest: dict[tuple[RunMode | str, ...], tuple[DictConfig, DictConfig]] = {}
+        self._latest: dict[tuple[object, ...], tuple[DictConfig, DictConfig]] = {}
         """A run asks three questions of one composition, which takes a quarter of a second."""
 
     @classmethod

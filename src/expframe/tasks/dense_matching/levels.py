@@ -48,6 +48,7 @@ class Style:
     scale: float
     is_probabilistic: bool
     matching_start: bool
+    min_variance: float = 1
 
     def prepared(self, target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
         """For a matching start, centred and of one length, so that products are sharp cosines."""
@@ -65,7 +66,12 @@ class GlobalLevel(nn.Module):
         build = decoders.residual_decoder if style.is_probabilistic else decoders.mapping_decoder
         self.decoder = build(side**2 + 2, style.scale)
         self.uncertainty = (
-            UncertaintyHead(self.decoder.channels, style.scale, max_variance, is_global=True)
+            UncertaintyHead(
+                self.decoder.channels,
+                style.scale,
+                (style.min_variance, max_variance),
+                is_global=True,
+            )
             if style.is_probabilistic
             else None
         )
@@ -97,7 +103,10 @@ class LocalLevel(nn.Module):
         if style.is_probabilistic:
             self.decoder = decoders.residual_decoder(inputs + 4, style.scale)
             self.uncertainty: UncertaintyHead | None = UncertaintyHead(
-                self.decoder.channels + 4 + 2, style.scale, max_variance, is_global=False
+                self.decoder.channels + 4 + 2,
+                style.scale,
+                (style.min_variance, max_variance),
+                is_global=False,
             )
         else:
             self.decoder, self.uncertainty = decoders.dense_decoder(inputs, style.scale), None

@@ -165,8 +165,9 @@ class GluNet(_CoarseToFine):
 
 
 class PdcNet(_CoarseToFine):
-    """With `GluNet`'s arguments. `train_size` bounds the variances. With `inference=homography`,
-    the source is aligned by the confident matches of a first pass, and matched again."""
+    """With `GluNet`'s arguments. `min_variance` and `train_size` squared bound the variances. With
+    `inference=homography`, the source is aligned by the confident matches of a first pass, and
+    matched again."""
 
     def __init__(
         self,
@@ -179,10 +180,13 @@ class PdcNet(_CoarseToFine):
         width: PositiveFloat = 1,
         matching_start: bool = False,
         train_size: Annotated[int, Field(ge=2)] = 520,
+        min_variance: Annotated[float, Field(gt=0, le=1)] = 1,
         confidence_radius: PositiveFloat = 1,
         inference: Literal["direct", "homography"] = "direct",
     ) -> None:
-        style = Style(width, is_probabilistic=True, matching_start=matching_start)
+        style = Style(
+            width, is_probabilistic=True, matching_start=matching_start, min_variance=min_variance
+        )
         super().__init__(
             backbone,
             pretrained,

@@ -18,11 +18,13 @@ _SLICE_FEATURES = 6
 
 class UncertaintyHead(nn.Module):
     """Reads each pixel's correlations as a small image of its own, beside other `inputs`. The first
-    variance is 1, and the second lies between 2 and `max_variance`."""
+    variance is the least of `variances`, and the second lies between twice that and the largest."""
 
-    def __init__(self, inputs: int, scale: float, max_variance: float, is_global: bool) -> None:
+    def __init__(
+        self, inputs: int, scale: float, variances: tuple[float, float], is_global: bool
+    ) -> None:
         super().__init__()
-        self.max_variance, self.side = max_variance, _GLOBAL_SIDE if is_global else WINDOW
+        self.variances, self.side = variances, _GLOBAL_SIDE if is_global else WINDOW
         wide, narrow = scaled(scale, 32, 16)
         self.reader = nn.Sequential(
             block(1, wide, padded=False),
@@ -31,7 +33,6 @@ class UncertaintyHead(nn.Module):
             block(wide, narrow, padded=False),
             nn.Conv2d(narrow, _SLICE_FEATURES, 3),
         )
-        wide, narrow = scaled(max(scale, 1), 32, 16)  # these cost little, so they are not narrowed
         self.body = block(_SLICE_FEATURES + inputs, wide) + block(wide, narrow)
         self.last = nn.Conv2d(narrow, 3, 3, padding=1)
 
@@ -41,8 +42,9 @@ class UncertaintyHead(nn.Module):
         slices = resize(correlation.permute(0, 2, 3, 1).reshape(-1, 1, side, side), [self.side] * 2)
         read = self.reader(slices).reshape(count, height, width, -1).permute(0, 3, 1, 2)
         raw, logits = self.last(self.body(torch.cat([read, *others], 1))).float().split([1, 2], 1)
-        variance = 2 + (self.max_variance - 2) * (raw - math.log(self.max_variance)).sigmoid()
-        return torch.cat([torch.zeros_like(raw), variance.log(), logits], dim=1)
+        least, largest = self.variances
+        variance = 2 * least + (largest - 2 * least) * (raw - math.log(largest)).sigmoid()
+        return torch.cat([torch.full_like(raw, math.log(least)), variance.log(), logits], dim=1)
 
 
 def surprise(mixture: Tensor, error: Tensor) -> Tensor:
@@ -54,8 +56,8 @@ def surprise(mixture: Tensor, error: Tensor) -> Tensor:
 
 
 def confidence(mixture: Tensor, radius: float = 1) -> Tensor:
-    """(N, H, W): the probability that both parts of the error are within `radius`. For a radius of
-    1 it cannot exceed 0.573."""
+    """(N, H, W): the probability that both parts of the error are within `radius`. For a radius and
+    a least variance of 1 it cannot exceed 0.573."""
     log_variances, logits = mixture.chunk(2, dim=1)
     within = 1 - (-math.sqrt(2) * radius * (-log_variances / 2).exp()).exp()
     return (logits.softmax(dim=1) * within.square()).sum(dim=1)
