@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/installed
+DEMOS := demo_dense,demo_sparse,demo_detection,demo_classification,demo_depth
 
-.PHONY: run test lint crash-test accuracy-test bench docs
+.PHONY: run test lint gate baselines slurm-test crash-test accuracy-test bench docs
 
 run: $(READY)
 	$(BIN)/expframe $(ARGS)
@@ -16,6 +17,19 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+gate: $(READY)
+	$(BIN)/expframe -m experiment=$(DEMOS) benchmark=full_accuracy launch.jobs=2 \
+		'benchmark.file=baselines/$${hydra:runtime.choices.experiment}.json' $(ARGS)
+
+baselines: $(READY)
+	for file in baselines/*.json; do \
+		$(BIN)/expframe baseline $$file experiment=$$(basename $$file .json) \
+			train.threads=1 benchmark.seeds=6 || exit; \
+	done
+
+slurm-test: $(READY)
+	tests/with_slurm.sh $(BIN)/pytest -m slurm tests/test_slurm.py $(ARGS)
+
 crash-test: $(READY)
 	$(BIN)/pytest -m slow -s tests/test_crashes.py
 
@@ -27,6 +41,8 @@ bench: $(READY)
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/dead_rank.py
 	$(BIN)/python benchmarks/matchers.py
+	$(BIN)/python benchmarks/sweeps.py
+	$(BIN)/python benchmarks/gate_speed.py
 
 docs: $(READY)
 	$(BIN)/python docs/generate_keys.py > docs/keys.md

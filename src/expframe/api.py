@@ -6,12 +6,12 @@ from pathlib import Path
 from expframe.config.catalog import Catalog
 from expframe.config.compose import Composer
 from expframe.config.schema import Config
-from expframe.errors import GateFailed
+from expframe.errors import GateFailed, InputError
 from expframe.launch.detached import run_detached
 from expframe.launch.job import Job
 from expframe.launch.place import folder_at
 from expframe.launch.preflight import check_before_start
-from expframe.runs.result import Result
+from expframe.runs.result import Result, gate_failures
 
 
 def compose(*overrides: str, config_dir: str | Path | None = None) -> Config:
@@ -29,12 +29,14 @@ def run(*overrides: str, config_dir: str | Path | None = None) -> Result:
     composer = _composer(config_dir)
     config = composer.config(overrides)
     with composer.naming_origins(overrides):
+        if config.benchmark.candidates > 1:
+            raise InputError("benchmark.candidates makes a sweep. Use the command line for it.")
         check_before_start(config)
         folder = folder_at(composer.place(overrides, sweep=False))
         command = [*sys.argv[:1], "expframe.run", *overrides]
         result = run_detached(Job(config, folder, command=command)) or {}
-    if (verdict := result.get("gate")) and not verdict["passed"]:
-        raise GateFailed(f"{folder} failed its gate: {'; '.join(verdict['failures'])}.")
+    if failures := gate_failures(result):
+        raise GateFailed(f"{folder} failed its gate: {'; '.join(failures)}.")
     return result
 
 

@@ -1,8 +1,10 @@
 """The ways a command can end badly, each with its exit status."""
 
 import difflib
+import importlib
 import signal
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 
 class ExpframeError(Exception):
@@ -58,3 +60,13 @@ def suggest(wrong: str, known: Iterable[str]) -> str:
 def abridge(items: Sequence[str], limit: int = 12, separator: str = ", ") -> str:
     rest = [f"and {len(items) - limit} more"] if len(items) > limit else []
     return separator.join([*items[:limit], *rest])
+
+
+def import_extra(module: str, extra: str, user: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"{user} needs the package {error.name}. Install it, or the extra: in expframe's "
+            f"folder, pip install '.[{extra}]'"
+        ) from None

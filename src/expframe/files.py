@@ -87,13 +87,16 @@ def read_text(path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def parse_json(path: Path, remedy: str) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is cut off or is not JSON ({error}). {remedy}") from None
+
+
 def read_json(path: Path, version: int, remedy: str) -> dict[str, Any]:
     """Read one of expframe's own files, which carries its version under `format`."""
-    try:
-        content = json.loads(read_text(path))
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path} is cut off or is not JSON ({error}). {remedy}") from None
-    return require_format(content, path, version, remedy)
+    return require_format(parse_json(path, remedy), path, version, remedy)
 
 
 def require_format(content: Any, path: Path, version: int, remedy: str) -> dict[str, Any]:

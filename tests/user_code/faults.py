@@ -51,6 +51,10 @@ class Strike(expframe.Callback):
         while not (context.folder / "go").exists():
             time.sleep(0.01)
 
+    def tell_gpus_and_await_go(self, context):
+        (context.folder / "gpus").write_text(os.environ["CUDA_VISIBLE_DEVICES"])
+        self.await_go(context)
+
     def fail(self, context):
         raise KeyError("the first cause")
 

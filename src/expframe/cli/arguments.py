@@ -27,6 +27,7 @@ expframe trains, sweeps and regression-checks vision experiments.
   expframe eval RUN [overrides]            score a finished run, in a new folder
   expframe predict RUN INPUT... --out DIR  predictions for your files, as data and pictures
   expframe baseline FILE [overrides]       run several seeds and write a baseline for the gate
+  expframe report DIR... [--out FILE]      compare runs: here, or as .html, .md, .csv or .tex
   expframe script MODULE/NAME [overrides]  call run(settings) of experiments/MODULE/NAME.py
   expframe list                            every choice of every group
 
@@ -106,7 +107,7 @@ def parse_arguments(words: Sequence[str]) -> Arguments:
         sys.exit(0)
     parser = get_args_parser()
     parser.prog = "expframe"
-    parser.add_argument("--out", type=Path, help="Where predict writes")
+    parser.add_argument("--out", type=Path, help="Where predict or report writes")
     flags = parser.parse_intermixed_args(words)
     if flags.experimental_rerun:
         raise InputError("expframe has no --experimental-rerun. Use: expframe resume DIR")

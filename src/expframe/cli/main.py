@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from expframe.cli import verbs
 from expframe.cli.arguments import Arguments, parse_arguments
+from expframe.cli.baselines import baseline
 from expframe.errors import ExpframeError, InputError, Interrupted, suggest
 from expframe.launch.failures import as_failure
 from expframe.runs.console import log, log_to_terminal
@@ -19,7 +20,8 @@ VERBS: dict[str, Callable[[Arguments], None]] = {
     "check": verbs.check,
     "eval": verbs.evaluate,
     "predict": verbs.predict,
-    "baseline": verbs.baseline,
+    "baseline": baseline,
+    "report": verbs.report,
     "script": verbs.train,
     "list": verbs.list_choices,
 }
@@ -51,8 +53,8 @@ def _dispatch(words: list[str]) -> None:
             f"'{words[0]}' is no verb, and an override needs a '='. {suggest(words[0], VERBS)}"
         )
     arguments = parse_arguments(words[is_verb:])
-    if arguments.flags.out and words[0] != "predict":
-        raise InputError("Only predict takes --out. A run's folder is hydra.run.dir=FOLDER.")
+    if arguments.flags.out and words[0] not in ("predict", "report"):
+        raise InputError("Only predict and report take --out. A run's folder is hydra.run.dir.")
     if not is_verb and (late := VERBS.keys() & arguments.words):
         raise InputError(f"The verb comes first: expframe {late.pop()} ...")
     if is_verb and words[0] == "script":

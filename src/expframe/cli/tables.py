@@ -2,19 +2,28 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from expframe.benchmark.baseline import Baseline
+from expframe.benchmark.rules import Rule
+from expframe.benchmark.summaries import COLUMNS, rows_of, sentences_of
 from expframe.config.catalog import Catalog
+from expframe.config.schema import Benchmark
 from expframe.config.scripts import known_scripts
 from expframe.launch.sweep import Ending
-from expframe.runs.result import Result
+from expframe.runs.markup import shown
+from expframe.runs.result import Result, Verdict
 
+if TYPE_CHECKING:
+    from expframe.report.tables import Report
+
+_MOST_METRICS = 6
 _SCORED = {
     "last": "the last weights",
     "best": "the best weights",
@@ -24,6 +33,18 @@ _SCORED = {
 
 
 def show_result(result: Result) -> None:
+    if quartiles := result.get("quartiles"):
+        rows = [(name, v, *quartiles.get(name, ())) for name, v in result["metrics"].items()]
+        _show(["figure", "median", "lower quartile", "upper quartile"], rows)
+    else:
+        _show_scores(result)
+    if verdict := result.get("gate"):
+        _show_verdict(verdict)
+    print(f"Weights: sha256 {result['weights_sha256']}")
+    print(f"Folder:  {result['folder']}")
+
+
+def _show_scores(result: Result) -> None:
     _show(["metric", "value"], result["metrics"].items())
     print(
         f"Scored {_SCORED[result['scored_weights']]}, of step {result['scored_step']}, "
@@ -33,33 +54,51 @@ def show_result(result: Result) -> None:
         print(f"Stopped early, after step {result['steps']}.")
     if result["skipped_steps"]:
         print(f"Skipped {result['skipped_steps']} of {result['steps']} steps.")
-    if verdict := result.get("gate"):
-        _show_verdict(verdict)
-    print(f"Weights: sha256 {result['weights_sha256']}")
-    print(f"Folder:  {result['folder']}")
 
 
-def _show_verdict(verdict: Mapping[str, Any]) -> None:
-    columns = ["epoch", "name", "expected", "measured", "limit"]
-    rows = [
-        [
-            *(c[column] for column in columns),
-            "FAILED" if not c["passed"] else "passed" if c["limit"] is not None else "",
-        ]
-        for c in verdict["comparisons"]
-    ]
-    _show([*columns, "verdict"], rows)
+def _show_verdict(verdict: Verdict, with_curves: bool = True) -> None:
+    _show(COLUMNS, rows_of(verdict, with_curves))
+    print(*sentences_of(verdict), sep="\n")
     print(f"The gate {'passed' if verdict['passed'] else 'failed'} against {verdict['file']}")
 
 
+def show_baseline(baseline: Baseline, samples: int) -> None:
+    """What a gate with the default keys will be able to see."""
+    if baseline.kind == "speed":
+        return
+    finals = [run.final for run in baseline.runs]
+    names = [name for name in (str(baseline.monitor), "loss") if name in finals[0]]
+    rule = Rule.of(Benchmark(), len(finals), 1, len(names), samples)
+    bands = {n: rule.band([final[n] for final in finals], baseline.directions[n]) for n in names}
+    rows = [(name, band.expected, band.limit, band.detectable) for name, band in bands.items()]
+    _show(["name", "expected", "limit", "detects a drop of"], rows)
+    print(f"The rule will be {rule.description}.")
+
+
+def show_report(report: "Report") -> None:
+    for table in report.tables:
+        print(table.caption)
+        _show(table.columns, ([cell.text for cell in row] for row in table.cells))
+    print(*report.problems, sep="\n", end="\n" if report.problems else "")
+
+
 def show_sweep(endings: Sequence[Ending], folder: Path) -> None:
-    names = list(dict.fromkeys(name for e in endings for name in e.result.get("metrics", {})))
+    results = [ending.result for ending in endings if ending.result]
+    names = list(dict.fromkeys(name for result in results for name in result["metrics"]))
+    if len({result["task"] for result in results}) > 1 or len(names) > _MOST_METRICS:
+        monitored = {result["monitor"] for result in results}
+        names = [n for place, n in enumerate(names) if n in monitored or place < _MOST_METRICS // 2]
     rows = []
     for ending in endings:
         status = "failed" if ending.error else "failed the gate" if ending.failed_gate else "done"
         metrics = {} if ending.error else ending.result["metrics"]
         overrides = " ".join(ending.point.overrides)
         rows.append([ending.number, overrides, status, *(metrics.get(name) for name in names)])
+    for ending in {id(e.verdict): e for e in endings if e.verdict}.values():
+        assert ending.verdict is not None
+        seeds = ending.verdict["seeds"]
+        print(f"\n{ending.name}" + (f", judged with the seeds {seeds}" if seeds[1:] else ""))
+        _show_verdict(ending.verdict, with_curves=False)
     _show(["job", "overrides", "status", *names], rows)
     print(f"Folder: {folder}")
 
@@ -81,10 +120,6 @@ def _show(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     for column in columns:
         table.add_column(column, overflow="fold")
     for row in rows:
-        table.add_row(*map(_cell, row))
+        table.add_row(*map(shown, row))
     width = None if sys.stdout.isatty() else 1000  # in a log, a row stays on one line
     Console(markup=False, emoji=False, highlight=False, width=width).print(table)
-
-
-def _cell(value: Any) -> str:
-    return "" if value is None else f"{value:.4f}" if isinstance(value, float) else str(value)

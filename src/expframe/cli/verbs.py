@@ -1,22 +1,23 @@
 """What each verb does."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
-from expframe.benchmark.baseline import Baseline, require_replaceable
 from expframe.cli import tables
 from expframe.cli.arguments import Arguments
+from expframe.cli.searching import search
+from expframe.cli.starting import run, start_run, start_sweep, sweep
+from expframe.config.catalog import Catalog
 from expframe.config.compose import Composer
 from expframe.config.keys import with_values
 from expframe.config.paths import data_paths
 from expframe.config.schema import Config
-from expframe.errors import GateFailed, InputError, Interrupted, RunFailed
-from expframe.launch.job import Job, choose_gpus, run_job
-from expframe.launch.place import folder_at
+from expframe.errors import InputError
+from expframe.launch.job import choose_gpus
+from expframe.launch.points import SWEEP_FILE, Point, stored_points, stored_slurm
 from expframe.launch.preflight import check_before_start
 from expframe.launch.settle import settle
-from expframe.launch.sweep import SWEEP_FILE, Ending, Point, check_points, run_sweep, stored_points
+from expframe.launch.study import STUDY_FILE, stored_command
 from expframe.runs.console import log
 from expframe.runs.folder import RunFolder
 
@@ -28,24 +29,34 @@ def train(arguments: Arguments) -> None:
 def resume(arguments: Arguments) -> None:
     folder, overrides = arguments.operand("resume DIR [overrides]")
 
-    def amended(stored: Config) -> Config:
-        return Composer.from_stored(arguments.composer.catalog, stored, overrides).config(overrides)
+    def composer_on(stored: Config) -> Composer:
+        return Composer.from_stored(arguments.composer.catalog, stored, overrides)
 
-    if (folder / SWEEP_FILE).exists():
-        points = [Point(point.overrides, amended(point.config)) for point in stored_points(folder)]
-        _sweep(points, folder, may_add=False)
+    def amended(stored: Config) -> Config:
+        return composer_on(stored).config(overrides) if overrides else stored
+
+    if (folder / STUDY_FILE).exists():
+        command = stored_command(folder)
+        composer = Composer(Catalog(command.config_dirs), command.config_name)
+        _start(composer, [*command.overrides, *overrides], is_sweep=True, study=folder)
+    elif (folder / SWEEP_FILE).exists():
+        stored, slurm = stored_points(folder), stored_slurm(folder)
+        if any(override.lstrip("+").startswith("hydra/launcher=") for override in overrides):
+            slurm = composer_on(stored[0].config).slurm(overrides)
+        points = [Point(point.overrides, amended(point.config)) for point in stored]
+        sweep(points, folder, slurm, may_add=False)
     else:
-        _run(amended(RunFolder(folder).read_config()), folder)
+        run(amended(RunFolder(folder).read_config()), folder)
 
 
 def evaluate(arguments: Arguments) -> None:
-    run, overrides = arguments.operand("eval RUN [overrides]")
-    stored = _for_inference(run, overrides)
+    source, overrides = arguments.operand("eval RUN [overrides]")
+    stored = _for_inference(source, overrides)
     composer = Composer.from_stored(arguments.composer.catalog, stored, overrides)
     keys = {override.key_or_group for override in composer.parse(overrides)}
     if stored.data.holdout and keys & {"dataset", "dataset.root"} and "data.holdout" not in keys:
         raise InputError(
-            f"{run} was validated on a holdout of its training split. Add data.holdout=null to "
+            f"{source} was validated on a holdout of its training split. Add data.holdout=null to "
             f"score this data's validation split, or data.holdout={stored.data.holdout} if it is "
             "the same data."
         )
@@ -59,13 +70,13 @@ def evaluate(arguments: Arguments) -> None:
 
 def predict(arguments: Arguments) -> None:
     usage = "predict RUN INPUT... --out DIR"
-    run, words = arguments.operand(usage)
+    source, words = arguments.operand(usage)
     overrides = [word for word in words if "=" in word and not Path(word).exists()]
     inputs = [Path(word) for word in words if word not in overrides]
     if not inputs or arguments.flags.out is None:
         raise InputError(f"Name the inputs and a folder for the output: expframe {usage}")
     composer = Composer.from_stored(
-        arguments.composer.catalog, _for_inference(run, overrides), overrides
+        arguments.composer.catalog, _for_inference(source, overrides), overrides
     )
     config = settle(composer.config(overrides), local_ranks=1)
     choose_gpus(config)
@@ -88,97 +99,51 @@ def check(arguments: Arguments) -> None:
     print(*(f"  {split}: {size}" for split, size in sizes.items()), sep="\n")
 
 
-def baseline(arguments: Arguments) -> None:
-    file, overrides = arguments.operand("baseline FILE [overrides]")
-    require_replaceable(file)
-    composer = arguments.composer
-    # The gated command's own overrides may be given as they are.
-    config = composer.config([*overrides, "benchmark=none", "benchmark.file=null"])
-    config = _evaluating_first_epoch(config)
-    if config.seed is None:
-        raise InputError("A baseline's seeds count up from seed, so it cannot be null.", "seed")
-    seeds = range(config.seed, config.seed + config.benchmark.seeds)
-    points = [Point([f"seed={seed}"], with_values(config, {"seed": seed})) for seed in seeds]
-    check_points(points)
-    folder = folder_at(composer.place(overrides, sweep=True))
-    endings = _sweep(points, folder)
-    recipe = RunFolder(folder / str(endings[0].number)).read_config()
-    Baseline.of(recipe, [ending.result for ending in endings]).write(file)
-    print(f"Wrote the baseline {file}")
+def report(arguments: Arguments) -> None:
+    from expframe.report.formats import write_report
+    from expframe.report.tables import build_report
+
+    if not arguments.words:
+        raise InputError("Name the runs or sweeps: expframe report DIR... [--out FILE]")
+    made = build_report([Path(word).expanduser() for word in arguments.words])
+    for warning in made.warnings:
+        log.warning("%s", warning)
+    if arguments.flags.out is None:
+        tables.show_report(made)
+    else:
+        write_report(made, arguments.flags.out)
+        print(f"Wrote {arguments.flags.out}")
 
 
 def list_choices(arguments: Arguments) -> None:
     tables.show_choices(arguments.composer.catalog)
 
 
-def _start(composer: Composer, overrides: Sequence[str], is_sweep: bool) -> None:
+def _start(
+    composer: Composer, overrides: Sequence[str], is_sweep: bool, study: Path | None = None
+) -> None:
     if not (is_sweep or composer.asks_for_sweep(overrides)):
-        config = composer.config(overrides)
-        with composer.naming_origins(overrides):
-            check_before_start(config)
-            _run(config, folder_at(composer.place(overrides, sweep=False)))
-        return
-    jobs = composer.expand(overrides)
-    common = set.intersection(*map(set, jobs))
-    points = [Point([o for o in job if o not in common], composer.config(job)) for job in jobs]
-    check_points(points)
-    _sweep(points, folder_at(composer.place(overrides, sweep=True)))
+        start_run(composer, overrides)
+    elif settings := composer.search(overrides):
+        search(composer, overrides, settings, study)
+    else:
+        start_sweep(composer, overrides)
 
 
-def _run(config: Config, folder: Path) -> None:
-    with _telling_how_to_resume(folder):
-        result = run_job(Job(config, folder))
-    if result is None:
-        return
-    tables.show_result(result)
-    if (verdict := result.get("gate")) and not verdict["passed"]:
-        raise GateFailed(f"The gate failed: {'; '.join(verdict['failures'])}.")
-
-
-def _sweep(points: Sequence[Point], folder: Path, may_add: bool = True) -> list[Ending]:
-    with _telling_how_to_resume(folder):
-        endings = run_sweep(points, folder, may_add)
-    tables.show_sweep(endings, folder)
-    if failed := [str(ending.number) for ending in endings if ending.error]:
-        raise RunFailed(f"These jobs failed: {', '.join(failed)}. See run.log in their folders.")
-    if failed := [str(ending.number) for ending in endings if ending.failed_gate]:
-        raise GateFailed(f"These jobs failed the gate: {', '.join(failed)}.")
-    return endings
-
-
-@contextmanager
-def _telling_how_to_resume(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except Interrupted as interruption:
-        interruption.add_note(f"Go on with: expframe resume {folder}")
-        raise
-
-
-def _for_inference(run: Path, overrides: Sequence[str]) -> Config:
+def _for_inference(source: Path, overrides: Sequence[str]) -> Config:
     """A run's config, changed to load that run's weights and train no further."""
-    folder = RunFolder(run)
+    folder = RunFolder(source)
     stored = folder.read_config()
     if not folder.is_completed():
-        raise InputError(f"{run} is not complete. Finish it with: expframe resume {run}")
+        raise InputError(f"{source} is not complete. Finish it with: expframe resume {source}")
     names_model = any(o.lstrip("+").startswith(("model=", "model._target_=")) for o in overrides)
     if folder.read_result().get("has_own_model") and not names_model:
         raise InputError(
             f"{folder.script_file} built its own model, which the config does not describe. "
             "Name it with model=NAME or model._target_=FILE.CLASS."
         )
-    changes = {"init": {"weights": str(run)}, "train.epochs": 0, "ranks": 1, "callbacks": {}}
+    changes = {"init": {"weights": str(source)}, "train.epochs": 0, "ranks": 1, "callbacks": {}}
     changes |= {"benchmark": {}, "launch": {}, "parallel": {}, "data.mix": {}, "script": {}}
     if stored.model.get("pretrained") is True:  # they would be fetched only to be replaced
         changes["model.pretrained"] = False
     return with_values(stored, changes)
-
-
-def _evaluating_first_epoch(config: Config) -> Config:
-    """So that one baseline serves benchmark=epoch_accuracy too."""
-    every, listed = config.eval.every_epochs, config.eval.epochs
-    if every == 1 and not listed:
-        return config
-    at_most = config.train.epochs or config.train.max_steps or 0
-    usual = listed or (range(every, at_most + 1, every) if every else [])
-    return with_values(config, {"eval.epochs": sorted({1, *usual})})

@@ -16,6 +16,7 @@ from omegaconf import OmegaConf
 from pydantic import BaseModel
 
 from expframe.config.schema import Config
+from expframe.config.sweeps import Search, Slurm
 from expframe.config.user_files import UserFiles
 from expframe.errors import InputError
 from expframe.plugins import installed_plugins
@@ -33,10 +34,13 @@ class Catalog:
         if "name" not in JobRuntime().conf:
             JobRuntime().set("name", "expframe")
         ConfigStore.instance().store("expframe_schema", _schema_defaults(), provider="expframe")
+        for group, name, kind in (("launcher", "slurm", Slurm), ("sweeper", "optuna", Search)):
+            ConfigStore.instance().store(name, kind().model_dump(), f"hydra/{group}")
         SourcesRegistry.instance().register(UserFiles)
         search_path = create_config_search_path("pkg://expframe.conf")
-        for folder in (Path(folder).resolve() for folder in config_dirs):
-            if not folder.is_dir():
+        self.config_dirs = [str(Path(folder).resolve()) for folder in config_dirs]
+        for folder in self.config_dirs:
+            if not Path(folder).is_dir():
                 raise InputError(f"The config folder {folder} does not exist. Check --config-dir.")
             search_path.prepend("user", f"user://{folder}", SearchPathQuery(provider="main"))
         for name, plugin in installed_plugins().items():

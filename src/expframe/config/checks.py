@@ -103,7 +103,13 @@ def _problems(config: Config) -> Iterator[tuple[str, str]]:
         yield "init.weights", "init.fresh and init.rename need weights to act on. Set it."
     if config.script.name is None and config.script != Script():
         yield "script.name", "the other script keys need it. Use `expframe script MODULE/NAME`."
-    if config.benchmark.mode != "none" and config.benchmark.file is None:
+    gate = config.benchmark
+    wants_baseline = gate.mode.endswith("accuracy") or gate.candidates > 1 or gate.identical
+    if gate.identical and gate.mode == "performance":
+        yield "benchmark.identical", "a baseline of speed has no weights. Drop it."
+    if gate.candidates > 1 and train.epochs == 0 and config.init.weights:
+        yield "benchmark.candidates", "fixed weights are one candidate. Drop it."
+    if wants_baseline and gate.file is None:
         yield "benchmark.file", "a gate needs a baseline. `expframe baseline FILE` writes one."
     if config.benchmark.mode == "none" and config.benchmark.file is not None:
         yield "benchmark.file", "nothing would be compared. Add benchmark=full_accuracy."

@@ -23,6 +23,7 @@ from expframe.config.mistakes import explained, with_origin
 from expframe.config.paths import with_absolute_paths
 from expframe.config.schema import Config
 from expframe.config.scripts import script_defaults, with_script_pinned
+from expframe.config.sweeps import S, Search, Slurm, checked_section
 from expframe.errors import InputError
 
 DEFAULT_EXPERIMENT = "experiment=demo_classification"
@@ -112,11 +113,24 @@ class Composer:
 
     def expand(self, overrides: Sequence[str]) -> list[list[str]]:
         """Each job's overrides, in the order of Hydra's basic sweeper."""
-        with self._composed(overrides, RunMode.MULTIRUN) as composed:
-            listed = [f"{k}={v}" for k, v in (composed.hydra.sweeper.params or {}).items()]
-            parsed = self.parse([*listed, *overrides])
+        parsed = self._with_listed_params(overrides)
+        if interval := next((o for o in parsed if o.is_interval_sweep()), None):
+            raise InputError(f"{interval.input_line} is no grid. Add hydra/sweeper=optuna.")
+        with explained(self.catalog, self.config_name, overrides):
             (jobs,) = BasicSweeper.split_arguments(parsed, max_batch_size=None)
         return jobs
+
+    def space(self, overrides: Sequence[str]) -> tuple[list[Override], list[str]]:
+        """The overrides that a search varies, and the others."""
+        latest = {o.get_key_element(): o for o in self._with_listed_params(overrides)}.values()
+        fixed = [str(o.input_line) for o in latest if not o.is_sweep_override()]
+        return [override for override in latest if override.is_sweep_override()], fixed
+
+    def slurm(self, overrides: Sequence[str]) -> Slurm | None:
+        return self._hydra_part("launcher", Slurm, overrides)
+
+    def search(self, overrides: Sequence[str]) -> Search | None:
+        return self._hydra_part("sweeper", Search, overrides)
 
     @contextmanager
     def naming_origins(self, overrides: Sequence[str]) -> Iterator[None]:
@@ -140,6 +154,17 @@ class Composer:
                 yield composed
         finally:
             HydraConfig.instance().cfg = callers
+
+    def _with_listed_params(self, overrides: Sequence[str]) -> list[Override]:
+        with self._composed(overrides, RunMode.MULTIRUN) as composed:
+            listed = [f"{k}={v}" for k, v in (composed.hydra.sweeper.params or {}).items()]
+        return self.parse([*listed, *overrides])
+
+    def _hydra_part(self, part: str, kind: type[S], overrides: Sequence[str]) -> S | None:
+        with self._composed(overrides, RunMode.MULTIRUN) as composed:
+            _refuse_idle_hydra_keys(composed.hydra, sweep=True)
+            plain: Any = OmegaConf.to_container(composed.hydra[part], resolve=True)
+        return None if "_target_" in plain else checked_section(kind, f"hydra.{part}", plain)
 
     def _undoing(self, experiment: str, group: str, choice: str) -> Iterator[str]:
         """Overrides that take back what an experiment set for a model or data set of its own."""
@@ -191,8 +216,12 @@ class Composer:
 
 def _refuse_idle_hydra_keys(hydra: DictConfig, sweep: bool) -> None:
     """expframe starts runs itself, so these would do nothing."""
-    if any(hydra.runtime.choices[f"hydra/{part}"] != "basic" for part in ("launcher", "sweeper")):
-        raise InputError("expframe starts jobs itself. Drop hydra/launcher and hydra/sweeper.")
+    for part, own in {"launcher": "slurm", "sweeper": "optuna"}.items():
+        choice = hydra.runtime.choices[f"hydra/{part}"]
+        if choice != "basic" and "_target_" in hydra[part]:
+            raise InputError(f"expframe runs no Hydra plugin. Use hydra/{part}={own}, or drop it.")
+        if choice != "basic" and not sweep:
+            raise InputError(f"hydra/{part}={choice} is for sweeps, even of one job. Add -m.")
     if hydra.job.chdir or hydra.job.env_set:
         raise InputError("Drop hydra.job.chdir and hydra.job.env_set, and use the shell for that.")
     given = {override.partition("=")[0].lstrip("+") for override in hydra.overrides.hydra}

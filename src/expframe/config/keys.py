@@ -27,8 +27,14 @@ _FREE_KEYS = (
     "benchmark.file",
     "benchmark.margin",
     "benchmark.seeds",
+    "benchmark.candidates",
+    "benchmark.false_alarms",
+    "benchmark.metrics",
+    "benchmark.identical",
+    "benchmark.other_machine",
     "script.file",
 )
+_FREE_PREFIXES = tuple(f"{key}." for key in _FREE_KEYS)
 
 
 def flatten(node: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -65,15 +71,22 @@ def with_values(config: Config, values: Mapping[str, Any]) -> Config:
     return Config.model_validate(plain)
 
 
+def result_values(config: Config) -> dict[str, Any]:
+    """By dotted key, the values that can change the result."""
+    values = flatten(config.plain())
+    if config.benchmark.mode == "full_accuracy":  # the other modes end a run early
+        values["benchmark.mode"] = "none"
+    return {key: value for key, value in values.items() if not f"{key}.".startswith(_FREE_PREFIXES)}
+
+
 def result_changes(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:
     """(old, new) for each differing key that can change the result."""
-    before, after = flatten(old.plain()), flatten(new.plain())
+    before, after = result_values(old), result_values(new)
     absent = "(absent)"
     changes = {
         key: (before.get(key, absent), after.get(key, absent))
         for key in before | after
         if before.get(key, absent) != after.get(key, absent)
-        and not any(is_under(key, free) for free in _FREE_KEYS)
     }
     # Terms are summed, groups matched and sets mixed in their order, which `flatten` loses.
     orders: dict[str, tuple[Mapping[str, Any], Mapping[str, Any]]] = {
@@ -84,8 +97,6 @@ def result_changes(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:
     for key, (first, second) in orders.items():
         if first.keys() == second.keys() and list(first) != list(second):
             changes[key] = (list(first), list(second))
-    if "epoch_accuracy" not in changes.get("benchmark.mode", ()):  # only that mode stops early
-        changes.pop("benchmark.mode", None)
     return changes
 
 

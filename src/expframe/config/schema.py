@@ -188,8 +188,9 @@ class Log(Section):
 
 
 class Launch(Section):
-    jobs: Count = 1
-    """How many jobs of a sweep run at once."""
+    jobs: Count | Auto = "auto"
+    """Slots for a sweep's jobs, of which each rank takes one. auto: the GPUs, or as many as the
+    cores hold at `train.threads`."""
     restarts: Natural = 0
     """How often a failed run starts again from its last checkpoint."""
     timeout: Positive | None = 900.0
@@ -223,14 +224,29 @@ class Cuda(Section):
 
 
 class Benchmark(Section):
-    mode: Literal["none", "epoch_accuracy", "full_accuracy"] = "none"
+    mode: Literal["none", "epoch_accuracy", "full_accuracy", "performance"] = "none"
     """Set by the `benchmark` group."""
     file: str | None = None
-    """The baseline to compare with."""
-    margin: Share = 0.1
-    """How much worse than the baseline's worst seed a figure may be, as a share of it."""
+    """The baseline to compare with. Without one, `performance` only measures."""
     seeds: Count = 5
     """How many seeds `expframe baseline` runs, counted up from `seed`."""
+    candidates: Count = 1
+    """How many seeds the gate runs and judges together, counted up from `seed`."""
+    false_alarms: Annotated[float, Field(strict=True, gt=0, lt=0.5)] = 0.01
+    """How often the whole gate may fail an unchanged recipe."""
+    metrics: Names = []
+    """The figures to test. Empty: `train.monitor` and `loss`."""
+    identical: bool = False
+    """Demand the very weights that the baseline has for this seed."""
+    margin: Share | None = None
+    """Instead of the test: how much worse than the baseline's worst seed any figure may be, as a
+    share of it."""
+    warmup: Natural = 10
+    """Steps, and batches of inference, that `performance` does not time."""
+    steps: Count = 100
+    """Those that it times."""
+    other_machine: bool = False
+    """Judge speed against a baseline that was timed on another machine."""
 
 
 class Quantize(Section):

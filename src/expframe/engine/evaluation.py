@@ -1,7 +1,8 @@
 """Scoring a model: each sample once, in batches that do not depend on the ranks."""
 
+import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from PIL.Image import Image
 from torch import nn
 
 from expframe.config.schema import Config, settled
-from expframe.data.loading import holds_nan, to_device
+from expframe.data.loading import Shard, holds_nan, to_device
 from expframe.data.samples import Draw, Samples
 from expframe.engine.devices import autocast, build_loader
 from expframe.engine.ranks import Ranks
@@ -66,6 +67,14 @@ class Evaluator:
             (prediction,) = self.predict(model, batch)
             pictures.append(self._task.draw(prediction, samples.read(draw)))
         return pictures
+
+    def endless_batches(self, samples: Samples) -> Generator[Shard, None, None]:
+        """Full batches, round and round the set."""
+        size = self._batch_size
+        starts = itertools.count(self._ranks.rank * size, self._ranks.size * size)
+        requests = ([_draws([(n + i) % len(samples) for i in range(size)])] for n in starts)
+        for (shard,) in self._loader.load(samples, self._task.collate, requests):
+            yield shard
 
     @torch.no_grad()
     def predict(self, model: nn.Module, batch: Batch) -> list[Any]:

@@ -2,12 +2,14 @@
 
 import logging
 import textwrap
+import time
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from expframe.benchmark.baseline import Baseline
+from expframe.benchmark.comparable import require_data, require_machine
 from expframe.config.instantiate import instantiate
 from expframe.config.schema import Config
 from expframe.data.build import Facts
@@ -19,6 +21,7 @@ from expframe.engine.loop import fit
 from expframe.engine.monitor import Monitor
 from expframe.engine.objective import Objective
 from expframe.engine.optimizers import build_optimizer
+from expframe.engine.performance import with_performance
 from expframe.engine.ranks import Ranks
 from expframe.engine.reporter import Reporter, build_callbacks
 from expframe.engine.run import Run
@@ -35,8 +38,8 @@ from expframe.errors import RunFailed
 from expframe.processes import usable_cores
 from expframe.runs.folder import RunFolder
 from expframe.runs.journal import Journal
-from expframe.runs.provenance import record_start
-from expframe.runs.result import Stage
+from expframe.runs.provenance import Environment, record_start
+from expframe.runs.result import PERFORMANCE_DIRECTIONS, Stage
 
 log = logging.getLogger(__name__)
 
@@ -77,8 +80,12 @@ def _begin(config: Config, folder: RunFolder, ranks: Ranks, weights_facts: Facts
     configure_kernels(config, ranks.device)
     run_id = ranks.from_main(lambda: folder.read_result().get("id", ""))
     data = ranks.main_first(lambda: build_data(config, weights_facts))
-    if config.benchmark.file and not config.script.name:  # which may bring data of its own
-        Baseline.read(config.benchmark.file).require_data(data.fingerprints())
+    if config.benchmark.file:
+        baseline = Baseline.read(config.benchmark.file)
+        here = Environment.of(describe_platform(ranks.device), usable_cores(), {})
+        ranks.from_main(lambda: require_machine(baseline, config, here))
+        if not config.script.name:  # which may bring data of its own
+            require_data(baseline, data.fingerprints())
     task = build_task(config, data.facts)
     evaluator, monitor = Evaluator(config, task, ranks), Monitor.of(config, task)
     callbacks, journal = build_callbacks(config, ranks.is_main), Journal(folder)
@@ -123,7 +130,8 @@ def _announce_stage(run: Run, objective: Objective) -> None:
 def _evaluate_only(name: str, objective: Objective, run: Run) -> Stage:
     reporter = Reporter(run, name, objective.model)
     reporter.start(step=0, is_resume=False)
-    metrics = reporter.evaluate(objective.model, step=0, epoch=0)
+    started, is_timed = time.perf_counter(), run.config.benchmark.mode == "performance"
+    metrics = {} if is_timed else reporter.evaluate(objective.model, step=0, epoch=0)
     return Stage(
         metrics=metrics,
         steps=0,
@@ -135,12 +143,16 @@ def _evaluate_only(name: str, objective: Objective, run: Run) -> Stage:
         skipped_steps=0,
         samples_per_second=None,
         exact=run.is_exact,
+        seconds={"evaluation": time.perf_counter() - started},
     )
 
 
 def _complete(name: str, stage: Stage, objective: Objective, run: Run) -> None:
     reporter = Reporter(run, name, objective.model)
-    if run.data.test is not None:
+    is_timed = run.config.benchmark.mode == "performance"
+    if is_timed:
+        stage = with_performance(stage, objective, run)
+    elif run.data.test is not None:
         test_metrics = run.evaluator.score(objective.model, {"test": run.data.test})
         reporter.log(stage["steps"], len(stage["history"]), test_metrics)
         stage["metrics"] = stage["metrics"] | test_metrics
@@ -153,14 +165,17 @@ def _complete(name: str, stage: Stage, objective: Objective, run: Run) -> None:
             "A callback that changes the model must set every_rank = True."
         )
     scored = {name: samples for name, samples in run.data.splits().items() if name != "train"}
-    reports = run.evaluator.report(objective.model, scored, run.folder.reports)
+    reports = {} if is_timed else run.evaluator.report(objective.model, scored, run.folder.reports)
     earlier = run.ranks.from_main(run.folder.read_result)
     stages = {**earlier.get("stages", {}), name: stage}
     result: dict[str, Any] = {**earlier, **stage, "stages": stages}
     result["exact"] = all(own["exact"] for own in stages.values())
     result |= {"reports": reports, "weights_sha256": hashes[0], "status": "completed"}
+    if is_timed:
+        result.pop("step_rates", None)
+        result |= {"directions": PERFORMANCE_DIRECTIONS, "monitor": next(iter(stage["metrics"]))}
     if run.ranks.is_main:
         write_weights(run.folder.weights_file, weights, run.data.facts)
     reporter.call("on_end", stage["steps"], result)
     run.ranks.gather(None)
-    run.ranks.from_main(lambda: run.folder.update_result(**result))
+    run.ranks.from_main(lambda: run.folder.write_result(result))

@@ -1,7 +1,6 @@
 """The training loop."""
 
 import logging
-import time
 from collections.abc import Callable
 from functools import partial
 
@@ -19,6 +18,7 @@ from expframe.engine.reporter import Reporter
 from expframe.engine.run import Run
 from expframe.engine.schedules import Position
 from expframe.engine.state import StageState
+from expframe.engine.stopwatch import Stopwatch
 from expframe.engine.timetable import Timetable
 from expframe.engine.updater import Updater
 from expframe.errors import Interrupted
@@ -27,8 +27,6 @@ from expframe.runs.result import Stage
 from expframe.seeding import seed_all
 
 log = logging.getLogger(__name__)
-
-_UNTIMED_STEPS = 3
 
 
 def fit(
@@ -57,8 +55,9 @@ def fit(
     if not is_resume:
         state.save()
     line = ProgressLine(progress.step, timetable.last_step, visible=ranks.is_main)
-    review = partial(_review, state, timetable, reporter, line)
-    timed_from = min(progress.step + _UNTIMED_STEPS, timetable.last_step - 1)
+    watch = Stopwatch(progress.seconds, ranks.pulse)
+    review = partial(_review, state, timetable, reporter, line, watch)
+    timed_from = timetable.first_timed_step(progress.step)
     requests = plan.steps(progress.step, timetable.last_step, layout.own_shards)
     batches = build_loader(config, ranks.device).load(samples, objective.task.collate, requests)
 
@@ -66,8 +65,8 @@ def fit(
     try:
         review()
         while not timetable.is_over(progress):
-            started = time.perf_counter()
             step = Step(progress.step, len(plan.positions(progress.step)), next(batches))
+            loading = watch.lap("data")
             objective.enter_training(config.train.freeze_batch_norm)
             updater.prepare(timetable.position(progress))
             if step.number == 0 and run.is_exact:
@@ -82,14 +81,15 @@ def fit(
                 layout.undo_buffers()
                 updater.skip()
                 progress.count_skipped_step()
-            if step.number >= timed_from:
-                progress.count_time(step.samples, time.perf_counter() - started)
 
             line.show(progress.step, outcome.loss)
             reporter.call("on_step", progress.step, outcome.losses)
             if timetable.logs(progress.step):
                 scalars = {**outcome.losses, "lr": updater.rate, "gradient_norm": norm}
                 reporter.log(progress.step, timetable.epoch_of(progress.step), scalars)
+            seconds = watch.lap("compute") + loading
+            if step.number >= timed_from:
+                progress.count_time(step.samples, seconds, keeps_each=timetable.is_timed)
             if outcome.stop_signal:
                 raise Interrupted(outcome.stop_signal)
             review()
@@ -106,7 +106,11 @@ def fit(
 
 
 def _review(
-    state: StageState, timetable: Timetable, reporter: Reporter, line: ProgressLine
+    state: StageState,
+    timetable: Timetable,
+    reporter: Reporter,
+    line: ProgressLine,
+    watch: Stopwatch,
 ) -> None:
     """Evaluate, close the epoch and save, as far as each is due after the current step."""
     progress = state.progress
@@ -123,7 +127,7 @@ def _review(
         state.keep_if_best()
 
     if timetable.ends_epoch(step) or timetable.is_over(progress):
-        entry = progress.close_epoch(metrics)
+        entry = state.close_epoch(metrics)
         told = figures({"loss": entry["loss"], **metrics})
         epochs = timetable.epoch_of(timetable.last_step)
         log.info("epoch %d/%d  %s  %s", epoch, epochs, told, line.time_left(step))
@@ -131,8 +135,10 @@ def _review(
     elif metrics:
         log.info("step %d  %s", step, figures(metrics))
     progress.reviewed = True
+    watch.lap("evaluation")
     if timetable.saves(progress, state.minutes_since_save):
         state.save()
+        watch.lap("saving")
 
 
 def _rehearse_unfrozen(layout: Layout, updater: Updater, step: Step, at: Position) -> None:

@@ -24,8 +24,12 @@ class Progress:
     best_step: int = 0
     scores: list[float] = field(default_factory=list)
     """The monitored metric at each evaluation, signed so that higher is better."""
+    first_epoch_sha256: str | None = None
+    """Of the scored weights after the first epoch, where benchmark=epoch_accuracy ends."""
     timed_samples: int = 0
     timed_seconds: float = 0.0
+    step_rates: list[float] = field(default_factory=list)
+    seconds: dict[str, float] = field(default_factory=dict)
 
     def count_step(self, terms: dict[str, float], samples: int) -> None:
         self.step, self.reviewed, self.skipped_in_a_row = self.step + 1, False, 0
@@ -41,7 +45,8 @@ class Progress:
         self.skipped += 1
         self.skipped_in_a_row += 1
 
-    def count_time(self, samples: int, seconds: float) -> None:
+    def count_time(self, samples: int, seconds: float, keeps_each: bool) -> None:
+        self.step_rates += [samples / seconds] if keeps_each else []
         self.timed_samples += samples
         self.timed_seconds += seconds
 

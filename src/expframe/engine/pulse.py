@@ -1,6 +1,7 @@
 """Memory shared by a rank and its supervisor: signs of life one way, a stop request the other."""
 
 import mmap
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -12,6 +13,8 @@ class Pulse:
 
     def __init__(self) -> None:
         self._cells = memoryview(mmap.mmap(-1, 4 * 8)).cast("q")
+        self.seconds_waited = 0.0
+        """By this process, for other ranks."""
 
     def beat(self) -> None:
         self._cells[_BEATS] += 1
@@ -20,7 +23,9 @@ class Pulse:
     def waiting_for_others(self) -> Iterator[None]:
         """When a run stalls, the ranks that are in here are not to blame."""
         self._cells[_WAITING] = 1
+        started = time.perf_counter()
         yield
+        self.seconds_waited += time.perf_counter() - started
         self._cells[_WAITING] = 0
         self.beat()
 

@@ -37,7 +37,7 @@ Term = Callable[[Any, Batch, int], Tensor]
 
 
 class _EnoughForTheGate(BaseException):
-    """benchmark=epoch_accuracy ends the experiment after its first epoch."""
+    """benchmark=epoch_accuracy and benchmark=performance end the experiment in its first stage."""
 
 
 class _Finished(NamedTuple):
@@ -115,7 +115,7 @@ class Settings:
                 stage = fit(name, objective, data.train, adopted, rates, run)
         self._names.add(name)
         self._last = _Finished(name, stage, objective, run, weights_sha256(copy_weights(model)))
-        if config.benchmark.mode == "epoch_accuracy":
+        if config.benchmark.mode in ("epoch_accuracy", "performance"):
             raise _EnoughForTheGate
         seed_all(self.seed, "script", "after", name)  # alike whether it was trained or loaded
         return stage

@@ -14,9 +14,9 @@ from expframe.engine.progress import Progress
 from expframe.engine.run import Run
 from expframe.engine.timetable import Timetable
 from expframe.engine.updater import Updater
-from expframe.engine.weights import Weights, copy_weights, write_weights
+from expframe.engine.weights import Weights, copy_weights, weights_sha256, write_weights
 from expframe.errors import InputError
-from expframe.runs.result import Stage
+from expframe.runs.result import Epoch, Metrics, Stage
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +47,11 @@ class StageState:
     def keep_if_best(self) -> None:
         if self.progress.best_step == self.progress.step:
             self._best_weights = copy_weights(self.scored_model)
+
+    def close_epoch(self, metrics: Metrics) -> Epoch:
+        if not self.progress.history:
+            self.progress.first_epoch_sha256 = weights_sha256(copy_weights(self.scored_model))
+        return self.progress.close_epoch(metrics)
 
     def save(self) -> None:
         run, progress = self._run, self.progress
@@ -111,7 +116,7 @@ class StageState:
     def summary(self) -> Stage:
         progress, best = self.progress, self._reports_best
         is_averaged = self._updater.average is not None
-        return Stage(
+        stage = Stage(
             metrics=progress.best_metrics if best else progress.latest_metrics,
             steps=progress.step,
             history=progress.history,
@@ -123,14 +128,20 @@ class StageState:
             stopped_early=self._timetable.is_over(progress)
             and progress.step < self._timetable.last_step,
             skipped_steps=progress.skipped,
+            first_epoch_sha256=progress.first_epoch_sha256,
             samples_per_second=progress.samples_per_second,
             exact=progress.exact,
+            seconds=dict(progress.seconds),
         )
+        if progress.step_rates:
+            stage["step_rates"] = progress.step_rates
+        return stage
 
     @property
     def _reports_best(self) -> bool:
         choice, stops_early = self._run.config.eval.weights, self._run.config.train.patience
-        return choice == "best" or (choice == "auto" and stops_early is not None)
+        wants_best = choice == "best" or (choice == "auto" and stops_early is not None)
+        return wants_best and not self._timetable.is_timed
 
     def _write_best(self) -> None:
         """A convenience for the user: the run itself reads the best weights from the checkpoint."""

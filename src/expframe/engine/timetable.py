@@ -6,6 +6,8 @@ from expframe.config.schema import Config
 from expframe.engine.progress import Progress
 from expframe.engine.schedules import Position
 
+_UNTIMED_STEPS = 3
+
 
 class Timetable:
     def __init__(self, config: Config, steps_per_epoch: int) -> None:
@@ -13,10 +15,18 @@ class Timetable:
         epochs, max_steps = config.train.epochs, config.train.max_steps
         self.total_steps = int(min((epochs or math.inf) * steps_per_epoch, max_steps or math.inf))
         """The length of the schedule."""
-        is_one_epoch = config.benchmark.mode == "epoch_accuracy"
-        self.last_step = (
-            min(self.total_steps, steps_per_epoch) if is_one_epoch else self.total_steps
-        )
+        self.last_step = self.total_steps
+        self.is_timed = config.benchmark.mode == "performance"
+        if config.benchmark.mode == "epoch_accuracy":
+            self.last_step = min(self.total_steps, steps_per_epoch)
+        elif self.is_timed:
+            self.last_step = config.benchmark.warmup + config.benchmark.steps
+            self.total_steps = max(self.total_steps, self.last_step)
+
+    def first_timed_step(self, start: int) -> int:
+        """The first steps after a start are slow."""
+        warmup = self._config.benchmark.warmup if self.is_timed else _UNTIMED_STEPS
+        return min(start + warmup, self.last_step - 1)
 
     def position(self, progress: Progress) -> Position:
         return Position(progress.step, self.total_steps, self.steps_per_epoch, progress.scores)
@@ -34,6 +44,8 @@ class Timetable:
 
     def evaluates(self, step: int) -> bool:
         settings = self._config.eval
+        if self.is_timed:
+            return False
         if step == 0:
             return settings.at_start
         if step == self.last_step or _is_multiple(step, settings.every_steps):
@@ -47,6 +59,8 @@ class Timetable:
 
     def saves(self, progress: Progress, minutes_since_save: float) -> bool:
         settings, step = self._config.checkpoint, progress.step
+        if self.is_timed:
+            return self.is_over(progress)
         return (
             self.is_over(progress)
             or _is_multiple(step, settings.every_steps)

@@ -19,15 +19,19 @@ from contextlib import suppress
 from expframe.errors import ExpframeError, RunFailed
 from expframe.launch.failures import as_failure
 from expframe.processes import die_with_parent
+from expframe.runs.provenance import installed_packages
 
 log = logging.getLogger(__name__)
 
 _REPORT_BYTES = 2**20
 
 
-def preload() -> None:
-    for module in ("expframe.launch.rank", "torchvision"):
+def preload(many_runs: bool = False) -> None:
+    """What each process would otherwise do for itself."""
+    for module in ("expframe.launch.rank", "torchvision", *(["timm"] if many_runs else [])):
         importlib.import_module(module)
+    if many_runs:
+        installed_packages()
 
 
 class Child:

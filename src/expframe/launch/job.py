@@ -10,8 +10,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from expframe.benchmark.baseline import Baseline
-from expframe.benchmark.gate import judge
+from expframe.benchmark.record import record_verdict
 from expframe.config.keys import result_changes, with_values
 from expframe.config.schema import Config, settled
 from expframe.config.scripts import checksum
@@ -20,7 +19,7 @@ from expframe.launch.child import preload
 from expframe.launch.cluster import Seat, external_seat
 from expframe.launch.preflight import check_before_start
 from expframe.launch.script_copy import keep_script
-from expframe.launch.settle import require_same_result, settle
+from expframe.launch.settle import as_in_baseline, require_same_result, settle
 from expframe.launch.stop import listening_for_stop
 from expframe.launch.supervisor import supervise
 from expframe.processes import die_with_parent, usable_cores
@@ -37,7 +36,9 @@ class Job:
     config: Config
     folder: Path
     neighbours: int = 1
-    """How many jobs, this one included, share the machine's cores."""
+    """How many ranks of a sweep share the machine's cores."""
+    is_judged: bool = True
+    """False where the sweep judges, once it has all the seeds."""
     command: Sequence[str] = field(default_factory=lambda: ["expframe", *sys.argv[1:]])
 
 
@@ -61,7 +62,11 @@ def run_job(job: Job) -> Result | None:
                 _run_and_record(config, folder, seat, job.command)
         else:
             _run_with_restarts(config, folder, seat, job.command)
-        return _judged(folder, config) if is_keeper else None
+        if not is_keeper:
+            return None
+        is_judged = job.is_judged and config.benchmark.file and config.benchmark.candidates == 1
+        verdict = record_verdict([folder], config) if is_judged else None
+        return {**folder.read_result(), "folder": str(folder.path), "gate": verdict}
 
 
 def _require_own(folder: RunFolder, config: Config) -> None:
@@ -86,11 +91,12 @@ def _config_for(job: Job, folder: RunFolder, seat: Seat | None) -> Config:
             )
         config = with_values(config, {"ranks": seat.size})
     stored = folder.read_config() if folder.config_file.exists() else None
-    local_ranks = (seat.neighbours if seat else config.ranks) * job.neighbours
-    if stored is None or not folder.has_progress():
-        config = settle(config, local_ranks)
-    else:
-        config = settle(config, local_ranks, stored)
+    if stored is not None and not folder.has_progress():
+        stored = None
+    config = as_in_baseline(config, stored, may_drop_ranks=seat is None)
+    local_ranks = max(seat.neighbours if seat else config.ranks, job.neighbours)
+    config = settle(config, local_ranks, stored)
+    if stored is not None:
         require_same_result(stored, config, folder)
     if (threads := settled(config.train.threads)) > max(1, usable_cores() // local_ranks):
         log.warning("train.threads=%d on each rank is more than the cores, and is slow.", threads)
@@ -165,16 +171,3 @@ def choose_gpus(config: Config) -> None:
             "cuda.devices",
         ) from None
     os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(chosen)
-
-
-def _judged(folder: RunFolder, config: Config) -> Result:
-    result = folder.read_result()
-    if config.benchmark.file is None:
-        return {**result, "folder": str(folder.path), "gate": None}
-    baseline = Baseline.read(config.benchmark.file)
-    baseline.require_task(result["task"])
-    baseline.require_data(result["data"])
-    verdict = dict(judge(result, baseline, config.benchmark))
-    if verdict != result.get("gate"):
-        folder.update_result(gate=verdict)
-    return {**result, "folder": str(folder.path), "gate": verdict}

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from expframe.benchmark.baseline import Baseline
+from expframe.benchmark.comparable import require_fitting_config
 from expframe.config.instantiate import check_arguments
 from expframe.config.paths import require_roots
 from expframe.config.schema import DATASET_KEYS, OPTIMIZER_KEYS, Config
@@ -14,7 +15,7 @@ def check_before_start(config: Config) -> None:
     """What can be refused without torch."""
     require_roots(config)
     if config.benchmark.file:
-        Baseline.read(config.benchmark.file).require_task(config.task["name"])
+        require_fitting_config(Baseline.read(config.benchmark.file), config)
 
 
 def check_components(configs: Sequence[Config]) -> None:

@@ -1,13 +1,38 @@
 """Fixing a config's open values at a run's first start, and holding later starts to them."""
 
+import logging
 import secrets
 
-from expframe.config.keys import result_changes, with_values
+from expframe.benchmark.baseline import Baseline
+from expframe.config.keys import flatten, result_changes, with_values
 from expframe.config.paths import data_paths
 from expframe.config.schema import Config, settled
 from expframe.errors import InputError
 from expframe.processes import usable_cores
 from expframe.runs.folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+
+def as_in_baseline(config: Config, stored: Config | None, may_drop_ranks: bool) -> Config:
+    """A gate of accuracy takes the baseline's shards and threads, so that only the code differs."""
+    if config.benchmark.file is None or config.benchmark.mode == "performance":
+        return config
+    baseline, own = Baseline.read(config.benchmark.file), flatten(config.plain())
+    taken = {
+        key: flatten(stored.plain())[key] if stored else value
+        for key in ("train.shards", "train.threads")
+        if own[key] == "auto" and isinstance(value := baseline.setting(key), int)
+    }
+    shards = taken.get("train.shards", config.ranks)
+    if shards % config.ranks and may_drop_ranks:
+        taken["ranks"] = max(n for n in range(1, config.ranks) if shards % n == 0)
+        log.warning(
+            "%d ranks cannot share the baseline's train.shards=%d, so the gate runs on %d. To gate "
+            "on all, write the baseline with train.shards=%d.",
+            *(config.ranks, shards, taken["ranks"], config.ranks),
+        )
+    return with_values(config, taken)
 
 
 def settle(config: Config, local_ranks: int, stored: Config | None = None) -> Config:

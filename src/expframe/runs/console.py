@@ -14,16 +14,20 @@ _ERASE_LINE = "\r\x1b[K"
 
 
 class _TerminalFormatter(logging.Formatter):
+    def __init__(self, prefix: str) -> None:
+        super().__init__()
+        self._prefix = prefix
+
     def format(self, record: logging.LogRecord) -> str:
         erase = _ERASE_LINE if sys.stderr.isatty() else ""  # a progress line may stand there
         level = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        return f"{erase}{level}{record.getMessage()}"
+        return f"{erase}{self._prefix}{level}{record.getMessage()}"
 
 
-def log_to_terminal() -> None:
+def log_to_terminal(level: int = logging.INFO, prefix: str = "") -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(_TerminalFormatter())
-    handler.setLevel(logging.INFO)
+    handler.setFormatter(_TerminalFormatter(prefix))
+    handler.setLevel(level)
     log.handlers = [handler]
     log.setLevel(logging.DEBUG)
     log.propagate = False

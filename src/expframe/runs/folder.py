@@ -1,8 +1,10 @@
 """The files of a run folder."""
 
+import json
+import os
 import re
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -16,6 +18,7 @@ from expframe.errors import InputError
 from expframe.files import read_json, read_text, require_format, write_atomically, write_json
 from expframe.runs.result import RESULT_FORMAT, Result
 
+_SAFE_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # ten times as fast
 _CHECKPOINT = re.compile(r"(?P<stage>.+)-(?P<step>\d{8,})-(?P<checksum>[0-9a-f]{16})\.pt")
 
 
@@ -44,15 +47,18 @@ class RunFolder:
         self.reports = path / "reports"
         self.tensorboard = path / "tensorboard"
 
-    def read_config(self) -> Config:
+    def read_plain_config(self) -> dict[str, Any]:
         remedy = "Name a run's folder, or give a new run an empty one with hydra.run.dir=FOLDER."
         if not self.config_file.exists():
             raise InputError(f"{self.path} has no config.yaml. {remedy}")
         try:
-            content = yaml.safe_load(read_text(self.config_file))
+            content = yaml.load(read_text(self.config_file), _SAFE_LOADER)
         except yaml.YAMLError as error:
             raise InputError(f"{self.config_file} is not valid YAML. Repair it:\n{error}") from None
-        plain = require_format(content, self.config_file, 1, remedy)
+        return require_format(content, self.config_file, 1, remedy)
+
+    def read_config(self) -> Config:
+        plain = self.read_plain_config()
         try:
             return check_config(plain)
         except InputError as error:
@@ -71,8 +77,20 @@ class RunFolder:
         remedy = "Delete it and resume: it is rebuilt from the last checkpoint."
         return cast(Result, read_json(self.result_file, RESULT_FORMAT, remedy))
 
+    def write_result(self, result: Mapping[str, Any]) -> None:
+        write_json(self.result_file, {"format": RESULT_FORMAT, **result})
+
     def update_result(self, **fields: Any) -> None:
-        write_json(self.result_file, {"format": RESULT_FORMAT, **self.read_result(), **fields})
+        self.write_result({**self.read_result(), **fields})
+
+    def latest_scalars(self) -> dict[str, Any]:
+        """The last whole line of metrics.jsonl, which may be growing."""
+        try:
+            with self.metrics_file.open("rb") as file:
+                file.seek(max(0, file.seek(0, os.SEEK_END) - 2**14))
+                return dict(json.loads(file.read().split(b"\n")[-2]))
+        except (OSError, IndexError, ValueError):
+            return {}
 
     def is_completed(self) -> bool:
         return self.read_result().get("status") == "completed"

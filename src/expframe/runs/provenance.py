@@ -3,17 +3,53 @@
 import os
 import platform
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
+
+from pydantic import BaseModel
 
 from expframe.files import read_json, write_atomically, write_json
 from expframe.processes import usable_cores
 from expframe.runs.folder import RunFolder
 
 PROVENANCE_FORMAT = 1
+
+_NUMERIC_PACKAGES = ("numpy", "opencv-python-headless", "pillow", "timm", "torch", "torchvision")
+
+
+class Environment(BaseModel):
+    """What a run's bits and speed depend on, beyond its code and config."""
+
+    processor: str
+    cores: int
+    versions: dict[str, str] = {}
+
+    @classmethod
+    def of(cls, platform: str, cores: int, packages: Mapping[str, str]) -> "Environment":
+        versions = {k.lower(): v for k, v in packages.items() if k.lower() in _NUMERIC_PACKAGES}
+        return cls(processor=platform.rpartition(", torch ")[0], cores=cores, versions=versions)
+
+    @property
+    def machine(self) -> str:
+        return f"{self.processor} with {self.cores} cores"
+
+    def differences(self, baseline: "Environment") -> list[str]:
+        """Those that can change the bits."""
+        new, old = ({"the processor": e.processor, **e.versions} for e in (self, baseline))
+        return [f"{k} was {old.get(k)}, and is {new[k]}" for k in new if new[k] != old.get(k)]
+
+
+def read_environment(folder: RunFolder) -> Environment | None:
+    """Of the run's last start."""
+    if not folder.provenance_file.exists():
+        return None
+    start = read_json(folder.provenance_file, PROVENANCE_FORMAT, "Delete it.")["starts"][-1]
+    hardware = start["hardware"]
+    return Environment.of(hardware["platform"], hardware["cores"], start["packages"])
 
 
 def record_start(folder: RunFolder, command: Sequence[str], hardware: dict[str, Any]) -> None:
@@ -34,7 +70,7 @@ def record_start(folder: RunFolder, command: Sequence[str], hardware: dict[str, 
         "hardware": {"host": platform.node(), "cores": usable_cores(), **hardware},
         "system": platform.platform(),
         "python": platform.python_version(),
-        "packages": _packages(),
+        "packages": installed_packages(),
     }
     write_json(folder.provenance_file, {"format": PROVENANCE_FORMAT, "starts": [*starts, start]})
 
@@ -46,7 +82,8 @@ def processor_name() -> str:
     return next(names, platform.machine())
 
 
-def _packages() -> dict[str, str]:
+@cache
+def installed_packages() -> dict[str, str]:
     metadata = (distribution.metadata for distribution in distributions())
     return dict(sorted((m["Name"], m["Version"]) for m in metadata if m and "Name" in m))
 

@@ -1,10 +1,21 @@
 """The content of result.json."""
 
-from typing import Any, Literal, TypedDict
+from collections.abc import Mapping
+from typing import Any, Literal, NotRequired, TypedDict
 
 RESULT_FORMAT = 1
 
 Metrics = dict[str, float]
+Figures = Mapping[str, float | None]
+Direction = Literal["higher", "lower"]
+
+TRAINING_SPEED, INFERENCE_SPEED = "train_samples_per_second", "inference_samples_per_second"
+PEAK_MEMORY = "peak_memory_mb"
+PERFORMANCE_DIRECTIONS: dict[str, Direction] = {
+    TRAINING_SPEED: "higher",
+    INFERENCE_SPEED: "higher",
+    PEAK_MEMORY: "lower",
+}
 
 
 class Epoch(TypedDict):
@@ -27,8 +38,44 @@ class Stage(TypedDict):
     scored_step: int
     stopped_early: bool
     skipped_steps: int
+    first_epoch_sha256: NotRequired[str | None]
     samples_per_second: float | None
     exact: bool
+    seconds: NotRequired[dict[str, float]]
+    """Where the first rank's time went."""
+    step_rates: NotRequired[list[float]]
+    quartiles: NotRequired[dict[str, list[float]]]
+    """Of each speed under benchmark=performance, which sums up the `step_rates` as they end."""
+
+
+class Comparison(TypedDict):
+    epoch: int
+    """0 where nothing was trained."""
+    name: str
+    expected: float
+    measured: float | None
+    limit: float | None
+    """None where the figure is only shown."""
+    detectable: float | None
+    band: list[float]
+    """The range of luck, from low to high."""
+    passed: bool
+    improved: bool
+
+
+class Verdict(TypedDict):
+    mode: str
+    file: str | None
+    passed: bool
+    failures: list[str]
+    rule: str
+    seeds: list[int]
+    identical: bool | None
+    """None where the weights need not be the baseline's."""
+    changed: dict[str, list[Any]]
+    """The baseline's value and this run's, by key."""
+    notes: list[str]
+    comparisons: list[Comparison]
 
 
 class Result(TypedDict, total=False):
@@ -48,7 +95,7 @@ class Result(TypedDict, total=False):
     has_own_model: bool
     """Whether an experiment in Python trained a model that the config does not describe."""
     monitor: str
-    directions: dict[str, Literal["higher", "lower"]]
+    directions: dict[str, Direction]
     data: dict[str, str]
     """Each split's fingerprint."""
     dropped: dict[str, dict[str, int]]
@@ -58,7 +105,10 @@ class Result(TypedDict, total=False):
     eval_samples: int
     weights_sha256: str | None
     stages: dict[str, Stage]
-    gate: dict[str, Any] | None
+    gate: Verdict | None
+    quartiles: dict[str, list[float]]
+    seconds: dict[str, float]
+    first_epoch_sha256: str | None
     metrics: Metrics
     steps: int
     history: list[Epoch]
@@ -69,3 +119,27 @@ class Result(TypedDict, total=False):
     skipped_steps: int
     samples_per_second: float | None
     exact: bool
+
+
+def epoch_figures(result: Result) -> list[Figures]:
+    """Through all stages."""
+    earlier = list(result.get("stages", {}).values())[:-1]
+    epochs = [*(entry for stage in earlier for entry in stage["history"]), *result["history"]]
+    return [{"loss": entry["loss"], **entry["metrics"]} for entry in epochs]
+
+
+def final_figures(result: Result) -> Figures:
+    """The validation metrics and, if anything was trained, the last epoch's loss."""
+    epochs = [] if "quartiles" in result else epoch_figures(result)
+    loss = {"loss": epochs[-1]["loss"]} if epochs else {}
+    return loss | {name: v for name, v in result["metrics"].items() if name in result["directions"]}
+
+
+def protocol_of(result: Result) -> dict[str, Any]:
+    """By split, the settings without which the task's metrics cannot be compared."""
+    reports = result.get("reports", {}).items()
+    return {split: report["protocol"] for split, report in reports if "protocol" in report}
+
+
+def gate_failures(result: Result) -> list[str]:
+    return verdict["failures"] if (verdict := result.get("gate")) else []

@@ -1,0 +1,143 @@
+"""Bugs that researchers have really had, each as the overrides that plant it in a run."""
+
+import dataclasses
+import time
+
+import numpy as np
+import torch
+
+import expframe
+
+
+def _in_code(name: str) -> list[str]:
+    return [f"+callbacks.bug={{_target_:planted_bugs.Plant,name:{name}}}"]
+
+
+CIFAR_BUGS = {
+    "the rate ÷ 10": ["optimizer.lr=0.02"],
+    "a fifth of the labels shuffled": _in_code("shuffled_labels"),
+    "no normalisation at evaluation": [
+        "transforms.eval.3.mean=[0,0,0]",
+        "transforms.eval.3.std=[1,1,1]",
+    ],
+    "BatchNorm in training mode at evaluation": _in_code("training_mode"),
+    "the schedule never steps": _in_code("stuck_schedule"),
+    "each rank reads the same samples": _in_code("same_samples"),
+    "BGR at evaluation": _in_code("swapped_channels"),
+    "softmax before the loss": _in_code("softmax_twice"),
+    "the weight decay times 10": ["optimizer.weight_decay=0.02"],
+    "flips are vertical": ["transforms.train.3._target_=torchvision.transforms.RandomVerticalFlip"],
+}
+
+
+class Plant(expframe.Callback):
+    """Patches the code of the rank in which it is built."""
+
+    every_rank = True
+
+    def __init__(self, name: str) -> None:
+        globals()[f"_{name}"]()
+
+
+class Slowdown(expframe.Callback):
+    """Makes each step longer by `share` of its time."""
+
+    def __init__(self, share: float) -> None:
+        self.share, self.since = share, None
+
+    def on_step(self, context, losses) -> None:
+        now = time.perf_counter()
+        until = now + self.share * (now - (self.since or now))
+        while time.perf_counter() < until:
+            pass
+        self.since = time.perf_counter()
+
+
+def _one_in_each_task() -> None:
+    """For `make gate`: each patch acts on one task alone."""
+    for plant in (_boxes_not_flipped, _mirrored_depth, _swapped_labels, _swapped_axes):
+        plant()
+
+
+def _shuffled_labels() -> None:
+    from expframe.data.samples import Part
+
+    read, rng = Part.read, np.random.default_rng(0)
+    is_wrong, labels = rng.random(50_000) < 0.2, rng.integers(10, size=50_000)
+
+    def mislabelled(self, position):
+        is_chosen = is_wrong[position] and self.origin.startswith('["train"')
+        return read(self, position) | ({"label": int(labels[position])} if is_chosen else {})
+
+    Part.read = mislabelled
+
+
+def _training_mode() -> None:
+    from expframe.tasks.classification.task import Classification
+
+    predict = Classification.predict
+    Classification.predict = lambda self, model, batch: predict(self, model.train(), batch)
+
+
+def _stuck_schedule() -> None:
+    from expframe.engine.timetable import Timetable
+
+    position = Timetable.position
+    Timetable.position = lambda self, at: dataclasses.replace(position(self, at), step=0)
+
+
+def _same_samples() -> None:
+    from expframe.data.order import StepPlan
+
+    steps = StepPlan.steps
+    StepPlan.steps = lambda self, start, stop, shards: steps(self, start, stop, [0] * len(shards))
+
+
+def _swapped_channels() -> None:
+    from expframe.tasks.classification.task import Classification
+
+    predict = Classification.predict
+    Classification.predict = lambda self, model, batch: predict(
+        self, model, batch | {"image": batch["image"].flip(1)}
+    )
+
+
+def _softmax_twice() -> None:
+    from expframe.tasks.classification.losses import CrossEntropy
+
+    forward = CrossEntropy.forward
+    CrossEntropy.forward = lambda self, output, batch, step: forward(
+        self, torch.softmax(output, 1), batch, step
+    )
+
+
+def _boxes_not_flipped() -> None:
+    from expframe.tasks.detection.transforms import RandomFlip
+
+    flip = RandomFlip.__call__
+    RandomFlip.__call__ = lambda self, sample: flip(self, sample) | {"boxes": sample["boxes"]}
+
+
+def _mirrored_depth() -> None:
+    from expframe.tasks.depth.task import Depth
+
+    _spoil_training_batches(Depth, "depth", lambda depth: depth.flip(-1))
+
+
+def _swapped_labels() -> None:
+    from expframe.tasks.sparse_matching.task import SparseMatching
+
+    _spoil_training_batches(SparseMatching, "labels", lambda labels: labels.flip(1))
+
+
+def _swapped_axes() -> None:
+    from expframe.tasks.dense_matching.task import DenseMatching
+
+    _spoil_training_batches(DenseMatching, "flow", lambda flow: flow.flip(1))
+
+
+def _spoil_training_batches(task, key: str, spoil) -> None:
+    loss = task.loss
+    task.loss = lambda self, model, batch, step, terms: loss(
+        self, model, batch | {key: spoil(batch[key])}, step, terms
+    )

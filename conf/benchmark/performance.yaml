@@ -1,0 +1,2 @@
+mode: performance
+seeds: 10  # repeats are cheap, and timings are noisy

@@ -1,0 +1,79 @@
+"""From overrides to a run or a sweep, its closing table and its exit status."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from expframe.cli import tables
+from expframe.config.compose import Composer
+from expframe.config.schema import Config
+from expframe.config.sweeps import Slurm
+from expframe.errors import GateFailed, Interrupted, RunFailed
+from expframe.launch.job import Job, run_job
+from expframe.launch.place import folder_at
+from expframe.launch.points import Point, enrol, with_candidates
+from expframe.launch.preflight import check_before_start
+from expframe.launch.sweep import Ending, check_points, run_jobs
+from expframe.runs.lock import locked
+from expframe.runs.result import gate_failures
+
+
+def start_run(composer: Composer, overrides: Sequence[str]) -> None:
+    config = composer.config(overrides)
+    with composer.naming_origins(overrides):
+        check_before_start(config)
+        place = composer.place(overrides, sweep=False)
+        if config.benchmark.candidates == 1:
+            run(config, folder_at(place))
+            return
+        points = with_candidates([Point([], config)])
+        check_points(points, None)
+        sweep(points, folder_at(place), None)
+
+
+def start_sweep(composer: Composer, overrides: Sequence[str]) -> None:
+    points, slurm = with_candidates(points_of(composer, overrides)), composer.slurm(overrides)
+    check_points(points, slurm)
+    sweep(points, folder_at(composer.place(overrides, sweep=True)), slurm)
+
+
+def points_of(composer: Composer, overrides: Sequence[str]) -> list[Point]:
+    jobs = composer.expand(overrides)
+    common = set.intersection(*map(set, jobs))
+    return [Point([o for o in job if o not in common], composer.config(job)) for job in jobs]
+
+
+def run(config: Config, folder: Path) -> None:
+    with telling_how_to_resume(folder):
+        result = run_job(Job(config, folder))
+    if result is None:
+        return
+    tables.show_result(result)
+    if failures := gate_failures(result):
+        raise GateFailed(f"The gate failed: {'; '.join(failures)}.")
+
+
+def sweep(
+    points: Sequence[Point], folder: Path, slurm: Slurm | None, may_add: bool = True
+) -> list[Ending]:
+    with locked(folder), telling_how_to_resume(folder):
+        endings = run_jobs(enrol(points, folder, slurm, may_add), folder, slurm)
+    tables.show_sweep(endings, folder)
+    conclude(endings)
+    return endings
+
+
+def conclude(endings: Sequence[Ending]) -> None:
+    if failed := [str(ending.number) for ending in endings if ending.error]:
+        raise RunFailed(f"These jobs failed: {', '.join(failed)}. See run.log in their folders.")
+    if failed := [str(ending.number) for ending in endings if ending.failed_gate]:
+        raise GateFailed(f"These jobs failed the gate: {', '.join(failed)}.")
+
+
+@contextmanager
+def telling_how_to_resume(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except Interrupted as interruption:
+        interruption.add_note(f"Go on with: expframe resume {folder}")
+        raise

@@ -1,0 +1,1 @@
+"""Comparing runs: seeds are grouped, and differences are set against their noise."""

@@ -1,0 +1,115 @@
+"""A report as one HTML file that needs no network."""
+
+import base64
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from html import escape
+from importlib.resources import files
+
+from expframe.benchmark.summaries import COLUMNS, rows_of, sentences_of
+from expframe.report.tables import Cell, Report, Table
+from expframe.runs.pictures import latest_pictures
+
+_ROWS_WITH_PICTURES = 3
+_MOST_VERDICTS = 50
+
+
+def as_html(report: Report) -> str:
+    style, script = (files(__package__).joinpath(f"page.{e}").read_text() for e in ("css", "js"))
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    allowed = f"img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
+    policy = f"default-src 'none'; {allowed}"
+    return "\n".join(
+        [
+            '<!doctype html><html lang="en"><head><meta charset="utf-8">',
+            f'<meta http-equiv="Content-Security-Policy" content="{policy}">',
+            '<meta name="viewport" content="width=device-width, initial-scale=1">',
+            f"<title>expframe report</title><style>{style}</style></head><body>",
+            "<h1>expframe report</h1>",
+            _list(report.warnings, "warnings"),
+            *(part for table in report.tables for part in _section(table)),
+            "<h2>Failed and unfinished runs</h2>" if report.problems else "",
+            _list(report.problems, "problems"),
+            f"<script>{script}</script></body></html>\n",
+        ]
+    )
+
+
+def _section(table: Table) -> Iterator[str]:
+    yield f"<h2>{escape(table.task)}</h2>"
+    yield f'<p class="note">{escape(table.caption.partition(": ")[2].capitalize())}.</p>'
+    yield _table(table.columns, table.cells, sortable=True)
+    yield from _curves(table)
+    yield from _pictures(table)
+    yield from _verdicts(table)
+
+
+def _table(columns: Sequence[str], rows: Iterable[Sequence[Cell]], sortable: bool) -> str:
+    head = "<th><button>{}</button></th>" if sortable else "<th>{}</th>"
+    header = "".join(head.format(escape(column)) for column in columns)
+    body = "\n".join(f"<tr>{''.join(map(_cell, row))}</tr>" for row in rows)
+    content = f"<thead><tr>{header}</tr></thead><tbody>{body}</tbody>"
+    return f'<div class="wide"><table>{content}</table></div>'
+
+
+def _cell(cell: Cell) -> str:
+    number = "" if cell.number is None else f' data-number="{cell.number}"'
+    return f"<td{number}>{escape(cell.text)}</td>"
+
+
+def _curves(table: Table) -> Iterator[str]:
+    from expframe.report.curves import COLOURS, draw_curves  # matplotlib is slow to import
+
+    groups = [group for group in table.groups[: len(COLOURS)] if group.runs]
+    charts = {name: draw_curves(groups, name) for name in (table.metric, "loss")}
+    if not any(charts.values()):
+        return
+    yield "<h3>Curves</h3>"
+    which = f" of the {len(groups)} best settings" if len(table.groups) > len(COLOURS) else ""
+    yield f'<p class="note">The mean{which}, in a band of one standard deviation.</p>'
+    yield '<div class="charts">'
+    yield from (_image(svg, "svg+xml", f"{name} by epoch") for name, svg in charts.items() if svg)
+    yield '</div><ul class="legend">'
+    for row, colour in zip(range(len(groups)), COLOURS, strict=False):
+        yield f'<li><i style="background:{colour}"></i>{escape(table.name_of(row))}</li>'
+    yield "</ul>"
+
+
+def _pictures(table: Table) -> Iterator[str]:
+    shown = enumerate(table.groups[:_ROWS_WITH_PICTURES])
+    by_row = {row: latest_pictures(group.runs[0].folder) for row, group in shown if group.runs}
+    if any(by_row.values()):
+        yield "<h3>Samples</h3>"
+    for row, pictures in by_row.items():
+        if pictures:
+            images = "".join(_image(png, "png", "a validation sample") for png in pictures)
+            yield f"<figure><figcaption>{escape(table.name_of(row))}</figcaption>{images}</figure>"
+
+
+def _verdicts(table: Table) -> Iterator[str]:
+    verdicts = [
+        (f"{table.name_of(row)}, seed {run.result['seed']}", verdict)
+        for row, group in enumerate(table.groups)
+        for run in group.runs
+        if (verdict := run.result.get("gate"))
+    ]
+    if verdicts:
+        yield "<h3>Gates</h3>"
+    for name, verdict in sorted(verdicts, key=lambda named: named[1]["passed"])[:_MOST_VERDICTS]:
+        outcome = "passed" if verdict["passed"] else "failed"
+        yield f'<details class="{outcome}"><summary>{escape(name)}: {outcome}</summary>'
+        if has_details := "rule" in verdict:  # a verdict by margin alone may have been stored
+            rows = (list(map(Cell, row)) for row in rows_of(verdict, with_curves=False))
+            yield _table(COLUMNS, rows, sortable=False)
+        yield _list([*verdict["failures"], *(sentences_of(verdict) if has_details else ())], "note")
+        yield "</details>"
+
+
+def _list(texts: Sequence[str], kind: str) -> str:
+    items = "".join(f"<li>{escape(text)}</li>" for text in texts)
+    return f'<ul class="{kind}">{items}</ul>' if items else ""
+
+
+def _image(content: bytes, kind: str, description: str) -> str:
+    source = f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+    return f'<img src="{source}" alt="{escape(description)}">'

@@ -1,0 +1,22 @@
+"""Figures and users' text as table cells. In every format, text stays text."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+
+def shown(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.4f}" if abs(value) < 1000 else f"{value:.0f}"
+    return "" if value is None else str(value)
+
+
+def markdown_text(text: str) -> str:
+    # An underscore inside a word is plain already, and most names have one.
+    special = r"[\\`*\[\]<>|#~&$@!]|(?<![^\W_])_|_(?![^\W_])"
+    return re.sub(special, r"\\\g<0>", " ".join(text.split()))
+
+
+def markdown_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    header, *lines = (f"| {' | '.join(map(markdown_text, row))} |" for row in [columns, *rows])
+    return "\n".join([header, "|---" * len(columns) + "|", *lines, ""])

@@ -1,0 +1,56 @@
+"""Sweeps on a real Slurm of one node and two cores. `make slurm-test` starts one."""
+
+import re
+import subprocess
+
+import pytest
+from harness import TINY, outcome_of, result_of, strike, wait_until
+
+pytestmark = pytest.mark.slurm
+
+GRID = ["-m", *TINY, "ranks=2", "checkpoint.every_steps=2"]
+ON_SLURM = [*GRID, "hydra/launcher=slurm", "hydra.sweep.dir=sweep"]
+
+
+def slurm(*command):
+    return subprocess.check_output(command, text=True).strip()
+
+
+def running_job():
+    return slurm("squeue", "--noheader", "--array", "--states=RUNNING", "--format=%i")
+
+
+def test_requeued_jobs_and_a_killed_submitter_give_the_local_hashes(cli, start, tmp_path):
+    cli(*GRID, "seed=0,1,2", "hydra.sweep.dir=local")
+    submitter = start(*ON_SLURM, "seed=0,1,2", *strike(3, "await_go"))
+    sweep = tmp_path / "sweep"
+
+    def interrupt(number, *command):
+        wait_until((sweep / f"{number}/struck").exists)
+        slurm(*(word.format(running_job()) for word in command))
+        wait_until(lambda: "Stopping after" in (sweep / f"{number}/run.log").read_text())
+        (sweep / f"{number}/go").touch()
+
+    # A job of a higher tier pre-empts the first.
+    interrupt(0, "sbatch", "--partition=urgent", "--ntasks=2", "--output=/dev/null", "--wrap=true")
+    submitter.kill_all()
+    resumed = start("resume", "sweep")
+    interrupt(1, "scancel", "--signal=USR1", "{}")  # as Slurm does before the time limit
+    wait_until((sweep / "2/struck").exists)
+    (sweep / "2/go").touch()
+
+    output = resumed.wait().output
+    assert len(re.findall("still with Slurm", output)) == 3
+    assert "submitted" not in output
+    for number in range(3):
+        assert outcome_of(sweep / str(number)) == outcome_of(tmp_path / f"local/{number}")
+        assert result_of(sweep / str(number))["ranks"] == 2
+        was_resumed = "Resuming after step 4" in (sweep / f"{number}/run.log").read_text()
+        assert was_resumed == (number < 2)
+
+
+def test_a_failed_job_is_reported_and_a_refused_one_is_a_mistake(cli, tmp_path):
+    output = cli(*ON_SLURM, "ranks=1", "optimizer.lr=1e30,0.1", status=1)
+    assert re.search("Job 0 failed: The (loss|gradient) is not finite", output)
+    assert result_of(tmp_path / "sweep/1")["status"] == "completed"
+    assert "Slurm refuses" in cli(*ON_SLURM, "hydra.launcher.partition=none", status=2)
