@@ -3,13 +3,16 @@ BIN := .venv/bin
 READY := .venv/installed
 DEMOS := demo_dense,demo_sparse,demo_detection,demo_classification,demo_depth
 
-.PHONY: run test lint gate baselines slurm-test crash-test accuracy-test bench docs
+.PHONY: run test long-test lint gate baselines slurm-test crash-test accuracy-test bench docs
 
 run: $(READY)
 	$(BIN)/expframe $(ARGS)
 
 test: $(READY)
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
+
+long-test: $(READY)
+	$(BIN)/pytest -n 2 --dist worksteal -m long $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check

@@ -6,6 +6,7 @@ import json
 from itertools import pairwise
 
 from expframe.config.schema import Config, ParameterGroup, Section
+from expframe.config.sweeps import Search, Slurm
 
 
 def docstrings(section):
@@ -25,9 +26,20 @@ def rows(section, prefix):
         elif name == "parameter_groups":
             yield from rows(ParameterGroup, f"{name}.NAME.")
         else:
-            default = "" if field.is_required() else f"`{json.dumps(field.default)}`"
+            default = (
+                ""
+                if field.is_required()
+                else f"`{json.dumps(field.get_default(call_default_factory=True))}`"
+            )
             yield f"| `{prefix}{name}` | {default} | {' '.join(meanings[name].split())} |"
 
 
 print("# Keys\n\nRecipes may bring other defaults: see `expframe --cfg job`.\n")
-print("| Key | Default | Meaning |\n|---|---|---|", *rows(Config, ""), sep="\n")
+HEAD = "| Key | Default | Meaning |\n|---|---|---|"
+print(HEAD, *rows(Config, ""), sep="\n")
+print(
+    "\n## Slurm\n\nWith `hydra/launcher=slurm`.\n", HEAD, *rows(Slurm, "hydra.launcher."), sep="\n"
+)
+print(
+    "\n## Search\n\nWith `hydra/sweeper=optuna`.\n", HEAD, *rows(Search, "hydra.sweeper."), sep="\n"
+)

@@ -42,7 +42,9 @@ LAYOUTS = {
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_other_peoples_checkpoints_give_their_tensors(tmp_path, weights, layout, zipped):
     torch.save(LAYOUTS[layout](weights), tmp_path / "w.pth", _use_new_zipfile_serialization=zipped)
-    torch.testing.assert_close(read_weights(tmp_path / "w.pth")[0], dict(weights), rtol=0, atol=0)
+    torch.testing.assert_close(
+        read_weights(tmp_path / "w.pth").tensors, dict(weights), rtol=0, atol=0
+    )
 
 
 @pytest.mark.parametrize("zipped", [True, False])
@@ -53,13 +55,13 @@ def test_a_checkpoint_cannot_run_code(tmp_path, weights, zipped):
 
     content = {"state_dict": weights, "extra": Touch()}
     torch.save(content, tmp_path / "w.pth", _use_new_zipfile_serialization=zipped)
-    assert read_weights(tmp_path / "w.pth")[0].keys() == weights.keys()
+    assert read_weights(tmp_path / "w.pth").tensors.keys() == weights.keys()
     assert not (tmp_path / "ran").exists()
 
 
 def test_an_unusual_wrapper_becomes_a_prefix(tmp_path, weights):
     torch.save({"net": weights, "accuracy": 0.9}, tmp_path / "w.pth")
-    assert read_weights(tmp_path / "w.pth")[0].keys() == prefixed(weights, "net.").keys()
+    assert read_weights(tmp_path / "w.pth").tensors.keys() == prefixed(weights, "net.").keys()
 
 
 def test_a_decay_for_biases_alone_reaches_them(train):

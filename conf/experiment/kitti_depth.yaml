@@ -8,6 +8,7 @@ defaults:
   - override /transforms: depth_kitti
   - override /optimizer: tuned/kitti_depth
   - override /schedule: tuned/kitti_depth
+  - override /quantize: tuned/kitti_depth
 
 model:
   output: linear

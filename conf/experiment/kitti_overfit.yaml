@@ -7,6 +7,7 @@ defaults:
   - _self_
   - override /transforms: depth_resized
   - override /optimizer: tuned/kitti_overfit
+  - override /quantize: none
 
 # An epoch is one step here. At the recipe's own rate, with its dropout, 250 steps are far too few.
 model:

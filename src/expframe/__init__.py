@@ -12,13 +12,14 @@ if TYPE_CHECKING:
     from expframe.engine.script import Settings
     from expframe.errors import ExpframeError, GateFailed, InputError, Interrupted, RunFailed
     from expframe.plugins import Plugin
-    from expframe.task import Batch, Sample, Task, Terms
+    from expframe.task import Batch, ExportSpec, Sample, Task, Terms
 
 __all__ = [
     "Batch",
     "Callback",
     "Context",
     "ExpframeError",
+    "ExportSpec",
     "GateFailed",
     "InputError",
     "Interrupted",

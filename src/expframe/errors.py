@@ -1,10 +1,15 @@
 """The ways a command can end badly, each with its exit status."""
 
 import difflib
-import importlib
+import importlib.util
 import signal
 from collections.abc import Iterable, Sequence
-from typing import Any
+
+_EXTRAS = {
+    "onnx": ["onnx", "onnxruntime", "onnxscript"],
+    "optuna": ["optuna"],
+    "slurm": ["submitit"],
+}
 
 
 class ExpframeError(Exception):
@@ -62,11 +67,8 @@ def abridge(items: Sequence[str], limit: int = 12, separator: str = ", ") -> str
     return separator.join([*items[:limit], *rest])
 
 
-def import_extra(module: str, extra: str, user: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ModuleNotFoundError as error:
+def require_extra(extra: str, user: str) -> None:
+    if missing := [name for name in _EXTRAS[extra] if importlib.util.find_spec(name) is None]:
         raise InputError(
-            f"{user} needs the package {error.name}. Install it, or the extra: in expframe's "
-            f"folder, pip install '.[{extra}]'"
-        ) from None
+            f"{user} needs the extra '{extra}'. Install it: pip install {' '.join(missing)}"
+        )

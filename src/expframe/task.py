@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,6 +16,26 @@ Sample = dict[str, Any]
 Batch = dict[str, Any]
 Terms = Callable[[Any, Batch, int], dict[str, Tensor]]
 """The config's `loss`: from (output, batch, step) to each term's weighted values."""
+
+
+@dataclass(frozen=True)
+class ExportSpec:
+    """The part of a model that goes from tensors to tensors, and so can be exported."""
+
+    inputs: Mapping[str, Tensor]
+    """By name, taken from a batch. The first axis is the batch's."""
+    outputs: Sequence[str] = ()
+    """Their names, unless the method returns a dict."""
+    method: str = "forward"
+    """The task's `predict` must reach the network through this method."""
+    takes_dict: bool = False
+    """Whether it takes the inputs as one dict."""
+    free_axes: Mapping[int, str] = field(default_factory=dict)
+    """More axes of all inputs whose size may vary, with their names."""
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    """What a user of the file must know, as JSON values."""
+    not_quantizable: str | None = None
+    """Why not. Otherwise `forward` must take the one input, which is a batch of images."""
 
 
 class Task(ABC):
@@ -71,3 +92,7 @@ class Task(ABC):
     def write_predictions(self, predictions: Mapping[str, Any], folder: Path) -> None:
         """For `predict`: store the predictions, named as by `read_inputs`, as data."""
         raise InputError(f"{type(self).__name__} has no write_predictions(), which predict needs.")
+
+    def export_spec(self, model: nn.Module, batch: Batch) -> ExportSpec:
+        """For `export` and `quantize`."""
+        raise InputError(f"{type(self).__name__} has no export_spec(), which ONNX export needs.")

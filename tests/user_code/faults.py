@@ -142,3 +142,8 @@ def detached_term():
 class NumpyState(expframe.Callback):
     def state_dict(self):
         return {"total": np.float64(1)}
+
+
+class BranchingNet(ResNet9):
+    def forward(self, images):
+        return super().forward(images if images.mean() > 0 else -images)

@@ -41,3 +41,10 @@ def record_verdict(folders: Sequence[RunFolder], config: Config) -> Verdict:
             write_atomically(folder.path / "gate.png", plot_verdict(verdict))
             folder.update_result(gate=verdict)
     return verdict
+
+
+def note_max_drop(folder: RunFolder, config: Config) -> None:
+    """It may change after the run, which is then judged anew."""
+    own, limit = folder.read_result().get("quantization"), config.quantize.max_drop
+    if own is not None and own.get("max_drop") != limit:
+        folder.update_result(quantization={**own, "max_drop": limit})

@@ -26,6 +26,7 @@ expframe trains, sweeps and regression-checks vision experiments.
   expframe check [overrides]               check the config and read all the data
   expframe eval RUN [overrides]            score a finished run, in a new folder
   expframe predict RUN INPUT... --out DIR  predictions for your files, as data and pictures
+  expframe export RUN [--check]            write RUN/model.onnx, or only check it
   expframe baseline FILE [overrides]       run several seeds and write a baseline for the gate
   expframe report DIR... [--out FILE]      compare runs: here, or as .html, .md, .csv or .tex
   expframe script MODULE/NAME [overrides]  call run(settings) of experiments/MODULE/NAME.py
@@ -108,6 +109,7 @@ def parse_arguments(words: Sequence[str]) -> Arguments:
     parser = get_args_parser()
     parser.prog = "expframe"
     parser.add_argument("--out", type=Path, help="Where predict or report writes")
+    parser.add_argument("--check", action="store_true", help="export only checks its file")
     flags = parser.parse_intermixed_args(words)
     if flags.experimental_rerun:
         raise InputError("expframe has no --experimental-rerun. Use: expframe resume DIR")

@@ -20,6 +20,7 @@ VERBS: dict[str, Callable[[Arguments], None]] = {
     "check": verbs.check,
     "eval": verbs.evaluate,
     "predict": verbs.predict,
+    "export": verbs.export,
     "baseline": baseline,
     "report": verbs.report,
     "script": verbs.train,
@@ -55,6 +56,8 @@ def _dispatch(words: list[str]) -> None:
     arguments = parse_arguments(words[is_verb:])
     if arguments.flags.out and words[0] not in ("predict", "report"):
         raise InputError("Only predict and report take --out. A run's folder is hydra.run.dir.")
+    if arguments.flags.check and words[0] != "export":
+        raise InputError("Only export takes --check. For a config and its data: expframe check")
     if not is_verb and (late := VERBS.keys() & arguments.words):
         raise InputError(f"The verb comes first: expframe {late.pop()} ...")
     if is_verb and words[0] == "script":

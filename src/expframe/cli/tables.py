@@ -18,12 +18,13 @@ from expframe.config.schema import Benchmark
 from expframe.config.scripts import known_scripts
 from expframe.launch.sweep import Ending
 from expframe.runs.markup import shown
-from expframe.runs.result import Result, Verdict
+from expframe.runs.result import Result, Verdict, quantization_drop
 
 if TYPE_CHECKING:
     from expframe.report.tables import Report
 
 _MOST_METRICS = 6
+_LARGE_DROP = 0.02  # as a share of the float figure
 _SCORED = {
     "last": "the last weights",
     "best": "the best weights",
@@ -36,6 +37,8 @@ def show_result(result: Result) -> None:
     if quartiles := result.get("quartiles"):
         rows = [(name, v, *quartiles.get(name, ())) for name, v in result["metrics"].items()]
         _show(["figure", "median", "lower quartile", "upper quartile"], rows)
+    elif "quantization" in result:
+        _show_quantization(result)
     else:
         _show_scores(result)
     if verdict := result.get("gate"):
@@ -54,6 +57,24 @@ def _show_scores(result: Result) -> None:
         print(f"Stopped early, after step {result['steps']}.")
     if result["skipped_steps"]:
         print(f"Skipped {result['skipped_steps']} of {result['steps']} steps.")
+
+
+def _show_quantization(result: Result) -> None:
+    own, monitor, drop = result["quantization"], result["monitor"], quantization_drop(result)
+    stages = ["float", "quantized", "onnx"]
+    metrics = [
+        *(result["stages"][stage]["metrics"] for stage in stages),
+        own["unoptimized_metrics"],
+    ]
+    rows = [[name, *(figures.get(name) for figures in metrics)] for name in result["metrics"]]
+    sizes = {stage: f"{size / 1e6:.2f} MB" for stage, size in own["bytes"].items()}
+    times = {stage: f"{1e3 * seconds:.2f} ms" for stage, seconds in own["latency_seconds"].items()}
+    rows += [["size", *map(sizes.get, stages)], ["latency", *map(times.get, stages)]]
+    _show(["", "float", "simulated", "ONNX", "ONNX, not optimised"], rows)
+    usual = _LARGE_DROP * abs(metrics[0][monitor])
+    if drop > min(usual, usual if (limit := own.get("max_drop")) is None else limit):
+        print(f"Quantisation costs {drop:.4f} in {monitor}. These layers have the most error:")
+        _show(["layer", "error"], [(name, f"{e:.1%}") for name, e in own["layer_errors"].items()])
 
 
 def _show_verdict(verdict: Verdict, with_curves: bool = True) -> None:

@@ -5,19 +5,17 @@ from pathlib import Path
 
 from expframe.cli import tables
 from expframe.cli.arguments import Arguments
-from expframe.cli.searching import search
 from expframe.cli.starting import run, start_run, start_sweep, sweep
 from expframe.config.catalog import Catalog
 from expframe.config.compose import Composer
 from expframe.config.keys import with_values
-from expframe.config.paths import data_paths
-from expframe.config.schema import Config
-from expframe.errors import InputError
+from expframe.config.paths import data_paths, require_roots
+from expframe.config.schema import MOST_QAT_EPOCHS, Config
+from expframe.errors import InputError, require_extra
 from expframe.launch.job import choose_gpus
-from expframe.launch.points import SWEEP_FILE, Point, stored_points, stored_slurm
+from expframe.launch.points import STUDY_FILE, SWEEP_FILE, Point, stored_points, stored_slurm
 from expframe.launch.preflight import check_before_start
 from expframe.launch.settle import settle
-from expframe.launch.study import STUDY_FILE, stored_command
 from expframe.runs.console import log
 from expframe.runs.folder import RunFolder
 
@@ -36,6 +34,9 @@ def resume(arguments: Arguments) -> None:
         return composer_on(stored).config(overrides) if overrides else stored
 
     if (folder / STUDY_FILE).exists():
+        require_extra("optuna", "A search")
+        from expframe.launch.study import stored_command
+
         command = stored_command(folder)
         composer = Composer(Catalog(command.config_dirs), command.config_name)
         _start(composer, [*command.overrides, *overrides], is_sweep=True, study=folder)
@@ -64,8 +65,23 @@ def evaluate(arguments: Arguments) -> None:
         for key, path in data_paths(stored).items():
             if path and key.startswith("dataset.") and key not in {*keys, "dataset.train_file"}:
                 log.warning("%s is still %s. To use the new root's own, set it to null.", key, path)
+    if "quantize=qat" in overrides and (epochs := RunFolder(source).read_config().train.epochs):
+        overrides = [f"quantize.epochs={min(epochs, MOST_QAT_EPOCHS)}", *overrides]
     # Last, because a recipe among the overrides brings its own epochs.
     _start(composer, [*overrides, "train.epochs=0"], arguments.flags.multirun)
+
+
+def export(arguments: Arguments) -> None:
+    source, overrides = arguments.operand("export RUN [--check] [overrides]")
+    require_extra("onnx", "expframe export")
+    stored = with_values(_for_inference(source, overrides), {"device": "cpu", "cuda": {}})
+    config = Composer.from_stored(arguments.composer.catalog, stored, overrides).config(overrides)
+    require_roots(config)
+    from expframe.engine.exporting import export_run
+
+    folder = RunFolder(source)
+    export_run(settle(config, local_ranks=1), folder, only_checks=arguments.flags.check)
+    print(f"{folder.onnx_file} matches the model in ONNX Runtime.")
 
 
 def predict(arguments: Arguments) -> None:
@@ -125,6 +141,9 @@ def _start(
     if not (is_sweep or composer.asks_for_sweep(overrides)):
         start_run(composer, overrides)
     elif settings := composer.search(overrides):
+        require_extra("optuna", "hydra/sweeper=optuna")
+        from expframe.cli.searching import search
+
         search(composer, overrides, settings, study)
     else:
         start_sweep(composer, overrides)
@@ -144,6 +163,7 @@ def _for_inference(source: Path, overrides: Sequence[str]) -> Config:
         )
     changes = {"init": {"weights": str(source)}, "train.epochs": 0, "ranks": 1, "callbacks": {}}
     changes |= {"benchmark": {}, "launch": {}, "parallel": {}, "data.mix": {}, "script": {}}
+    changes["quantize"] = {}  # quantised weights say themselves how they are to run
     if stored.model.get("pretrained") is True:  # they would be fetched only to be replaced
         changes["model.pretrained"] = False
     return with_values(stored, changes)

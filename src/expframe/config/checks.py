@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from expframe.config.keys import all_keys, unknown_key_message
-from expframe.config.schema import Config, ParameterGroup, Script
+from expframe.config.schema import Config, ParameterGroup, Quantize, Script
 from expframe.errors import InputError, suggest
 from expframe.plugins import installed_tasks
 
@@ -68,7 +68,7 @@ def _problems(config: Config) -> Iterator[tuple[str, str]]:
         yield "task.name", f"no installed plugin has the task {name!r}. {suggest(str(name), tasks)}"
     if train.epochs is None and train.max_steps is None:
         yield "train.epochs", "it is null, so set train.max_steps to say when the run ends."
-    if train.shards != "auto" and train.shards > train.batch_size and train.epochs != 0:
+    if train.shards != "auto" and train.shards > train.batch_size and config.trains:
         yield "train.shards", f"a batch of {train.batch_size} has too few samples. Lower it."
 
     not_negative = {
@@ -90,7 +90,7 @@ def _problems(config: Config) -> Iterator[tuple[str, str]]:
             yield f"{key}.weight", "only sets in data.mix have one. The main set's is data.weight."
         if node.get("root") == "":
             yield f"{key}.root", "it is empty. Is a shell variable unset?"
-    if config.dataset.get("split") is not None and train.epochs != 0:
+    if config.dataset.get("split") is not None and config.trains:
         yield "dataset.split", "training and validation would use the same split. Remove it."
     if config.benchmark.mode == "epoch_accuracy" and train.epochs == 0:
         yield "benchmark.mode", "fixed weights have no first epoch. Use benchmark=full_accuracy."
@@ -113,7 +113,27 @@ def _problems(config: Config) -> Iterator[tuple[str, str]]:
         yield "benchmark.file", "a gate needs a baseline. `expframe baseline FILE` writes one."
     if config.benchmark.mode == "none" and config.benchmark.file is not None:
         yield "benchmark.file", "nothing would be compared. Add benchmark=full_accuracy."
+    yield from _quantization_problems(config)
     if train.exact is True and config.parallel.sync_batch_norm:
         yield "parallel.sync_batch_norm", "it depends on the ranks. Set train.exact=false."
     if train.exact is True and config.cuda.benchmark is True:
         yield "cuda.benchmark", "it picks kernels by their timing. Set train.exact=false."
+
+
+def _quantization_problems(config: Config) -> Iterator[tuple[str, str]]:
+    settings, shards = config.quantize, config.train.shards
+    if settings.mode == "none":
+        for name, value in settings:
+            if value != Quantize.model_fields[name].default:
+                yield f"quantize.{name}", "it would do nothing. Add quantize=qat or quantize=ptq."
+    elif config.script.name:
+        yield (
+            "quantize.mode",
+            "a script has stages of its own. Use `expframe eval RUN quantize=qat`.",
+        )
+    elif settings.batch_size and settings.batch_size < (
+        config.ranks if shards == "auto" else shards
+    ):
+        yield "quantize.batch_size", "it has fewer samples than there are shards. Raise it."
+    elif settings.freeze_ranges_at == 0:
+        yield "quantize.freeze_ranges_at", "no range would ever be measured. Raise it."

@@ -32,6 +32,7 @@ _FREE_KEYS = (
     "benchmark.metrics",
     "benchmark.identical",
     "benchmark.other_machine",
+    "quantize.max_drop",
     "script.file",
 )
 _FREE_PREFIXES = tuple(f"{key}." for key in _FREE_KEYS)

@@ -27,6 +27,8 @@ Natural = Annotated[int, Field(strict=True, ge=0)]
 Positive = Annotated[float, Field(strict=True, gt=0)]
 NotNegative = Annotated[float, Field(strict=True, ge=0)]
 Share = Annotated[float, Field(strict=True, gt=0, lt=1)]
+Fraction = Annotated[float, Field(strict=True, ge=0, le=1)]
+Bits = Annotated[int, Field(strict=True, ge=2, le=8)]
 Names = Annotated[list[str], BeforeValidator(_as_list)]
 Auto = Literal["auto"]
 Component = Annotated[dict[str, Any], AfterValidator(_require_target)]
@@ -36,6 +38,7 @@ DATASET_KEYS = ("name", "task", "weight")
 """Keys of a data set's node that are for expframe, and are not passed to its target."""
 OPTIMIZER_KEYS = ("reference_batch",)
 """Likewise, of the optimiser's."""
+MOST_QAT_EPOCHS = 25
 
 
 class Section(BaseModel):
@@ -164,7 +167,8 @@ class Eval(Section):
     batch_size: Count | Auto = "auto"
     """Samples a rank evaluates at once. auto: as many as a shard has."""
     weights: Literal["auto", "last", "best"] = "auto"
-    """Which weights are reported and saved. auto: best with `train.patience`, else last."""
+    """Which weights are reported and saved. auto: best with `train.patience`, and for the float
+    stage of `quantize`; else last."""
 
 
 class Checkpoint(Section):
@@ -250,10 +254,36 @@ class Benchmark(Section):
 
 
 class Quantize(Section):
-    mode: Literal["none"] = "none"
-    """Set by the `quantize` group. Quantisation is not implemented."""
-    max_drop: None = None
-    """Reserved for quantisation's gate."""
+    mode: Literal["none", "ptq", "qat"] = "none"
+    """Set by the `quantize` group: calibration, or quantisation-aware training."""
+    scheme: Literal["affine", "pact2"] = "affine"
+    """pact2: symmetric, with scales that are powers of two."""
+    weight_bits: Bits = 7
+    """Up to seven run at full speed on every x86 processor without saturating."""
+    activation_bits: Bits = 8
+    """Fewer than eight are clipped inside eight."""
+    per_channel: bool | Literal["depthwise", "auto"] = "auto"
+    """A weight scale for each output channel. auto: unless the scheme is pact2."""
+    ranges: Literal["histogram", "min_max"] = "histogram"
+    """histogram: an activation's range leaves out 0.01% at each end."""
+    batch_size: Count | None = None
+    """Of calibration or QAT. null: `train.batch_size`."""
+    calibration_batches: Count = 100
+    """The length of `ptq`."""
+    bias_correction: bool = True
+    """In `ptq`, move each bias until its channel has the float model's mean."""
+    calibration_rate: Annotated[float, Field(strict=True, gt=0, le=1)] = 0.05
+    """The share of that difference by which each batch moves it."""
+    epochs: Count | None = None
+    """The length of `qat`. null: `train.epochs`, and 25 at most."""
+    lr: Positive = 5e-5
+    """Adam's rate in `qat`. It falls along a cosine."""
+    freeze_statistics_at: Fraction = 0.4
+    """The share of `qat` after which BatchNorm's statistics stay as they are."""
+    freeze_ranges_at: Fraction = 0.5
+    """Likewise for the activations' ranges."""
+    max_drop: NotNegative | None = None
+    """Exit with 3 if the ONNX file's `train.monitor` is worse than float by more than this."""
 
 
 class Script(Section):
@@ -312,6 +342,11 @@ class Config(Section):
     benchmark: Benchmark = Benchmark()
     quantize: Quantize = Quantize()
     script: Script = Script()
+
+    @property
+    def trains(self) -> bool:
+        """Whether any stage takes steps on the training split."""
+        return self.train.epochs != 0 or self.quantize.mode != "none"
 
     def plain(self) -> dict[str, Any]:
         return self.model_dump(mode="json")

@@ -10,7 +10,7 @@ from expframe.config.schema import Config, settled
 from expframe.data.build import Facts
 from expframe.data.transforms import refuse_moving_pixels_alone
 from expframe.engine.devices import autocast
-from expframe.engine.objective import Objective, WeightedTerms
+from expframe.engine.objective import Lesson, Objective, WeightedTerms
 from expframe.errors import InputError
 from expframe.plugins import installed_tasks
 from expframe.seeding import seed_all
@@ -46,7 +46,7 @@ def build_terms(config: Config, facts: Facts) -> WeightedTerms:
 
 
 def on_device(
-    config: Config, model: nn.Module, terms: WeightedTerms, task: Task, device: torch.device
+    config: Config, model: nn.Module, terms: WeightedTerms, task: Lesson, device: torch.device
 ) -> Objective:
     objective = Objective(model, terms, task, partial(autocast, config, device)).to(device)
     if config.train.channels_last:

@@ -4,7 +4,6 @@ import logging
 import textwrap
 import time
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 
@@ -14,32 +13,28 @@ from expframe.config.instantiate import instantiate
 from expframe.config.schema import Config
 from expframe.data.build import Facts
 from expframe.engine.assembly import build_objective, build_task
+from expframe.engine.completion import complete
 from expframe.engine.devices import configure_kernels, describe_platform
 from expframe.engine.evaluation import Evaluator
-from expframe.engine.initial_weights import load_initial_weights
+from expframe.engine.initial_weights import with_initial_weights
 from expframe.engine.loop import fit
 from expframe.engine.monitor import Monitor
 from expframe.engine.objective import Objective
 from expframe.engine.optimizers import build_optimizer
-from expframe.engine.performance import with_performance
 from expframe.engine.ranks import Ranks
 from expframe.engine.reporter import Reporter, build_callbacks
 from expframe.engine.run import Run
 from expframe.engine.script import run_script
 from expframe.engine.splits import build_data
 from expframe.engine.weights import (
-    copy_weights,
     read_weights,
     weights_file,
-    weights_sha256,
-    write_weights,
 )
-from expframe.errors import RunFailed
 from expframe.processes import usable_cores
 from expframe.runs.folder import RunFolder
 from expframe.runs.journal import Journal
 from expframe.runs.provenance import Environment, record_start
-from expframe.runs.result import PERFORMANCE_DIRECTIONS, Stage
+from expframe.runs.result import Stage, untrained_stage
 
 log = logging.getLogger(__name__)
 
@@ -48,31 +43,60 @@ def run_experiment(config: Config, folder: RunFolder, ranks: Ranks, command: Seq
     if config.script.name:
         run = _begin(config, folder, ranks, weights_facts=None)
         _announce_start(run, command)
-        _complete(*run_script(run, on_stage=_announce_stage))
+        complete(*run_script(run, on_stage=_announce_stage))
         return
     run, objective = assemble(config, folder, ranks)
     _announce_start(run, command)
     _announce_stage(run, objective)
-    if run.data.train is None or not list(objective.parameters()):
-        name, stage = "eval", _evaluate_only("eval", objective, run)
+    if config.quantize.mode == "none":
+        name = "train" if _can_train(objective, run) else "eval"
+        complete(name, _first_stage(name, objective, run), objective, run)
     else:
-        optimizer = build_optimizer(config, objective.parameters_by_name())
-        schedule = instantiate("schedule", config.schedule)
-        name, stage = "train", fit("train", objective, run.data.train, optimizer, schedule, run)
-    _complete(name, stage, objective, run)
+        _run_chain(objective, run)
+
+
+def _run_chain(objective: Objective, run: Run) -> None:
+    from expframe.engine.quantization import plan_simulation, quantize, ship  # needs an extra
+
+    simulation = plan_simulation(run, objective.model)
+    in_float = _first_stage("float", objective, run)
+    if run.config.benchmark.mode in ("epoch_accuracy", "performance"):
+        complete("float", in_float, objective, run)
+        return
+    stages = run.ranks.from_main(run.folder.read_result)["stages"] | {"float": in_float}
+    run.ranks.from_main(lambda: run.folder.update_result(stages=stages))
+    run, quantized, stage = quantize(run, objective, simulation, in_float)
+    shipped, onnx, quantization = ship(run, objective.model, quantized.model, simulation)
+    quantized.model = shipped  # with the same weights
+    steps_taken = {key: value for key, value in stage.items() if key != "metrics"}
+    complete("onnx", onnx, quantized, run, quantization=quantization, **steps_taken)
+
+
+def _can_train(objective: Objective, run: Run) -> bool:
+    return run.config.train.epochs != 0 and bool(list(objective.parameters()))
+
+
+def _first_stage(name: str, objective: Objective, run: Run) -> Stage:
+    if run.data.train is None or not _can_train(objective, run):
+        return _evaluate_only(name, objective, run)
+    optimizer = build_optimizer(run.config, objective.parameters_by_name())
+    schedule = instantiate("schedule", run.config.schedule)
+    return fit(name, objective, run.data.train, optimizer, schedule, run)
 
 
 def assemble(config: Config, folder: RunFolder, ranks: Ranks) -> tuple[Run, Objective]:
-    has_begun = ranks.from_main(lambda: bool(folder.checkpoint_files()))
-    weights, weights_facts = None, None
+    has_begun = config.train.epochs != 0 and ranks.from_main(
+        lambda: bool(folder.checkpoint_files())
+    )
+    stored = None
     if (source := config.init.weights) and not has_begun:  # else the checkpoint has them
-        weights, weights_facts = ranks.main_first(lambda: read_weights(weights_file(source)))
-    run = _begin(config, folder, ranks, weights_facts)
+        stored = ranks.main_first(lambda: read_weights(weights_file(source)))
+    run = _begin(config, folder, ranks, stored.facts if stored else None)
     objective = ranks.main_first(
         lambda: build_objective(config, run.task, run.data.facts, ranks.device)
     )
-    if weights is not None:
-        load_initial_weights(objective.model, weights, config.init)
+    if stored is not None:
+        objective.model = with_initial_weights(objective.model, stored, config)
     return run, objective
 
 
@@ -128,54 +152,10 @@ def _announce_stage(run: Run, objective: Objective) -> None:
 
 
 def _evaluate_only(name: str, objective: Objective, run: Run) -> Stage:
+    if stage := run.ranks.from_main(run.folder.read_result).get("stages", {}).get(name):
+        return stage  # a later stage was interrupted
     reporter = Reporter(run, name, objective.model)
     reporter.start(step=0, is_resume=False)
     started, is_timed = time.perf_counter(), run.config.benchmark.mode == "performance"
     metrics = {} if is_timed else reporter.evaluate(objective.model, step=0, epoch=0)
-    return Stage(
-        metrics=metrics,
-        steps=0,
-        history=[],
-        initial_metrics=metrics,
-        scored_weights="last",
-        scored_step=0,
-        stopped_early=False,
-        skipped_steps=0,
-        samples_per_second=None,
-        exact=run.is_exact,
-        seconds={"evaluation": time.perf_counter() - started},
-    )
-
-
-def _complete(name: str, stage: Stage, objective: Objective, run: Run) -> None:
-    reporter = Reporter(run, name, objective.model)
-    is_timed = run.config.benchmark.mode == "performance"
-    if is_timed:
-        stage = with_performance(stage, objective, run)
-    elif run.data.test is not None:
-        test_metrics = run.evaluator.score(objective.model, {"test": run.data.test})
-        reporter.log(stage["steps"], len(stage["history"]), test_metrics)
-        stage["metrics"] = stage["metrics"] | test_metrics
-
-    weights = copy_weights(objective.model)
-    hashes = run.ranks.gather(weights_sha256(weights))
-    if len(set(hashes)) > 1:
-        raise RunFailed(
-            "The ranks ended with different weights. "
-            "A callback that changes the model must set every_rank = True."
-        )
-    scored = {name: samples for name, samples in run.data.splits().items() if name != "train"}
-    reports = {} if is_timed else run.evaluator.report(objective.model, scored, run.folder.reports)
-    earlier = run.ranks.from_main(run.folder.read_result)
-    stages = {**earlier.get("stages", {}), name: stage}
-    result: dict[str, Any] = {**earlier, **stage, "stages": stages}
-    result["exact"] = all(own["exact"] for own in stages.values())
-    result |= {"reports": reports, "weights_sha256": hashes[0], "status": "completed"}
-    if is_timed:
-        result.pop("step_rates", None)
-        result |= {"directions": PERFORMANCE_DIRECTIONS, "monitor": next(iter(stage["metrics"]))}
-    if run.ranks.is_main:
-        write_weights(run.folder.weights_file, weights, run.data.facts)
-    reporter.call("on_end", stage["steps"], result)
-    run.ranks.gather(None)
-    run.ranks.from_main(lambda: run.folder.write_result(result))
+    return untrained_stage(metrics, run.is_exact, time.perf_counter() - started)

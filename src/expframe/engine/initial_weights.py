@@ -5,15 +5,28 @@ from collections.abc import Sequence
 
 from torch import nn
 
-from expframe.config.schema import Init
+from expframe.config.schema import Config, Init
+from expframe.deploy.simulation import CHILD, restored
 from expframe.engine.patterns import select
-from expframe.engine.weights import Weights
+from expframe.engine.weights import StoredWeights, Weights
 from expframe.errors import InputError, abridge
 
 log = logging.getLogger(__name__)
 
 
-def load_initial_weights(model: nn.Module, weights: Weights, init: Init) -> None:
+def with_initial_weights(model: nn.Module, stored: StoredWeights, config: Config) -> nn.Module:
+    """Quantised weights run quantised, unless they are to be trained on."""
+    tensors = stored.tensors
+    if stored.quantization and config.trains:
+        log.info("%s is quantised. Training starts from its weights in float.", config.init.weights)
+        tensors = {name: own for name, own in tensors.items() if not name.startswith(f"{CHILD}.")}
+    elif stored.quantization:
+        model = restored(model, stored.quantization, next(model.parameters()).device)
+    _load(model, tensors, config.init)
+    return model
+
+
+def _load(model: nn.Module, weights: Weights, init: Init) -> None:
     own = model.state_dict()
     given = _renamed(weights, init.rename)
     fresh = select("init.fresh", init.fresh, own)

@@ -28,7 +28,7 @@ def inspect_experiment(config: Config) -> dict[str, int]:
     ranks = Ranks(device=choose_device(config, local_rank=0))
     with tempfile.TemporaryDirectory() as no_run:
         run, objective = assemble(config, RunFolder(Path(no_run)), ranks)
-    task, train, splits = objective.task, run.data.train, run.data.splits()
+    task, train, splits = run.task, run.data.train, run.data.splits()
     is_trained = train is not None and bool(list(objective.parameters()))
     if is_trained:
         build_optimizer(config, objective.parameters_by_name())

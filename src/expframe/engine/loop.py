@@ -36,6 +36,7 @@ def fit(
     optimizer: torch.optim.Optimizer,
     schedule: Callable[[Position], float],
     run: Run,
+    before_step: Callable[[Position], None] = lambda at: None,
 ) -> Stage:
     """Train one stage to its end, from its newest checkpoint. The model is left with the weights
     that were scored."""
@@ -68,9 +69,10 @@ def fit(
             step = Step(progress.step, len(plan.positions(progress.step)), next(batches))
             loading = watch.lap("data")
             objective.enter_training(config.train.freeze_batch_norm)
-            updater.prepare(timetable.position(progress))
+            before_step(at := timetable.position(progress))
+            updater.prepare(at)
             if step.number == 0 and run.is_exact:
-                _rehearse_unfrozen(layout, updater, step, timetable.position(progress))
+                _rehearse_unfrozen(layout, updater, step, at)
             outcome = layout.backward(step, updater.loss_scale)
             norm = updater.unscale()
             if guard.accepts(step, outcome.loss, norm, updater.may_overflow, progress):

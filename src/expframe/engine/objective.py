@@ -1,15 +1,25 @@
 """The model and the loss terms as one module, so that any wrapper covers both."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
 
 from expframe.errors import InputError
-from expframe.task import Batch, Task
+from expframe.task import Batch, Sample, Terms
+
+
+class Lesson(Protocol):
+    """What training needs of a task."""
+
+    def collate(self, samples: Sequence[Sample]) -> Batch: ...
+
+    def loss(
+        self, model: nn.Module, batch: Batch, step: int, terms: Terms
+    ) -> dict[str, Tensor]: ...
 
 
 class WeightedTerms(nn.Module):
@@ -47,7 +57,7 @@ class Objective(nn.Module):
         self,
         model: nn.Module,
         loss: WeightedTerms,
-        task: Task,
+        task: Lesson,
         autocast: Callable[[], AbstractContextManager[Any]],
     ) -> None:
         super().__init__()

@@ -9,7 +9,7 @@ from expframe.data.loading import holds_nan, to_device
 from expframe.engine.assembly import build_objective, build_task
 from expframe.engine.devices import choose_device, configure_kernels
 from expframe.engine.evaluation import Evaluator
-from expframe.engine.initial_weights import load_initial_weights
+from expframe.engine.initial_weights import with_initial_weights
 from expframe.engine.ranks import Ranks
 from expframe.engine.weights import read_weights, weights_file
 from expframe.errors import InputError, RunFailed
@@ -21,13 +21,13 @@ def predict_files(config: Config, inputs: Sequence[Path], out: Path) -> int:
     """Writes the task's data file and a picture for each input; returns how many there were."""
     ranks = Ranks(device=choose_device(config, local_rank=0))
     configure_kernels(config, ranks.device)
-    weights, facts = read_weights(weights_file(str(config.init.weights)))
-    if facts is None:
+    stored = read_weights(weights_file(str(config.init.weights)))
+    if (facts := stored.facts) is None:
         raise InputError(f"{config.init.weights} is not from an expframe run. Name a run's folder.")
     task = build_task(config, facts)
     samples = task.read_inputs(inputs)
     model = build_objective(config, task, facts, ranks.device).model
-    load_initial_weights(model, weights, config.init)
+    model = with_initial_weights(model, stored, config)
     evaluator, pipeline = Evaluator(config, task, ranks), build_pipeline(config, "eval")
 
     pictures = output_paths(samples, out, "prediction.png")

@@ -18,7 +18,7 @@ from expframe.config.keys import with_values
 from expframe.config.schema import Config, settled
 from expframe.config.scripts import checksum
 from expframe.engine.assembly import build_model, build_terms, on_device
-from expframe.engine.initial_weights import load_initial_weights
+from expframe.engine.initial_weights import with_initial_weights
 from expframe.engine.loop import fit
 from expframe.engine.objective import Objective, WeightedTerms
 from expframe.engine.optimizers import adopted_optimizer, build_optimizer
@@ -70,8 +70,8 @@ class Settings:
         config, ranks = self.config, self._run.ranks
         model = ranks.main_first(lambda: build_model(config, self.facts))
         if source := config.init.weights:
-            weights, _ = ranks.main_first(lambda: read_weights(weights_file(source)))
-            load_initial_weights(model, weights, config.init)
+            stored = ranks.main_first(lambda: read_weights(weights_file(source)))
+            model = with_initial_weights(model, stored, config)
         self._configured_models.append(model)
         return model
 

@@ -44,7 +44,7 @@ def build_data(config: Config, weights_facts: Facts | None) -> Data:
     seed_all(settled(config.seed), "data")
     read_facts = _task_class(config).read_facts
     train = None
-    if config.train.epochs != 0:
+    if config.trains:
         first = main_part(config, "train", {})
         facts: Facts = read_facts(first.source)
         train = Samples([first, *mixed_parts(config, facts)], build_pipeline(config, "train"))

@@ -139,15 +139,16 @@ class StageState:
 
     @property
     def _reports_best(self) -> bool:
-        choice, stops_early = self._run.config.eval.weights, self._run.config.train.patience
-        wants_best = choice == "best" or (choice == "auto" and stops_early is not None)
+        config = self._run.config
+        is_wanted = config.train.patience is not None or config.quantize.mode != "none"
+        wants_best = is_wanted if config.eval.weights == "auto" else config.eval.weights == "best"
         return wants_best and not self._timetable.is_timed
 
     def _write_best(self) -> None:
         """A convenience for the user: the run itself reads the best weights from the checkpoint."""
         if self._best_weights and self._best_step_on_disk != self.progress.best_step:
             path = self._run.folder.checkpoints / f"{self._name}-best.safetensors"
-            write_weights(path, self._best_weights, self._run.data.facts)
+            write_weights(path, self._best_weights, self._run.data.facts, self._objective.model)
             self._best_step_on_disk = self.progress.best_step
 
     def _load_modules(self, state: dict[str, Any]) -> None:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import pickle
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import urlsplit
@@ -16,6 +17,7 @@ from torch import Tensor, nn
 from expframe.config.keys import flatten
 from expframe.config.paths import is_url
 from expframe.data.download import download
+from expframe.deploy.simulation import simulation_of
 from expframe.errors import InputError
 from expframe.files import cache_folder, require_format, write_atomically
 from expframe.runs.folder import RunFolder
@@ -25,6 +27,14 @@ WEIGHTS_FORMAT = 1
 _WRAPPER_KEYS = ("state_dict", "model", "model_state_dict")
 
 Weights = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class StoredWeights:
+    tensors: Weights
+    facts: dict[str, Any] | None = None
+    """About their data, if expframe wrote the file."""
+    quantization: dict[str, Any] | None = None
 
 
 def copy_weights(model: nn.Module) -> Weights:
@@ -42,8 +52,11 @@ def weights_sha256(weights: Weights) -> str:
     return digest.hexdigest()
 
 
-def write_weights(path: Path, weights: Weights, facts: Mapping[str, Any]) -> None:
-    metadata = {"expframe": json.dumps({"format": WEIGHTS_FORMAT, "facts": facts})}
+def write_weights(path: Path, weights: Weights, facts: Mapping[str, Any], model: nn.Module) -> None:
+    own: dict[str, Any] = {"format": WEIGHTS_FORMAT, "facts": facts}
+    if (simulation := simulation_of(model)) is not None:
+        own["quantization"] = simulation.description
+    metadata = {"expframe": json.dumps(own)}
     write_atomically(path, safetensors.torch.save(weights, metadata))
 
 
@@ -69,13 +82,12 @@ def weights_file(source: str) -> Path:
     return path
 
 
-def read_weights(path: Path) -> tuple[Weights, dict[str, Any] | None]:
-    """The tensors, and the facts about their data if expframe wrote the file."""
+def read_weights(path: Path) -> StoredWeights:
     try:
         with path.open("rb") as stream:
             is_safetensors = stream.read(9)[8:] == b"{"  # a length, then a JSON header
         if not is_safetensors:
-            return _unwrapped(read_pickled_tensors(path), path), None
+            return StoredWeights(_unwrapped(read_pickled_tensors(path), path))
         with safetensors.safe_open(path, "pt") as file:
             weights = {name: file.get_tensor(name) for name in list(file.keys())}
             own = (file.metadata() or {}).get("expframe")
@@ -94,8 +106,9 @@ def read_weights(path: Path) -> tuple[Weights, dict[str, Any] | None]:
             "Fetch or save it again."
         ) from error
     if own is None:
-        return weights, None
-    return weights, require_format(json.loads(own), path, WEIGHTS_FORMAT, "Save it again.")["facts"]
+        return StoredWeights(weights)
+    known = require_format(json.loads(own), path, WEIGHTS_FORMAT, "Save it again.")
+    return StoredWeights(weights, known["facts"], known.get("quantization"))
 
 
 def _unwrapped(content: Any, path: Path) -> Weights:

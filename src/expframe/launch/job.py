@@ -10,7 +10,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from expframe.benchmark.record import record_verdict
+from expframe.benchmark.record import note_max_drop, record_verdict
 from expframe.config.keys import result_changes, with_values
 from expframe.config.schema import Config, settled
 from expframe.config.scripts import checksum
@@ -64,6 +64,7 @@ def run_job(job: Job) -> Result | None:
             _run_with_restarts(config, folder, seat, job.command)
         if not is_keeper:
             return None
+        note_max_drop(folder, config)
         is_judged = job.is_judged and config.benchmark.file and config.benchmark.candidates == 1
         verdict = record_verdict([folder], config) if is_judged else None
         return {**folder.read_result(), "folder": str(folder.path), "gate": verdict}

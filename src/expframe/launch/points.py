@@ -18,6 +18,8 @@ from expframe.runs.folder import RunFolder
 
 SWEEP_FORMAT = 1
 SWEEP_FILE = "sweep.json"
+STUDY_FILE = "study.json"
+"""Beside it, where the sweep is a search."""
 
 
 @dataclass(frozen=True)

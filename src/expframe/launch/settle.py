@@ -48,12 +48,12 @@ def settle(config: Config, local_ranks: int, stored: Config | None = None) -> Co
     config = with_values(config, values)
 
     shards = settled(config.train.shards)
-    if config.train.epochs != 0 and shards % config.ranks:
+    if config.trains and shards % config.ranks:
         fitting = ", ".join(str(n) for n in range(1, shards + 1) if shards % n == 0)
         remedy = "" if stored else ", or change train.shards"
         message = f"{config.ranks} ranks cannot share train.shards={shards}."
         raise InputError(f"{message} Set ranks to one of {fitting}{remedy}.")
-    if shards > config.train.batch_size and config.train.epochs != 0:
+    if shards > config.train.batch_size and config.trains:
         raise InputError(f"train.batch_size is too small for {shards} shards. Raise it.")
     return config
 

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from expframe.config.schema import Config
 from expframe.config.sweeps import Slurm
-from expframe.errors import ExpframeError, InputError, Interrupted, RunFailed, import_extra
+from expframe.errors import ExpframeError, InputError, Interrupted, RunFailed, require_extra
 from expframe.files import read_json, write_json
 from expframe.launch.board import Board
 from expframe.launch.failures import as_failure
@@ -35,7 +35,7 @@ _GRACE_SECONDS = 5  # a shared disk may show a job's last write late
 
 
 def check_for_slurm(config: Config, slurm: Slurm) -> None:
-    import_extra("submitit", "slurm", "hydra/launcher=slurm")
+    require_extra("slurm", "hydra/launcher=slurm")
     if shutil.which("sbatch") is None:
         raise InputError("hydra/launcher=slurm finds no sbatch. Run it on a cluster's login node.")
     if config.ranks % slurm.nodes:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import optuna
 from hydra.core.override_parser.types import (
     ChoiceSweep,
     IntervalSweep,
@@ -18,12 +19,12 @@ from hydra.core.override_parser.types import (
 )
 
 from expframe.config.sweeps import Search
-from expframe.errors import InputError, import_extra, suggest
+from expframe.errors import InputError, suggest
 from expframe.files import read_json, write_json
+from expframe.launch.points import STUDY_FILE
 from expframe.runs.result import Result
 
 STUDY_FORMAT = 1
-STUDY_FILE = "study.json"
 
 Trial = dict[str, Any]
 """A value for each key of the space."""
@@ -42,8 +43,7 @@ class Study:
     def __init__(
         self, folder: Path, command: Command, settings: Search, space: Sequence[Override]
     ) -> None:
-        self._optuna = import_extra("optuna", "optuna", "hydra/sweeper=optuna")
-        self._optuna.logging.set_verbosity(self._optuna.logging.WARNING)
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
         if not space:
             raise InputError("There is nothing to search. Add a key such as 'x=interval(0,1)'.")
         self._file, self._command, self._settings = folder / STUDY_FILE, command, settings
@@ -70,7 +70,7 @@ class Study:
 
     def propose(self, results: Sequence[Result]) -> None:
         """Adds the next round. `results` are of all trials so far; a failed one's is empty."""
-        settings, optuna = self._settings, self._optuna
+        settings = self._settings
         seed = (settings.seed * 1_000_003 + len(self.trials)) % 2**32
         sampler = (
             optuna.samplers.TPESampler(seed=seed, n_startup_trials=settings.n_startup_trials)
@@ -109,7 +109,7 @@ class Study:
         return result["metrics"][name] * (1 if result["directions"][name] == "higher" else -1)
 
     def _distribution(self, override: Override) -> Any:
-        kinds, sweep = self._optuna.distributions, override.value()
+        kinds, sweep = optuna.distributions, override.value()
         try:
             if isinstance(sweep, IntervalSweep):
                 is_whole = isinstance(sweep.start, int) and isinstance(sweep.end, int)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from expframe.benchmark.record import record_verdict
+from expframe.benchmark.record import note_max_drop, record_verdict
 from expframe.benchmark.summaries import write_summaries
 from expframe.config.keys import with_values
 from expframe.config.sweeps import Slurm
@@ -19,7 +19,7 @@ from expframe.launch.settle import settle
 from expframe.launch.slurm_pool import SlurmPool, check_for_slurm
 from expframe.launch.stop import listening_for_stop
 from expframe.runs.folder import RunFolder
-from expframe.runs.result import Result, Verdict
+from expframe.runs.result import Result, Verdict, gate_failures
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Ending:
 
     @property
     def failed_gate(self) -> bool:
-        return self.verdict is not None and not self.verdict["passed"]
+        return bool(gate_failures({**self.result, "gate": self.verdict}))
 
     @property
     def name(self) -> str:
@@ -64,9 +64,10 @@ def run_jobs(jobs: Mapping[int, Point], folder: Path, slurm: Slurm | None) -> li
             raise Interrupted(stop.signal_number)
     endings = []
     for number, point in jobs.items():
-        error = board.errors[number]
-        result = {} if error else RunFolder(folder / str(number)).read_result()
-        endings.append(Ending(number, point, result, error))
+        error, own = board.errors[number], RunFolder(folder / str(number))
+        if error is None:
+            note_max_drop(own, point.config)
+        endings.append(Ending(number, point, {} if error else own.read_result(), error))
     return _judged(endings, folder)
 
 

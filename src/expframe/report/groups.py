@@ -15,7 +15,7 @@ from expframe.runs.folder import RunFolder
 from expframe.runs.result import Result, protocol_of
 
 _NO_SETTING = ("seed", "train.threads", "eval.at_start")
-_EVALUATION_SECTIONS = ("dataset.", "task.", "transforms.", "model.", "quantize.")
+_EVALUATION_SECTIONS = ("dataset.", "task.", "transforms.", "model.")
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,10 @@ class Record:
     @property
     def is_completed(self) -> bool:
         return self.result.get("status") == "completed"
+
+    @property
+    def has_trained(self) -> bool:
+        return self.result.get("steps", 0) > 0
 
     @property
     def yardstick(self) -> str:
@@ -79,7 +83,7 @@ def gather(records: Sequence[Record], warnings: list[str]) -> list[Group]:
     trained = {
         record.result["weights_sha256"]: record
         for record in reversed(records)
-        if record.is_completed and record.settings["train.epochs"] != 0
+        if record.is_completed and record.has_trained
     }
     groups: dict[str, Group] = {}
 
@@ -89,7 +93,7 @@ def gather(records: Sequence[Record], warnings: list[str]) -> list[Group]:
 
     names: dict[tuple[str, str], str] = {}
     for record in records:
-        is_evaluation = record.is_completed and record.settings["train.epochs"] == 0
+        is_evaluation = record.is_completed and not record.has_trained
         if is_evaluation and (source := trained.get(record.result["weights_sha256"])):
             name = _evaluation_name(record, source, names)
             group_of(source).evaluations.setdefault(name, {})[source.result["seed"]] = record

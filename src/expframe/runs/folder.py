@@ -39,6 +39,8 @@ class RunFolder:
         self.result_file = path / "result.json"
         self.metrics_file = path / "metrics.jsonl"
         self.weights_file = path / "model.safetensors"
+        self.onnx_file = path / "model.onnx"
+        self.float_onnx_file = path / "float.onnx"
         self.provenance_file = path / "provenance.json"
         self.script_file = path / "script.py"
         self.log_file = path / "run.log"

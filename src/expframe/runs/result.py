@@ -48,6 +48,18 @@ class Stage(TypedDict):
     """Of each speed under benchmark=performance, which sums up the `step_rates` as they end."""
 
 
+class Quantization(TypedDict):
+    """What the stages' metrics do not say. Sizes and times are by stage."""
+
+    bytes: dict[str, int]
+    latency_seconds: dict[str, float]
+    unoptimized_metrics: Metrics
+    """Of the same file, with ONNX Runtime's graph optimisations off."""
+    layer_errors: dict[str, float]
+    """The largest, each as a share of its layer's output."""
+    max_drop: NotRequired[float | None]
+
+
 class Comparison(TypedDict):
     epoch: int
     """0 where nothing was trained."""
@@ -106,6 +118,7 @@ class Result(TypedDict, total=False):
     weights_sha256: str | None
     stages: dict[str, Stage]
     gate: Verdict | None
+    quantization: Quantization
     quartiles: dict[str, list[float]]
     seconds: dict[str, float]
     first_epoch_sha256: str | None
@@ -121,10 +134,28 @@ class Result(TypedDict, total=False):
     exact: bool
 
 
+def untrained_stage(metrics: Metrics, exact: bool, seconds: float) -> Stage:
+    return Stage(
+        metrics=metrics,
+        steps=0,
+        history=[],
+        initial_metrics=metrics,
+        scored_weights="last",
+        scored_step=0,
+        stopped_early=False,
+        skipped_steps=0,
+        samples_per_second=None,
+        exact=exact,
+        seconds={"evaluation": seconds},
+    )
+
+
 def epoch_figures(result: Result) -> list[Figures]:
     """Through all stages."""
-    earlier = list(result.get("stages", {}).values())[:-1]
-    epochs = [*(entry for stage in earlier for entry in stage["history"]), *result["history"]]
+    stages = result.get("stages", {}).values()
+    epochs = (
+        [e for stage in stages for e in stage["history"]] if len(stages) > 1 else result["history"]
+    )
     return [{"loss": entry["loss"], **entry["metrics"]} for entry in epochs]
 
 
@@ -141,5 +172,17 @@ def protocol_of(result: Result) -> dict[str, Any]:
     return {split: report["protocol"] for split, report in reports if "protocol" in report}
 
 
+def quantization_drop(result: Result) -> float:
+    """By how much the ONNX file's monitored metric is worse than float."""
+    name, stages = result["monitor"], result["stages"]
+    loss = stages["float"]["metrics"][name] - stages["onnx"]["metrics"][name]
+    return loss if result["directions"][name] == "higher" else -loss
+
+
 def gate_failures(result: Result) -> list[str]:
-    return verdict["failures"] if (verdict := result.get("gate")) else []
+    failures = list(verdict["failures"]) if (verdict := result.get("gate")) else []
+    limit = result["quantization"].get("max_drop") if "quantization" in result else None
+    if limit is not None and (drop := quantization_drop(result)) > limit + 1e-9:
+        told = f"quantisation costs {drop:.4f} in {result['monitor']}"
+        failures.append(f"{told}, and quantize.max_drop is {limit:g}")
+    return failures

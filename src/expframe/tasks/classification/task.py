@@ -10,7 +10,7 @@ from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 from torch.utils.data import default_collate
 
-from expframe import Batch, InputError, Sample, Task, Terms
+from expframe import Batch, ExportSpec, InputError, Sample, Task, Terms
 from expframe.data import ImageFiles, class_facts, image_tensor, to_picture, write_predictions_file
 from expframe.tasks.classification.losses import logits_of
 from expframe.tasks.classification.mixing import mix
@@ -92,6 +92,9 @@ class Classification(Task):
             corner = (4, _PICTURE_SIDE + 2 + _LINE_HEIGHT * number)
             ImageDraw.Draw(picture).text(corner, text, colour, font_size=13)
         return picture
+
+    def export_spec(self, model: nn.Module, batch: Batch) -> ExportSpec:
+        return ExportSpec({"image": batch["image"]}, ["logits"])
 
     def read_inputs(self, paths: Sequence[Path]) -> Mapping[str, Sample]:
         return ImageFiles(paths)

@@ -13,6 +13,8 @@ _LEAST_SIDE = 16
 
 
 class Dis(nn.Module):
+    not_exportable = "it is OpenCV's code, and no network"
+
     def __init__(self, preset: Literal["ultrafast", "fast", "medium"] = "medium") -> None:
         super().__init__()
         self.preset = getattr(cv2, f"DISOPTICAL_FLOW_PRESET_{preset.upper()}")

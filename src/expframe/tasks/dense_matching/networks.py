@@ -198,6 +198,8 @@ class PdcNet(_CoarseToFine):
             train_size,
         )
         self.confidence_radius, self.inference = confidence_radius, inference
+        if inference != "direct":
+            self.not_exportable = "OpenCV fits its homography. Add model.inference=direct"
 
     def estimate(self, target: Tensor, source: Tensor) -> Prediction:
         if self.inference == "direct":

@@ -18,7 +18,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from expframe import Batch, InputError, Sample, Task, Terms
+from expframe import Batch, ExportSpec, InputError, Sample, Task, Terms
 from expframe.data import (
     ImagePairs,
     output_paths,
@@ -102,6 +102,18 @@ class DenseMatching(Task):
             }
             prediction = others | {"flow": flow}
         return draw_flow(target, source, truth_of(sample) if "flow" in sample else None, prediction)
+
+    def export_spec(self, model: nn.Module, batch: Batch) -> ExportSpec:
+        if reason := getattr(model, "not_exportable", None):
+            raise InputError(f"{type(model).__name__} cannot be exported or quantised: {reason}.")
+        alike = [
+            n for n, own in enumerate(batch["target"]) if own.shape == batch["target"][0].shape
+        ]
+        return ExportSpec(
+            {key: torch.stack([batch[key][n] for n in alike]) for key in ("target", "source")},
+            method="estimate",
+            not_quantizable="correlations and sub-pixel warps need more than eight bits",
+        )
 
     def read_inputs(self, paths: Sequence[Path]) -> Mapping[str, Sample]:
         return ImagePairs(paths)

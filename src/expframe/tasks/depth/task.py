@@ -19,7 +19,7 @@ from pydantic import PositiveFloat
 from torch import Tensor, nn
 from torch.utils.data import default_collate
 
-from expframe import Batch, InputError, Sample, Task, Terms
+from expframe import Batch, ExportSpec, InputError, Sample, Task, Terms
 from expframe.data import (
     ImageFiles,
     Size,
@@ -130,6 +130,9 @@ class Depth(Task):
             self.colormap,
             self.max_depth or sample.get("max_depth"),
         )
+
+    def export_spec(self, model: nn.Module, batch: Batch) -> ExportSpec:
+        return ExportSpec({"image": batch["image"]}, ["depth"], metadata={"unit": "metre"})
 
     def read_inputs(self, paths: Sequence[Path]) -> Mapping[str, Sample]:
         return ImageFiles(paths)

@@ -53,8 +53,8 @@ class SingleShot(nn.Module):
             self.levels, maps, self.box_heads, self.class_heads, strict=True
         ):
             boxes = len(level.shapes) * features.shape[2] * features.shape[3]
-            offsets.append(box_head(features).reshape(len(images), -1, boxes))
-            logits.append(class_head(features).reshape(len(images), -1, boxes))
+            offsets.append(box_head(features).reshape(images.shape[0], -1, boxes))
+            logits.append(class_head(features).reshape(images.shape[0], -1, boxes))
         grids = tuple(tuple(features.shape[2:]) for features in maps)
         return {
             "offsets": torch.cat(offsets, dim=2),
@@ -63,11 +63,15 @@ class SingleShot(nn.Module):
         }
 
     def detect(self, images: Tensor) -> list[Detections]:
+        return self.suppression(*self.candidates(images))
+
+    def candidates(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Every box (N, D, 4) as corners in pixels, and its scores (N, classes, D)."""
         output = self(images)
         height, width = images.shape[2:]
         corners = decode(output["offsets"].float().mT, output["defaults"])
         scores = output["logits"].float().softmax(dim=1)[:, 1:]
-        return self.suppression(corners * corners.new_tensor([width, height] * 2), scores)
+        return corners * corners.new_tensor([width, height] * 2), scores
 
 
 class _Features(nn.Module):

@@ -9,6 +9,7 @@ A model gives its loss terms `model(images)`, or `model(images, boxes, labels)` 
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,7 +18,7 @@ from PIL import Image
 from torch import Tensor, nn
 from torchvision.ops import box_area, box_convert, clip_boxes_to_image
 
-from expframe import Batch, InputError, Sample, Task, Terms
+from expframe import Batch, ExportSpec, InputError, Sample, Task, Terms
 from expframe.data import (
     ImageFiles,
     class_facts,
@@ -29,6 +30,7 @@ from expframe.data import (
 from expframe.tasks.detection.frames import boxes_of, flags_of, frame_of, magnification
 from expframe.tasks.detection.pictures import draw_boxes
 from expframe.tasks.detection.scoring import METRICS, Record, as_coco, score
+from expframe.tasks.detection.ssd import SingleShot
 from expframe.tasks.detection.suppression import Detections, Share
 
 
@@ -117,6 +119,17 @@ class Detection(Task):
 
     def draw(self, prediction: Detections | None, sample: Sample) -> Image.Image:
         return draw_boxes(sample, prediction, self.classes, self.min_drawn_score)
+
+    def export_spec(self, model: nn.Module, batch: Batch) -> ExportSpec:
+        if not isinstance(model, SingleShot):
+            raise InputError(
+                f"{type(model).__name__} cannot be exported or quantised: only SSD's outputs have "
+                "a size that does not depend on what it finds. Use model=ssd or model=ssd300."
+            )
+        if not isinstance(images := batch["image"], Tensor):
+            raise InputError("An exported SSD takes images of one size. Drop keep_aspect.")
+        metadata = {"suppression": asdict(model.suppression)}
+        return ExportSpec({"image": images}, ["boxes", "scores"], "candidates", metadata=metadata)
 
     def read_inputs(self, paths: Sequence[Path]) -> Mapping[str, Sample]:
         return ImageFiles(paths)

@@ -22,8 +22,7 @@ class MaskedBatchNorm(nn.Module):
 
     def forward(self, features: Tensor, mask: Tensor) -> Tensor:
         norm, flat = self.norm, features.flatten(0, -2)
-        count = int(mask.sum()) if norm.training else len(flat)
-        if count == len(flat):
+        if not norm.training or (count := int(mask.sum())) == len(flat):
             normalised: Tensor = norm(flat)
             return normalised.view_as(features)
         if count < 2:  # too few for statistics of their own

@@ -122,14 +122,19 @@ class LightGlue(nn.Module):
         mask = batch["mask"]
         partners = torch.full_like(mask[:, 0], -1, dtype=torch.long)
         confidence = torch.zeros_like(mask[:, 0], dtype=torch.float32)
-        is_open = mask.new_ones(len(mask))
+        is_open = mask.new_ones(mask.shape[0])
+        may_skip = not torch.compiler.is_exporting()  # a graph has no branches, and runs all layers
         for number, state in enumerate(self._states(batch)):
-            if (leaves := is_open & self._is_settled(number, state, mask)).any():
-                assignment = self.assignments[number](state[leaves], mask[leaves])
-                partners[leaves], confidence[leaves] = mutual_matches(
-                    assignment, self.min_confidence
-                )
-            if not (is_open := is_open & ~leaves).any():
+            leaves = is_open & self._is_settled(number, state, mask)
+            if may_skip and not leaves.any():
+                continue
+            found, trust = mutual_matches(
+                self.assignments[number](state, mask), self.min_confidence
+            )
+            partners = found.where(leaves[:, None], partners)
+            confidence = trust.where(leaves[:, None], confidence)
+            is_open = is_open & ~leaves
+            if may_skip and not is_open.any():
                 break
         return partners, confidence
 
@@ -142,7 +147,7 @@ class LightGlue(nn.Module):
 
     def _is_settled(self, layer: int, state: Tensor, mask: Tensor) -> Tensor:
         if layer == len(self.confidences):
-            return mask.new_ones(len(mask))
+            return mask.new_ones(mask.shape[0])
         bar = 0.8 + 0.1 * math.exp(-4 * layer / len(self.layers))
         confident: Tensor = (self.confidences[layer](state)[..., 0].sigmoid() > bar) & mask
         return confident.sum(dim=(1, 2)) > self.stop_share * mask.sum(dim=(1, 2))

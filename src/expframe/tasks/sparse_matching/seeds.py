@@ -49,7 +49,8 @@ class Seeding:
 
         # The rejected follow by their quality. By index, they would leak the keypoints' order.
         rank = torch.where(is_accepted, quality, -1 / quality.clamp(min=1e-30))
-        chosen = rank.where(is_real, -torch.inf).topk(min(self.count, rank.shape[1])).indices
+        count = torch.sym_min(self.count, rank.shape[1])  # an export leaves the keypoints free
+        chosen = rank.where(is_real, -torch.inf).topk(count).indices
         is_seed = is_real.gather(1, chosen)
         if not self.fills_up:
             wanted = is_accepted.sum(dim=1, keepdim=True) + _SPARE_SEEDS

@@ -21,7 +21,7 @@ from PIL import Image
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from expframe import Batch, InputError, Sample, Task, Terms
+from expframe import Batch, ExportSpec, InputError, Sample, Task, Terms
 from expframe.data import ImagePairs, to_picture, write_predictions_file
 from expframe.tasks.sparse_matching.batches import pad_pairs
 from expframe.tasks.sparse_matching.features import Extractor, Features, Kind
@@ -121,6 +121,20 @@ class SparseMatching(Task):
         is_right = None if geometry is None else geometry.agrees(*ends)
         images = _picture(sample, 0), _picture(sample, 1)
         return draw_matches(images, (points0, points1), matches, is_right)
+
+    def export_spec(self, model: nn.Module, batch: Batch) -> ExportSpec:
+        return ExportSpec(
+            {
+                key: batch[key]
+                for key in ("keypoints", "positions", "descriptors", "scores", "mask")
+            },
+            ["partners", "confidence"],
+            "match",
+            takes_dict=True,
+            free_axes={2: "keypoints"},
+            metadata={"features": asdict(self.extractor)},
+            not_quantizable="its matches hang on small differences between descriptors",
+        )
 
     def read_inputs(self, paths: Sequence[Path]) -> Mapping[str, Sample]:
         return ImagePairs(paths)

@@ -1,0 +1,3 @@
+# In a file of its own, so that these values vanish with quantize=none.
+mode: qat
+scheme: pact2

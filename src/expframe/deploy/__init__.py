@@ -1,0 +1,1 @@
+"""Quantisation and ONNX, for a model alone: nothing here knows of runs or ranks."""

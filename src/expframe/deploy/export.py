@@ -1,0 +1,64 @@
+"""Writing a model as ONNX."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils import _pytree as pytree
+
+from expframe.deploy.integer_form import integer_form
+from expframe.deploy.tracing import refusing_untraceable
+from expframe.task import ExportSpec
+
+METADATA_FORMAT = 1
+_OPSET = 18
+
+
+class Network(nn.Module):
+    """The method that a spec names, from plain tensors to plain tensors."""
+
+    def __init__(self, model: nn.Module, spec: ExportSpec) -> None:
+        super().__init__()
+        self.model, self._method = model, spec.method
+        self._keys = list(spec.inputs) if spec.takes_dict else None
+
+    def structured(self, *tensors: Tensor) -> Any:
+        arguments = [dict(zip(self._keys, tensors, strict=True))] if self._keys else tensors
+        return getattr(self.model, self._method)(*arguments)
+
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        return tuple(pytree.tree_leaves(self.structured(*tensors)))
+
+
+def to_onnx(model: nn.Module, spec: ExportSpec, metadata: Mapping[str, Any]) -> bytes:
+    """The model and the spec's inputs are on the CPU."""
+    # The tracer would take a size of one for a constant.
+    inputs = tuple(torch.cat([own[:1], own[-1:]]).contiguous() for own in spec.inputs.values())
+    axes = {0: "batch", **spec.free_axes}
+    with refusing_untraceable(model, "exported"), torch.no_grad():
+        example = Network(model.eval(), spec).structured(*inputs)
+        is_named = isinstance(example, Mapping) and len(example) == len(pytree.tree_leaves(example))
+        free = dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
+        traced = torch.export.export(
+            Network(integer_form(model), spec).eval(),
+            inputs,
+            dynamic_shapes=((free,) * len(inputs),),
+        )
+        program = torch.onnx.export(
+            traced,
+            input_names=list(spec.inputs),
+            output_names=list(example if is_named else spec.outputs),
+            dynamic_shapes=((axes,) * len(inputs),),
+            opset_version=_OPSET,
+            verbose=False,
+        )
+    assert program is not None
+    proto = program.model_proto
+    graph = proto.graph
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info):
+        part.ClearField("metadata_props")  # the tracer's stacks, with this machine's paths
+    for key, value in {"format": METADATA_FORMAT, **metadata, **spec.metadata}.items():
+        proto.metadata_props.add(key=key, value=json.dumps(value))
+    return bytes(proto.SerializeToString())

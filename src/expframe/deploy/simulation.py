@@ -1,0 +1,111 @@
+"""A model that computes in float what its integer form will.
+
+It is the float model with one more child, and a `forward` that runs that child's graph. So its
+other methods still work, and its weights keep their names.
+"""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from operator import attrgetter
+from types import MethodType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils import _pytree as pytree
+
+from expframe.deploy.grids import Scheme, Switches
+from expframe.deploy.layers import Layer
+from expframe.deploy.rewriting import Rewriter
+from expframe.deploy.tracing import refusing_untraceable, relative_error
+from expframe.errors import InputError
+
+CHILD = "quantization"
+
+
+class Simulation(nn.Module):
+    def __init__(self, model: nn.Module, images: Tensor, scheme: Scheme) -> None:
+        """Only the model's structure is taken, so its weights may still change."""
+        super().__init__()
+        self.scheme, self.switches, self.image_shape = scheme, Switches(), list(images.shape[1:])
+        example = torch.cat([images[:1], images[-1:]]).contiguous()
+        with refusing_untraceable(model, "quantised"), torch.no_grad():
+            expected = model.eval()(example)  # first, so that no cache fills with traced values
+            free_batch = ({0: torch.export.Dim.DYNAMIC},)
+            program = torch.export.export(model, (example,), dynamic_shapes=free_batch)
+        inputs = program.graph_signature.input_specs[:-1]
+        self._sources = [
+            program.constants[target] if s.kind.name == "CONSTANT_TENSOR" else attrgetter(target)
+            for s in inputs
+            if (target := s.target)
+        ]
+        self._outputs = pytree.treespec_dumps(program.call_spec.out_spec)
+        self.graph = program.graph_module
+        names = {spec.arg.name: str(spec.target) for spec in inputs}
+        Rewriter(self.graph, names, scheme, self.switches).rewrite()
+        self.to(images.device).eval()
+        self._require_faithful(model, example, expected)
+
+    @property
+    def layers(self) -> list[Layer]:
+        return [module for module in self.graph.children() if isinstance(module, Layer)]
+
+    @property
+    def description(self) -> dict[str, Any]:
+        """With the model's weights, all that `restored` needs."""
+        return {"scheme": asdict(self.scheme), "image_shape": self.image_shape}
+
+    @contextmanager
+    def in_float(self, is_float: bool = True) -> Iterator[None]:
+        before, self.switches.is_float = self.switches.is_float, is_float
+        try:
+            yield
+        finally:
+            self.switches.is_float = before
+
+    def forward(self, model: nn.Module, images: Tensor) -> Any:
+        if (shape := list(getattr(images, "shape", [])[1:])) != self.image_shape:
+            raise InputError(
+                f"A quantised model takes images of one shape, {self.image_shape}, and these are "
+                f"{shape or 'of several'}. Make transforms.train and transforms.eval give that."
+            )
+        tensors = (own(model) if callable(own) else own for own in self._sources)
+        outputs = self.graph(*tensors, images)
+        return pytree.tree_unflatten(outputs, pytree.treespec_loads(self._outputs))
+
+    @torch.no_grad()
+    def _require_faithful(self, model: nn.Module, images: Tensor, expected: Any) -> None:
+        name = type(model).__name__
+        if not self.layers:
+            raise InputError(f"{name} has no convolution or linear layer to quantise.", "quantize")
+        with self.in_float():
+            pairs = zip(*map(pytree.tree_leaves, (self(model, images), expected)), strict=True)
+        if any(relative_error(own, other) > 0.01 for own, other in pairs):
+            raise InputError(
+                f"{name} cannot be quantised: its graph gives other outputs than it does. Is its "
+                "forward() random in evaluation, or does it change a view in place?"
+            )
+
+
+def quantized(model: nn.Module, simulation: Simulation) -> nn.Module:
+    """A copy of the model that runs through the simulation."""
+    own = copy.deepcopy(model)
+    own.add_module(CHILD, simulation)
+    own.forward = MethodType(_simulated_forward, own)
+    return own
+
+
+def restored(model: nn.Module, description: dict[str, Any], device: torch.device) -> nn.Module:
+    """Ready for the weights of the quantised model that `description` is of."""
+    images = torch.rand(2, *description["image_shape"], device=device)
+    return quantized(model, Simulation(model, images, Scheme(**description["scheme"])))
+
+
+def simulation_of(model: nn.Module) -> Simulation | None:
+    return child if isinstance(child := getattr(model, CHILD, None), Simulation) else None
+
+
+def _simulated_forward(model: nn.Module, images: Tensor) -> Any:
+    return model.get_submodule(CHILD)(model, images)
