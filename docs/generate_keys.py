@@ -22,7 +22,7 @@ def rows(section, prefix):
     meanings = docstrings(section)
     for name, field in section.model_fields.items():
         if isinstance(field.default, Section):
-            yield from rows(type(field.default), f"{name}.")
+            yield from rows(type(field.default), f"{prefix}{name}.")
         elif name == "parameter_groups":
             yield from rows(ParameterGroup, f"{name}.NAME.")
         else:

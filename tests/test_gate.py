@@ -25,6 +25,7 @@ def made(tmp_path_factory):
     """A folder with baseline.json, and the runs behind it in sweep/."""
     folder = tmp_path_factory.mktemp("baseline")
     words = ["baseline", "baseline.json", *RECIPE, "train.threads=1", "hydra.sweep.dir=sweep"]
+    words += ["benchmark.seeds=6"]
     Command(words, folder).wait()
     return folder
 
@@ -85,7 +86,7 @@ def test_one_failed_gate_fails_a_sweep_and_candidates_share_a_verdict(cli, made,
     assert all(verdict["seeds"] == [10, 11] for verdict in verdicts)
     suites = ElementTree.parse(tmp_path / "s/gate.xml").getroot()
     assert [suite.get("failures") for suite in suites] == ["1", "0"]
-    assert "test of 2 against 5 seeds" in cli(*words, "hydra.run.dir=s")
+    assert "test of 2 against 6 seeds" in cli(*words, "hydra.run.dir=s")
 
 
 def test_finished_runs_give_the_same_baseline(cli, made, tmp_path, unbroken):

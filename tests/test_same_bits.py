@@ -6,7 +6,7 @@ from harness import TINY, logged, outcome_of, result_of
 from hypothesis import given
 from hypothesis import strategies as st
 
-from expframe.engine.summation import shards_of, subtrees, tree_sum
+from expframe.engine.layouts.summation import shards_of, subtrees, tree_sum
 
 
 def sweep_outcomes(cli, tmp_path, *overrides):

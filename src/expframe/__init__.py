@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from expframe.data.transforms import SampleTransform
     from expframe.engine.script import Settings
     from expframe.errors import ExpframeError, GateFailed, InputError, Interrupted, RunFailed
+    from expframe.parallel_plan import ParallelPlan
     from expframe.plugins import Plugin
     from expframe.task import Batch, ExportSpec, Sample, Task, Terms
 
@@ -23,6 +24,7 @@ __all__ = [
     "GateFailed",
     "InputError",
     "Interrupted",
+    "ParallelPlan",
     "Plugin",
     "RunFailed",
     "Sample",
@@ -43,6 +45,7 @@ _MODULES = [
     "plugins",
     "api",
     "callback",
+    "parallel_plan",
     "task",
     "data.samplers",
     "data.transforms",

@@ -147,3 +147,14 @@ class NumpyState(expframe.Callback):
 class BranchingNet(ResNet9):
     def forward(self, images):
         return super().forward(images if images.mean() > 0 else -images)
+
+
+def noting_term():
+    """Writes a checksum of each shard's images into a file for its rank."""
+
+    def term(output, batch, step):
+        with open(f"images-{dist.get_rank()}", "a") as file:  # noqa: PTH123
+            print(float(batch["image"].sum()), file=file)
+        return 0 * output[:, 0]
+
+    return term

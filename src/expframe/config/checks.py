@@ -114,6 +114,7 @@ def _problems(config: Config) -> Iterator[tuple[str, str]]:
     if config.benchmark.mode == "none" and config.benchmark.file is not None:
         yield "benchmark.file", "nothing would be compared. Add benchmark=full_accuracy."
     yield from _quantization_problems(config)
+    yield from _layout_problems(config)
     if train.exact is True and config.parallel.sync_batch_norm:
         yield "parallel.sync_batch_norm", "it depends on the ranks. Set train.exact=false."
     if train.exact is True and config.cuda.benchmark is True:
@@ -137,3 +138,18 @@ def _quantization_problems(config: Config) -> Iterator[tuple[str, str]]:
         yield "quantize.batch_size", "it has fewer samples than there are shards. Raise it."
     elif settings.freeze_ranges_at == 0:
         yield "quantize.freeze_ranges_at", "no range would ever be measured. Raise it."
+
+
+def _layout_problems(config: Config) -> Iterator[tuple[str, str]]:
+    parallel = config.parallel
+    if (mode := parallel.tensor.mode) != "1d":
+        yield "parallel.tensor.mode", f"PyTorch has no {mode} engine. Use 1d, with parallel=fsdp."
+    if not parallel.splits_model:
+        return
+    if config.train.precision == "fp16":
+        yield "train.precision", "ranks that hold pieces cannot share a loss scale. Use bf16."
+    if config.quantize.mode != "none":
+        remedy = "Train with quantize=none, then run `expframe eval RUN quantize=qat`."
+        yield "quantize.mode", f"it needs the whole model on each rank. {remedy}"
+    if parallel.sync_batch_norm and parallel.model_ranks > 1:
+        yield "parallel.sync_batch_norm", "it would pool a replica's ranks too. Set it to false."

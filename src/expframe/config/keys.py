@@ -20,6 +20,10 @@ _FREE_KEYS = (
     "data.accept_change",
     "dataset.download",
     "dataset.url",
+    "parallel.layout",  # changes only the rounding, which result.json's `exact` then says
+    "parallel.tensor",
+    "parallel.pipeline",
+    "parallel.activation_checkpointing",
     "parallel.host",
     "parallel.port",
     "cuda.devices",

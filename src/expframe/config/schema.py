@@ -113,7 +113,8 @@ class Train(Section):
     batch_size: Count = 128
     """Samples a step, over all ranks."""
     shards: Count | Auto = "auto"
-    """Micro-batches a step; a multiple of the ranks. Part of the result. auto: the ranks."""
+    """Micro-batches a step; a multiple of the replicas. Part of the result. auto: the ranks,
+    without those of `parallel.tensor`."""
     threads: Count | Auto = "auto"
     """CPU threads a rank. Part of the result. auto: the cores divided by the ranks."""
     workers: Natural | Auto = "auto"
@@ -201,9 +202,26 @@ class Launch(Section):
     """End the run after this many seconds in which no rank made progress."""
 
 
+class TensorParallel(Section):
+    size: Count = 1
+    """Ranks that share each layer of the model's tensor plan."""
+    mode: Literal["1d", "2d", "2.5d", "3d"] = "1d"
+    """Only 1d, columns and then rows, is implemented."""
+
+
+class PipelineParallel(Section):
+    size: Count = 1
+    """Stages, each on ranks of its own."""
+
+
 class Parallel(Section):
-    layout: Literal["ddp"] = "ddp"
-    """Every rank holds the whole model."""
+    layout: Literal["ddp", "fsdp"] = "ddp"
+    """Set by the `parallel` group. fsdp: the replicas share one copy of the weights, gradients and
+    optimiser state."""
+    tensor: TensorParallel = TensorParallel()
+    pipeline: PipelineParallel = PipelineParallel()
+    activation_checkpointing: bool = False
+    """Compute each block's activations again in the backward pass, instead of keeping them."""
     backend: Literal["auto", "gloo", "nccl"] = "auto"
     """auto: gloo on the CPU, NCCL on CUDA."""
     host: str | None = None
@@ -214,6 +232,15 @@ class Parallel(Section):
     """Pool BatchNorm's statistics over the ranks. CUDA only, and never exact."""
     find_unused_parameters: bool = False
     """Stock DDP's flag, for runs that are not exact. Exact runs need none."""
+
+    @property
+    def model_ranks(self) -> int:
+        """How many ranks make one replica."""
+        return self.tensor.size * self.pipeline.size
+
+    @property
+    def splits_model(self) -> bool:
+        return self.layout == "fsdp" or self.model_ranks > 1
 
 
 class Cuda(Section):

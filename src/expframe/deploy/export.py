@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 from torch.utils import _pytree as pytree
 
 from expframe.deploy.integer_form import integer_form
@@ -46,6 +46,7 @@ def to_onnx(model: nn.Module, spec: ExportSpec, metadata: Mapping[str, Any]) -> 
             inputs,
             dynamic_shapes=((free,) * len(inputs),),
         )
+        _unify_clamps(traced.graph_module)
         program = torch.onnx.export(
             traced,
             input_names=list(spec.inputs),
@@ -62,3 +63,11 @@ def to_onnx(model: nn.Module, spec: ExportSpec, metadata: Mapping[str, Any]) -> 
     for key, value in {"format": METADATA_FORMAT, **metadata, **spec.metadata}.items():
         proto.metadata_props.add(key=key, value=json.dumps(value))
     return bytes(proto.SerializeToString())
+
+
+def _unify_clamps(module: fx.GraphModule) -> None:
+    """torch's exporter fails on clamp(0, 1.5), whose limits are of two types."""
+    for node in module.graph.find_nodes(op="call_function", target=torch.ops.aten.clamp.default):
+        if node.meta["val"].is_floating_point():
+            node.args = tuple(float(own) if isinstance(own, int) else own for own in node.args)
+    module.recompile()

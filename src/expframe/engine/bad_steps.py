@@ -58,12 +58,21 @@ class Guard:
         return loss - mean > (factor - 1) * abs(mean)  # a likelihood's loss can be negative
 
     def _diagnose(self, step: Step, in_gradient: bool) -> str:
-        """Repeats the step's shards term by term. All ranks take part."""
-        own = [
-            fault
-            for n in range(len(step.shards))
-            for fault in self._shard_faults(step, n, in_gradient)
-        ]
+        """Repeats the step's shards term by term, if the model is whole. All ranks take part."""
+        if self._layout.is_split and in_gradient:
+            return "to learn the term and the sample, resume with the whole model on each rank"
+        own = (
+            [
+                (name, [self._describe(shard.indices[row]) for row in rows])
+                for shard, terms in zip(step.shards, self._layout.latest_terms, strict=False)
+                for name, values in terms.items()
+                if (rows := _bad_rows([values], len(values)))
+            ]
+            if self._layout.is_split
+            else [
+                f for n in range(len(step.shards)) for f in self._shard_faults(step, n, in_gradient)
+            ]
+        )
         samples_by_term: dict[str, list[str]] = {}
         for faults in self._layout.ranks.gather(own):
             for term, samples in faults:

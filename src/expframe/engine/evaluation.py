@@ -24,16 +24,21 @@ from expframe.task import Batch, Task
 
 
 class Evaluator:
-    def __init__(self, config: Config, task: Task, ranks: Ranks) -> None:
+    def __init__(self, config: Config, task: Task, ranks: Ranks, is_in_step: bool = False) -> None:
         self._config, self._task, self._ranks = config, task, ranks
+        self._is_in_step = is_in_step
         self._loader = build_loader(config, ranks.device)
         shard_size = math.ceil(config.train.batch_size / settled(config.train.shards))
         self._batch_size = (
             shard_size if config.eval.batch_size == "auto" else config.eval.batch_size
         )
-        self._writes_reports = type(task).final_report is not Task.final_report
+        self._writes_reports = type(task).final_report is not Task.final_report and not is_in_step
         self._latest: dict[Samples, tuple[str, list[Any]]] = {}
         """For reports: each set's newest records, and the hash of the weights that gave them."""
+
+    def in_step(self) -> "Evaluator":
+        """For a model in pieces, which all ranks must call together."""
+        return Evaluator(self._config, self._task, self._ranks, is_in_step=True)
 
     def score(self, model: nn.Module, sets: Mapping[str, Samples]) -> Metrics:
         """The metrics of each set, as `name/metric`; those of the set named "" have no prefix."""
@@ -94,13 +99,22 @@ class Evaluator:
 
     def _records(self, model: nn.Module, samples: Samples) -> Iterator[tuple[int, Any]]:
         size, indices = self._batch_size, range(len(samples))
-        starts = indices[::size][self._ranks.rank :: self._ranks.size]
+        together = self._config.parallel.model_ranks if self._is_in_step else 1
+        replica, replicas = self._ranks.rank // together, self._ranks.size // together
+        starts = list(indices[::size][replica::replicas])
+        counted = len(starts) if self._ranks.rank % together == 0 else 0
+        if self._is_in_step:  # a replica that has run out repeats a batch, and drops its records
+            starts += [0] * (math.ceil(len(indices[::size]) / replicas) - len(starts))
         requests = ([_draws(indices[start : start + size])] for start in starts)
-        for (shard,) in self._loader.load(samples, self._task.collate, requests, keep_samples=True):
-            if self._ranks.pulse.stop_signal:
+        batches = self._loader.load(samples, self._task.collate, requests, keep_samples=True)
+        for number, (shard,) in enumerate(batches):
+            signal = self._ranks.pulse.stop_signal
+            if max(self._ranks.gather(signal)) if self._is_in_step else signal:
                 return
             seed_all("evaluation", shard.indices[0])
             predictions = self.predict(model, shard.batch)
+            if number >= counted:
+                continue
             for index, prediction, sample in zip(
                 shard.indices, predictions, shard.samples, strict=True
             ):

@@ -7,15 +7,19 @@ from pathlib import Path
 import torch
 
 from expframe.config.instantiate import instantiate
+from expframe.config.keys import with_values
 from expframe.config.schema import Config, settled
 from expframe.data.build import build_order
 from expframe.data.loading import to_device
 from expframe.data.order import StepPlan
 from expframe.data.samples import Draw, Samples
+from expframe.engine.assembly import build_model
 from expframe.engine.devices import choose_device
 from expframe.engine.experiment import assemble
+from expframe.engine.layouts.blocks import require_plan
 from expframe.engine.optimizers import build_optimizer
 from expframe.engine.ranks import Ranks
+from expframe.engine.splits import build_data
 from expframe.errors import InputError, abridge
 from expframe.runs.folder import RunFolder
 from expframe.task import Task
@@ -31,6 +35,7 @@ def inspect_experiment(config: Config) -> dict[str, int]:
     task, train, splits = run.task, run.data.train, run.data.splits()
     is_trained = train is not None and bool(list(objective.parameters()))
     if is_trained:
+        require_plan(objective.model, config.parallel)
         build_optimizer(config, objective.parameters_by_name())
         instantiate("schedule", config.schedule)
 
@@ -64,3 +69,12 @@ def _problems(split: str, samples: Samples, task: Task) -> list[str]:
             told = str(error) if isinstance(error, InputError) else repr(error)
             problems.append(told if name in told else f"{name}: {told}")
     return problems
+
+
+def inspect_plan(config: Config) -> None:
+    """Whether the model can be cut up as `parallel` asks. It is built without weights."""
+    unweighted = {"model.pretrained": False} if config.model.get("pretrained") else {}
+    config = with_values(config, {"seed": 0, **unweighted})
+    facts = build_data(config, None).facts
+    with torch.device("meta"):
+        require_plan(build_model(config, facts), config.parallel)

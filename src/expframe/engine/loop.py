@@ -44,11 +44,11 @@ def fit(
     shards = settled(config.train.shards)
     plan = StepPlan(build_order(config, samples, name), config.train.batch_size, shards)
     timetable = Timetable(config, plan.steps_per_epoch)
-    layout = build_layout(config, objective, ranks)
-    updater = Updater(objective.model, optimizer, schedule, config.train, ranks.device)
+    layout = build_layout(config, objective, optimizer, ranks)
+    updater = Updater(layout, optimizer, schedule, config.train)
     guard = Guard(config.bad_steps, layout, samples.describe)
-    reporter = Reporter(run, name, objective.model)
-    state = StageState(name, run, objective, updater, timetable)
+    reporter = Reporter(run, name, layout.objective.model, layout)
+    state = StageState(name, run, layout, updater, timetable)
 
     is_resume = state.restore()
     progress = state.progress
@@ -68,7 +68,7 @@ def fit(
         while not timetable.is_over(progress):
             step = Step(progress.step, len(plan.positions(progress.step)), next(batches))
             loading = watch.lap("data")
-            objective.enter_training(config.train.freeze_batch_norm)
+            layout.objective.enter_training(config.train.freeze_batch_norm)
             before_step(at := timetable.position(progress))
             updater.prepare(at)
             if step.number == 0 and run.is_exact:

@@ -61,11 +61,11 @@ class Objective(nn.Module):
         autocast: Callable[[], AbstractContextManager[Any]],
     ) -> None:
         super().__init__()
-        self.model, self.loss, self.task, self._autocast = model, loss, task, autocast
+        self.model, self.loss, self.task, self.autocast = model, loss, task, autocast
 
     def forward(self, batch: Batch, step: int, samples: int) -> dict[str, Tensor]:
         """Each term's value for each sample. A pooled term counts once for each of them."""
-        with self._autocast():
+        with self.autocast():
             terms = self.task.loss(self.model, batch, step, self.loss)
         if not terms:
             raise InputError("There is no loss to train on. Add a term under loss.", "loss")

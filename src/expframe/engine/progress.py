@@ -28,6 +28,7 @@ class Progress:
     """Of the scored weights after the first epoch, where benchmark=epoch_accuracy ends."""
     timed_samples: int = 0
     timed_seconds: float = 0.0
+    bytes_held: int = 0
     step_rates: list[float] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
 

@@ -10,6 +10,7 @@ from expframe.callback import Callback, Context
 from expframe.config.instantiate import instantiate
 from expframe.config.keys import flatten
 from expframe.config.schema import Config
+from expframe.engine.layouts import Layout
 from expframe.engine.run import Run
 from expframe.errors import InputError
 from expframe.runs.result import Metrics
@@ -32,6 +33,8 @@ class Reporter:
     run: Run
     stage: str
     model: nn.Module
+    layout: Layout | None = None
+    """Of a stage that trains."""
 
     def start(self, step: int, is_resume: bool) -> None:
         if self.run.ranks.is_main and not is_resume:
@@ -45,11 +48,18 @@ class Reporter:
 
     def evaluate(self, model: nn.Module, step: int, epoch: int) -> Metrics:
         """Score `model` on the validation sets, and log the metrics and pictures."""
-        run = self.run
-        metrics = run.evaluator.score(model, run.data.validation)
-        if run.ranks.is_main:
-            pictures = run.evaluator.draw(model, run.data.validation[""], run.config.log.pictures)
-            run.journal.pictures(self.stage, step, pictures)
+        run, layout = self.run, self.layout
+        is_split = layout is not None and layout.is_split
+        evaluator = run.evaluator.in_step() if is_split else run.evaluator
+
+        def score_and_draw() -> Metrics:
+            metrics = evaluator.score(model, run.data.validation)
+            if run.ranks.is_main or is_split:
+                pictures = evaluator.draw(model, run.data.validation[""], run.config.log.pictures)
+                run.journal.pictures(self.stage, step, pictures if run.ranks.is_main else [])
+            return metrics
+
+        metrics = layout.evaluating(model, score_and_draw) if layout else score_and_draw()
         self.log(step, epoch, metrics)
         return metrics
 

@@ -41,6 +41,5 @@ class Run:
     def is_exact(self) -> bool:
         config, device = self.config, self.ranks.device
         timed_kernels = device.type == "cuda" and config.cuda.benchmark is True
-        return (
-            is_exact(config, device) and not timed_kernels and not config.parallel.sync_batch_norm
-        )
+        by_ranks = config.parallel.sync_batch_norm or config.parallel.splits_model
+        return is_exact(config, device) and not timed_kernels and not by_ranks

@@ -9,12 +9,12 @@ from torch import nn
 
 from expframe.engine.checkpoints import newest_sound_checkpoint, read_checkpoint, write_checkpoint
 from expframe.engine.devices import describe_platform
-from expframe.engine.objective import Objective
+from expframe.engine.layouts import Layout
 from expframe.engine.progress import Progress
 from expframe.engine.run import Run
 from expframe.engine.timetable import Timetable
 from expframe.engine.updater import Updater
-from expframe.engine.weights import Weights, copy_weights, weights_sha256, write_weights
+from expframe.engine.weights import Weights, weights_sha256, write_weights
 from expframe.errors import InputError
 from expframe.runs.result import Epoch, Metrics, Stage
 
@@ -22,13 +22,13 @@ log = logging.getLogger(__name__)
 
 
 class StageState:
-    """Every rank holds the same state, so the first can save it without asking the others."""
+    """The first rank writes it. Whatever the layout, a checkpoint holds whole tensors."""
 
     def __init__(
-        self, name: str, run: Run, objective: Objective, updater: Updater, timetable: Timetable
+        self, name: str, run: Run, layout: Layout, updater: Updater, timetable: Timetable
     ) -> None:
         self._name, self._run, self._timetable = name, run, timetable
-        self._objective, self._updater = objective, updater
+        self._layout, self._objective, self._updater = layout, layout.objective, updater
         self._platform = describe_platform(run.ranks.device)
         self._best_weights: Weights = {}
         self._best_step_on_disk: int | None = None
@@ -42,25 +42,33 @@ class StageState:
 
     @property
     def minutes_since_save(self) -> float:
-        return (time.monotonic() - self._saved_at) / 60
+        minutes = (time.monotonic() - self._saved_at) / 60
+        return self._run.ranks.from_main(lambda: minutes) if self._layout.is_split else minutes
 
     def keep_if_best(self) -> None:
         if self.progress.best_step == self.progress.step:
-            self._best_weights = copy_weights(self.scored_model)
+            self._best_weights = self._layout.whole_state(self.scored_model)
 
     def close_epoch(self, metrics: Metrics) -> Epoch:
         if not self.progress.history:
-            self.progress.first_epoch_sha256 = weights_sha256(copy_weights(self.scored_model))
+            self.progress.first_epoch_sha256 = weights_sha256(
+                self._layout.whole_state(self.scored_model)
+            )
         return self.progress.close_epoch(metrics)
 
     def save(self) -> None:
         run, progress = self._run, self.progress
-        if not run.ranks.is_main:
+        if not (run.ranks.is_main or self._layout.is_split):
             return
         state = {
-            "model": self._objective.model.state_dict(),
-            "loss": self._objective.loss.state_dict(),
+            "model": self._layout.whole_state(self._objective.model),
+            "loss": self._layout.whole_state(self._objective.loss),
             **self._updater.state_dict(),
+        }
+        if not run.ranks.is_main:
+            return
+        progress.bytes_held = max(progress.bytes_held, self._updater.bytes_held())
+        state |= {
             "best": self._best_weights,
             "progress": asdict(progress),
             "callbacks": {name: c.state_dict() for name, c in run.callbacks.items()},
@@ -88,7 +96,7 @@ class StageState:
         is_same_data = self._is_same_data(state)
         self._load_modules(state)
         self._updater.load_state_dict(state)
-        self._best_weights = state["best"]
+        self._best_weights = state["best"] if run.ranks.is_main or not self._layout.is_split else {}
         for name, callback in run.callbacks.items():
             callback.load_state_dict(state["callbacks"][name])
         run.journal.resume_from(state["journal"])
@@ -110,8 +118,10 @@ class StageState:
 
     def adopt_scored_weights(self) -> None:
         """Put into the model the weights that the summary's metrics belong to."""
-        weights = self._best_weights if self._reports_best else self.scored_model.state_dict()
-        self._objective.model.load_state_dict(weights)
+        is_best = self._reports_best
+        self._layout.finish(
+            self._best_weights if is_best else self._layout.whole_state(self.scored_model)
+        )
 
     def summary(self) -> Stage:
         progress, best = self.progress, self._reports_best
@@ -131,6 +141,7 @@ class StageState:
             first_epoch_sha256=progress.first_epoch_sha256,
             samples_per_second=progress.samples_per_second,
             exact=progress.exact,
+            bytes_held=progress.bytes_held,
             seconds=dict(progress.seconds),
         )
         if progress.step_rates:
@@ -153,8 +164,8 @@ class StageState:
 
     def _load_modules(self, state: dict[str, Any]) -> None:
         try:
-            self._objective.model.load_state_dict(state["model"])
-            self._objective.loss.load_state_dict(state["loss"])
+            self._layout.load_state(self._objective.model, state["model"])
+            self._layout.load_state(self._objective.loss, state["loss"])
         except RuntimeError as error:
             raise InputError(
                 f"The code of the model or loss has changed since {self._run.folder.path} began. "

@@ -1,16 +1,16 @@
 """From summed gradients to new weights: rate, freezing, loss scale, clipping, optimiser, EMA."""
 
-import copy
 import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
-from torch import nn
 
 from expframe.config.schema import Train
+from expframe.data.loading import tensors_in
 from expframe.engine.larc import larc
+from expframe.engine.layouts import Layout
 from expframe.engine.schedules import Position
 from expframe.errors import InputError
 
@@ -18,12 +18,12 @@ from expframe.errors import InputError
 class Updater:
     def __init__(
         self,
-        model: nn.Module,
+        layout: Layout,
         optimizer: torch.optim.Optimizer,
         schedule: Callable[[Position], float],
         settings: Train,
-        device: torch.device,
     ) -> None:
+        self._layout, device = layout, layout.ranks.device
         self._optimizer, self._schedule, self._clip_norm = optimizer, schedule, settings.clip_norm
         self._scaler = torch.amp.GradScaler(device.type, enabled=settings.precision == "fp16")
         closure = inspect.signature(optimizer.step).parameters.get("closure")
@@ -33,7 +33,7 @@ class Updater:
             raise InputError(f"{name} computes its own gradients. Drop train.larc.", "train.larc")
         self._layer_rates = partial(larc, optimizer, settings.larc, settings.larc_clip)
         self._norm = torch.zeros((), device=device)
-        self.average = MovingAverage(model, settings.ema) if settings.ema else None
+        self.average = MovingAverage(layout, settings.ema) if settings.ema else None
         self.rate = 0.0
         """`optimizer.lr` as the schedule has it now."""
 
@@ -64,15 +64,14 @@ class Updater:
 
     def unscale(self) -> float:
         """Takes the loss scale out of the gradients, and returns their norm."""
-        gradients = [p.grad for p in self._parameters() if p.grad is not None]
         self._scaler.scale(self._norm)  # GradScaler sets itself up on its first use
         self._scaler.unscale_(self._optimizer)
-        self._norm = nn.utils.get_total_norm([g.to_dense() for g in gradients])
+        self._norm = self._layout.gradient_norm(self._parameters())
         return float(self._norm)
 
     def step(self, number: int, reevaluate: Callable[[], float]) -> None:
         if self._clip_norm is not None:
-            nn.utils.clip_grads_with_norm_(self._parameters(), self._clip_norm, self._norm)
+            self._layout.clip(self._parameters(), self._clip_norm, self._norm)
         with self._layer_rates():
             self._optimizer.step(reevaluate) if self._reevaluates else self._optimizer.step()
         if self.average is not None:
@@ -84,16 +83,23 @@ class Updater:
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "optimizer": self._optimizer.state_dict(),
+            "optimizer": self._layout.optimizer_state(self._optimizer),
             "loss_scale": self._scaler.state_dict(),
-            "ema": self.average.model.state_dict() if self.average else None,
+            "ema": self._layout.whole_state(self.average.model) if self.average else None,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._optimizer.load_state_dict(state["optimizer"])
+        self._layout.load_optimizer_state(self._optimizer, state["optimizer"])
         self._scaler.load_state_dict(state["loss_scale"])
         if self.average is not None:
-            self.average.model.load_state_dict(state["ema"])
+            self._layout.load_state(self.average.model, state["ema"])
+
+    def bytes_held(self) -> int:
+        """By this rank, in parameters, gradients and the optimiser's state."""
+        parameters = list(self._layout.objective.parameters())
+        state = list(self._optimizer.state.values())
+        tensors = tensors_in([parameters, [parameter.grad for parameter in parameters], state])
+        return sum(self._layout.local(t).numel() * t.element_size() for t in tensors)
 
     def _parameters(self) -> list[torch.Tensor]:
         return [
@@ -102,9 +108,9 @@ class Updater:
 
 
 class MovingAverage:
-    def __init__(self, model: nn.Module, decay: float) -> None:
-        self._live, self._decay = model, decay
-        self.model = copy.deepcopy(model).requires_grad_(False)
+    def __init__(self, layout: Layout, decay: float) -> None:
+        self._live, self._decay = layout.objective.model, decay
+        self.model = layout.copy_of_model().requires_grad_(False)
 
     @torch.no_grad()
     def update(self, step: int) -> None:

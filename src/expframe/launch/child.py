@@ -26,10 +26,12 @@ log = logging.getLogger(__name__)
 _REPORT_BYTES = 2**20
 
 
-def preload(many_runs: bool = False) -> None:
+def preload(many_runs: bool = False, split_model: bool = False) -> None:
     """What each process would otherwise do for itself."""
     for module in ("expframe.launch.rank", "torchvision", *(["timm"] if many_runs else [])):
         importlib.import_module(module)
+    if split_model:
+        importlib.import_module("expframe.engine.layouts.pipelined")
     if many_runs:
         installed_packages()
 

@@ -17,7 +17,7 @@ from expframe.config.scripts import checksum
 from expframe.errors import BadStep, ExpframeError, InputError, Interrupted, RunFailed
 from expframe.launch.child import preload
 from expframe.launch.cluster import Seat, external_seat
-from expframe.launch.preflight import check_before_start
+from expframe.launch.preflight import check_before_start, check_components
 from expframe.launch.script_copy import keep_script
 from expframe.launch.settle import as_in_baseline, require_same_result, settle
 from expframe.launch.stop import listening_for_stop
@@ -57,6 +57,8 @@ def run_job(job: Job) -> Result | None:
             log.info("%s is complete, and is not trained again.", folder.path)
         elif is_keeper:
             check_before_start(config)
+            if config.parallel.model_ranks > 1:
+                check_components([config])
             _prepare(folder, config)
             with log_to_file(folder.log_file):
                 _run_and_record(config, folder, seat, job.command)
@@ -148,7 +150,7 @@ def _run_with_restarts(
 ) -> None:
     choose_gpus(config)
     with listening_for_stop() as stop:
-        preload()
+        preload(split_model=config.parallel.splits_model)
         for restarts_left in reversed(range(config.launch.restarts + 1)):
             try:
                 supervise(config, folder, seat, stop, command)

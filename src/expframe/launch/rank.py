@@ -46,12 +46,12 @@ def run_rank(
 
 
 def _join(config: Config, seat: Seat, device: torch.device, pulse: Pulse) -> Ranks:
-    if seat.size == 1:
+    if seat.size == 1 and not config.parallel.splits_model:
         return Ranks(device=device, pulse=pulse)
     backend: str = config.parallel.backend
     if backend == "auto":
         backend = "nccl" if device.type == "cuda" else "gloo"
-    if seat.host == "127.0.0.1" and seat.listener is not None:
+    if seat.size == 1 or (seat.host == "127.0.0.1" and seat.listener is not None):
         # gloo would go by the host's name, and so listen on the network or fail to resolve it.
         os.environ.setdefault("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
     with pulse.waiting_for_others():
@@ -63,6 +63,8 @@ def _join(config: Config, seat: Seat, device: torch.device, pulse: Pulse) -> Ran
 
 
 def _store(seat: Seat) -> dist.Store:
+    if seat.size == 1:
+        return dist.HashStore()
     if seat.listener is not None:
         is_host = seat.rank == 0
         listener = seat.listener if is_host else None

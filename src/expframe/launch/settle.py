@@ -24,13 +24,13 @@ def as_in_baseline(config: Config, stored: Config | None, may_drop_ranks: bool) 
         for key in ("train.shards", "train.threads")
         if own[key] == "auto" and isinstance(value := baseline.setting(key), int)
     }
-    shards = taken.get("train.shards", config.ranks)
-    if shards % config.ranks and may_drop_ranks:
-        taken["ranks"] = max(n for n in range(1, config.ranks) if shards % n == 0)
+    shards, together = taken.get("train.shards", config.ranks), config.parallel.model_ranks
+    if shards % (replicas := max(config.ranks // together, 1)) and may_drop_ranks:
+        taken["ranks"] = together * max(n for n in range(1, replicas) if shards % n == 0)
         log.warning(
             "%d ranks cannot share the baseline's train.shards=%d, so the gate runs on %d. To gate "
             "on all, write the baseline with train.shards=%d.",
-            *(config.ranks, shards, taken["ranks"], config.ranks),
+            *(config.ranks, shards, taken["ranks"], replicas),
         )
     return with_values(config, taken)
 
@@ -38,18 +38,25 @@ def as_in_baseline(config: Config, stored: Config | None, may_drop_ranks: bool) 
 def settle(config: Config, local_ranks: int, stored: Config | None = None) -> Config:
     """`seed=null`, `train.shards=auto` and `train.threads=auto` take a stored run's values."""
     values: dict[str, object] = {}
+    together = config.parallel.model_ranks
+    if config.ranks % together:
+        raise InputError(
+            f"parallel.tensor.size and parallel.pipeline.size make a replica of {together} ranks, "
+            f"and there are {config.ranks}. Set ranks to a multiple of {together}."
+        )
     if config.seed is None:
         values["seed"] = stored.seed if stored else secrets.randbelow(2**31)
     if config.train.shards == "auto":
-        values["train.shards"] = stored.train.shards if stored else config.ranks
+        fewest = config.ranks // config.parallel.tensor.size  # keeps every pipeline stage busy
+        values["train.shards"] = stored.train.shards if stored else fewest
     if config.train.threads == "auto":
         fair_share = max(1, usable_cores() // local_ranks)
         values["train.threads"] = stored.train.threads if stored else fair_share
     config = with_values(config, values)
 
     shards = settled(config.train.shards)
-    if config.trains and shards % config.ranks:
-        fitting = ", ".join(str(n) for n in range(1, shards + 1) if shards % n == 0)
+    if config.trains and shards * together % config.ranks:
+        fitting = ", ".join(str(n * together) for n in range(1, shards + 1) if shards % n == 0)
         remedy = "" if stored else ", or change train.shards"
         message = f"{config.ranks} ranks cannot share train.shards={shards}."
         raise InputError(f"{message} Set ranks to one of {fitting}{remedy}.")

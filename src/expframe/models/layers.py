@@ -1,9 +1,13 @@
 """Small parts of convolutional networks."""
 
 from collections.abc import Sequence
+from typing import Annotated
 
 import torch.nn.functional as F
+from pydantic import Field
 from torch import Tensor, nn
+
+Dropout = Annotated[float, Field(ge=0, lt=1)]
 
 
 def conv_bn_relu(

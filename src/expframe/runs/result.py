@@ -43,6 +43,8 @@ class Stage(TypedDict):
     exact: bool
     seconds: NotRequired[dict[str, float]]
     """Where the first rank's time went."""
+    bytes_held: NotRequired[int]
+    """By the first rank, in parameters, gradients and the optimiser's state."""
     step_rates: NotRequired[list[float]]
     quartiles: NotRequired[dict[str, list[float]]]
     """Of each speed under benchmark=performance, which sums up the `step_rates` as they end."""

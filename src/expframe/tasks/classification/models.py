@@ -3,15 +3,13 @@
 import math
 import warnings
 from itertools import pairwise
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from expframe.data import Size, height_and_width
-from expframe.models import IMAGENET_MEAN, create_timm_model, normalisation_of
-
-Dropout = Annotated[float, Field(ge=0, lt=1)]
+from expframe.models import IMAGENET_MEAN, Dropout, create_timm_model, normalisation_of
 
 
 def _convolution(inputs: int, outputs: int, halve: bool = False) -> nn.Sequential:

@@ -100,7 +100,8 @@ class _CoarseToFine(nn.Module):
         """Both images' maps, by stride."""
         maps = self.backbone(torch.cat([resize_images(target, size), resize_images(source, size)]))
         maps = [F.max_pool2d(features, 2) if self.pools else features for features in maps]
-        return {stride: list(m.chunk(2)) for stride, m in zip((4, 8, 16), maps, strict=True)}
+        pairs = target.shape[0]  # `chunk` cannot be exported with a free batch size
+        return {s: [m[:pairs], m[pairs:]] for s, m in zip((4, 8, 16), maps, strict=True)}
 
 
 def _moved(

@@ -3,16 +3,15 @@ RGB in 0..1, to depth in metres (N, H, W)."""
 
 import math
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from expframe.data import Size
-from expframe.models import Backbone, conv_bn_relu, resize
+from expframe.models import Backbone, Dropout, conv_bn_relu, resize
 
-Dropout = Annotated[float, Field(ge=0, lt=1)]
 Output = Literal["linear", "log"]
 
 

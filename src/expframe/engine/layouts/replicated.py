@@ -1,0 +1,91 @@
+"""Layouts in which every rank holds the whole model."""
+
+import math
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+import torch
+from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
+
+from expframe.engine.layouts.base import Layout, Step
+from expframe.engine.layouts.summation import ordered_sum
+from expframe.errors import InputError
+
+
+class OrderedDataParallel(Layout):
+    """Exact. DDP's hook sees a rank's gradients only after autograd has added its shards from
+    left to right, which is not the tree's order, so this layout uses plain collectives."""
+
+    def _sum_gradients(self, step: Step, factor: float) -> None:
+        if self._shards == 1:
+            self._backward_shard(self.objective, step, 0, factor)
+            return
+        parameters = self._trainable()
+        if any(parameter.is_complex() for parameter in parameters):
+            raise InputError("The ordered sum is for real parameters. Set train.exact=false.")
+        sizes = [parameter.numel() for parameter in parameters]
+        # Behind the gradients comes a count for each parameter of the shards that used it.
+        length = math.ceil((sum(sizes) + len(sizes)) / self.ranks.size) * self.ranks.size
+        wide = any(parameter.dtype == torch.float64 for parameter in parameters)
+        dtype = torch.float64 if wide else torch.float32
+
+        def split(flat: Tensor) -> tuple[list[Tensor], Tensor]:
+            *pieces, uses, _ = flat.split([*sizes, len(sizes), length - sum(sizes) - len(sizes)])
+            return [
+                _shaped_like(p, piece) for p, piece in zip(parameters, pieces, strict=True)
+            ], uses
+
+        def gradient(shard: int) -> Tensor:
+            self._backward_shard(self.objective, step, self.own_shards.index(shard), factor)
+            flat = torch.zeros(length, dtype=dtype, device=self.ranks.device)
+            views, uses = split(flat)
+            uses.copy_(torch.tensor([parameter.grad is not None for parameter in parameters]))
+            for parameter, view in zip(parameters, views, strict=True):
+                if parameter.grad is not None:
+                    view.copy_(parameter.grad.to_dense())
+                    parameter.grad = None
+            return flat
+
+        views, uses = split(ordered_sum(gradient, self._shards, self.ranks))
+        with self.ranks.pulse.waiting_for_others():  # NCCL's calls return before they are done
+            use_counts = uses.tolist()
+        for parameter, view, used in zip(parameters, views, use_counts, strict=True):
+            parameter.grad = view.to(parameter.dtype) if used else None
+
+
+class StockDataParallel(Layout):
+    """`DistributedDataParallel`, which sums in its own order while the backward pass runs."""
+
+    _wrapper: DistributedDataParallel | None = None
+    _wrapped_parameters: Sequence[int] = ()
+
+    def _sum_gradients(self, step: Step, factor: float) -> None:
+        wrapper = self._current_wrapper() if self.ranks.size > 1 else None
+        for position in range(len(step.shards)):
+            is_last = position == len(step.shards) - 1
+            with nullcontext() if is_last or wrapper is None else wrapper.no_sync():
+                # DDP takes the mean over ranks where the sum is wanted.
+                module = self.objective if wrapper is None else wrapper
+                self._backward_shard(module, step, position, factor * self.ranks.size)
+
+    def _current_wrapper(self) -> DistributedDataParallel:
+        """DDP sums only what was trainable when it was built, so unfreezing needs a new one."""
+        trainable = [id(parameter) for parameter in self._trainable()]
+        if self._wrapper is None or trainable != self._wrapped_parameters:
+            if self._wrapper is not None:
+                self._wrapper._remove_autograd_hooks()
+            self._wrapped_parameters = trainable
+            self._wrapper = DistributedDataParallel(
+                self.objective,
+                forward_sync_buffers=False,
+                find_unused_parameters=self._config.parallel.find_unused_parameters,
+            )
+        return self._wrapper
+
+
+def _shaped_like(parameter: Tensor, flat: Tensor) -> Tensor:
+    """Keeps a channels-last parameter's strides, which the optimiser's fast kernels need."""
+    if parameter.is_contiguous(memory_format=torch.channels_last):
+        return flat.as_strided(parameter.shape, parameter.stride())
+    return flat.view(parameter.shape)
