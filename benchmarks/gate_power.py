@@ -29,9 +29,8 @@ def runs(name: str, *overrides: str):
     return find_runs([work / name])
 
 
-def verdict(candidates, baseline: Baseline, **keys: object) -> str:
-    keys = {f"benchmark.{key}": value for key, value in {"mode": "full_accuracy", **keys}.items()}
-    config = with_values(candidates[0].read_config(), keys)
+def verdict(candidates, baseline: Baseline) -> str:
+    config = with_values(candidates[0].read_config(), {"benchmark": {"mode": "full_accuracy"}})
     failures = judge([run.read_result() for run in candidates], baseline, config)["failures"]
     return ", ".join(failure.split()[0] for failure in failures) or "missed"
 

@@ -69,7 +69,7 @@ def _shuffled_labels() -> None:
         is_chosen = is_wrong[position] and self.origin.startswith('["train"')
         return read(self, position) | ({"label": int(labels[position])} if is_chosen else {})
 
-    Part.read = mislabelled
+    Part.read, Part.reads_stacked = mislabelled, False
 
 
 def _training_mode() -> None:

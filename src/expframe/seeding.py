@@ -2,7 +2,7 @@
 
 import hashlib
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -10,8 +10,17 @@ import torch
 
 
 def derive_seed(*key: int | str) -> int:
-    digest = hashlib.blake2b("/".join(map(str, key)).encode(), digest_size=8).digest()
-    return int.from_bytes(digest, "little")
+    return _hashed("/".join(map(str, key)))
+
+
+def derive_seeds(key: Sequence[int | str], endings: Iterable[int]) -> list[int]:
+    """`derive_seed(*key, ending)` for each."""
+    stem = "/".join(map(str, key))
+    return [_hashed(f"{stem}/{ending}") for ending in endings]
+
+
+def _hashed(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little")
 
 
 def generator(*key: int | str) -> np.random.Generator:

@@ -25,6 +25,13 @@ if TYPE_CHECKING:
 
 _MOST_METRICS = 6
 _LARGE_DROP = 0.02  # as a share of the float figure
+_ACTIVITIES = {
+    "data": "data",
+    "compute": "forward, backward and update",
+    "communication": "communication",
+    "evaluation": "evaluation",
+    "saving": "saving",
+}
 _SCORED = {
     "last": "the last weights",
     "best": "the best weights",
@@ -43,8 +50,22 @@ def show_result(result: Result) -> None:
         _show_scores(result)
     if verdict := result.get("gate"):
         _show_verdict(verdict)
+    _show_times(result)
     print(f"Weights: sha256 {result['weights_sha256']}")
     print(f"Folder:  {result['folder']}")
+
+
+def _show_times(result: Result) -> None:
+    seconds: dict[str, float] = defaultdict(float)
+    for stage in result["stages"].values():
+        for name, own in stage.get("seconds", {}).items():
+            seconds[name] += own
+    if "compute" not in seconds:
+        return
+    shares = (f"{told} {seconds[n] / sum(seconds.values()):.0%}" for n, told in _ACTIVITIES.items())
+    print(f"Time:    {', '.join(shares)}")
+    if seconds["data"] > max(seconds["compute"] / 2, 1):
+        print("The loader is the limit. Raise train.workers if cores are free, or data.cache_mb.")
 
 
 def _show_scores(result: Result) -> None:

@@ -10,6 +10,7 @@ from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
 from hydra.core.default_element import ConfigDefault, GroupDefault
+from hydra.core.object_type import ObjectType
 from hydra.core.utils import JobRuntime, setup_globals
 from hydra.plugins.config_source import ConfigResult
 from omegaconf import OmegaConf
@@ -47,16 +48,19 @@ class Catalog:
             if plugin.configs:
                 search_path.append(name, f"pkg://{plugin.configs}", SearchPathQuery("main"))
         self.loader = ConfigLoaderImpl(search_path)
+        self._loaded: dict[str, ConfigResult | None] = {}
 
     def groups(self) -> list[str]:
-        found = set(self.loader.list_groups(""))
+        found = set(self.loader.repository.get_group_options("", ObjectType.GROUP))
         return sorted(group for group in found - {"hydra"} if self.choices(group))
 
     def choices(self, group: str) -> list[str]:
-        return self.loader.get_group_options(group)
+        return self.loader.repository.get_group_options(group)  # the loader would copy all sources
 
     def load(self, config_path: str) -> ConfigResult | None:
-        return self.loader.repository.load_config(config_path)
+        if config_path not in self._loaded:
+            self._loaded[config_path] = self.loader.repository.load_config(config_path)
+        return self._loaded[config_path]
 
     def choices_of(self, config_path: str) -> dict[str | None, Any]:
         """What a config's defaults list picks, by group."""

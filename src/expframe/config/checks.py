@@ -148,6 +148,8 @@ def _layout_problems(config: Config) -> Iterator[tuple[str, str]]:
         return
     if config.train.precision == "fp16":
         yield "train.precision", "ranks that hold pieces cannot share a loss scale. Use bf16."
+    if config.train.compile:
+        yield "train.compile", "it is for layouts with the whole model on each rank. Drop it."
     if config.quantize.mode != "none":
         remedy = "Train with quantize=none, then run `expframe eval RUN quantize=qat`."
         yield "quantize.mode", f"it needs the whole model on each rank. {remedy}"

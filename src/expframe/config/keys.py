@@ -16,6 +16,8 @@ _FREE_KEYS = (
     "log",
     "launch",
     "train.workers",
+    "train.profile",
+    "data.cache_mb",
     "eval.batch_size",
     "data.accept_change",
     "dataset.download",

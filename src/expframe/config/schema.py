@@ -64,6 +64,8 @@ class Data(Section):
     """Chooses the held-out samples. It is apart from `seed`, so that seeds stay comparable."""
     test: bool = False
     """Score the test split once, at the end, as `test/metric`."""
+    cache_mb: NotNegative = 1000.0
+    """Memory for decoded images, over all ranks on a machine. 0 keeps none."""
     accept_change: bool = False
     """Resume although samples were replaced, as after mending a file. Ends the promise of the same
     bits."""
@@ -125,6 +127,12 @@ class Train(Section):
     """The autocast type. fp16 scales the loss dynamically."""
     channels_last: bool = False
     """Store convolution weights channels-last, which is faster for most networks."""
+    fused: bool = True
+    """Use the fused kernel of Adam and AdamW. A run that has begun keeps the one that it has."""
+    compile: bool = False
+    """Train the model through `torch.compile`. Outside the promise of the same bits."""
+    profile: bool = False
+    """Write a `torch.profiler` trace of five early steps."""
     clip_norm: Positive | None = None
     """Clip the global gradient norm to this."""
     larc: Positive | None = None

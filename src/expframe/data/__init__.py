@@ -34,6 +34,7 @@ from expframe.data.listings import (
 )
 from expframe.data.samples import class_facts
 from expframe.data.scenes import SHAPES, draw_scene
+from expframe.data.stacked import Stacked
 from expframe.data.transforms import Size, height_and_width
 from expframe.errors import abridge
 from expframe.files import (
@@ -53,6 +54,7 @@ __all__ = [
     "ImageFiles",
     "ImagePairs",
     "Size",
+    "Stacked",
     "abridge",
     "cache_folder",
     "class_facts",

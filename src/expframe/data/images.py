@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from PIL import ExifTags, Image, ImageDraw, ImageOps
 
+from expframe.data.image_cache import ImageCache
 from expframe.data.listings import list_files
 from expframe.errors import InputError, abridge
 
@@ -21,6 +22,8 @@ _SUFFIXES = {".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 _SUFFIXES |= {".avif", ".bmp", ".gif", ".pgm", ".ppm"}
 # Pillow goes by content, and some of its other formats start external programs.
 _FORMATS = ["AVIF", "BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP"]
+
+_cache: ImageCache | None = None
 
 
 def is_image(path: Path) -> bool:
@@ -41,11 +44,23 @@ def list_images(folder: Path, beside: Collection[str] = ()) -> list[Path]:
 
 def read_image(path: Path) -> Image.Image:
     """8-bit RGB, turned upright by its EXIF tag."""
+    if _cache is not None and (kept := _cache.get(Path(path))) is not None:
+        return kept
     with _opened(path) as file:
         image = ImageOps.exif_transpose(file)
         if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
             image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
-        return image.convert("RGB")
+        image = image.convert("RGB")
+    if _cache is not None:
+        _cache.put(Path(path), image)
+    return image
+
+
+def keep_decoded_images(megabytes: float) -> None:
+    """From now on, in this process and those that it forks. Data sets reach the cache through
+    `read_image`, so that a user's own gains from it too."""
+    global _cache
+    _cache = ImageCache(int(megabytes * 1e6)) if megabytes else None
 
 
 def read_image_size(path: Path) -> tuple[int, int]:

@@ -38,11 +38,22 @@ class Shard:
         return replace(self, batch=map_tensors(self.batch, torch.Tensor.pin_memory))
 
 
-@dataclass(frozen=True)
+class _Requests:
+    """A sampler that can be given new requests, so that one set of workers serves many passes."""
+
+    current: Iterable[list[list[Draw]]] = ()
+
+    def __iter__(self) -> Iterator[list[list[Draw]]]:
+        return iter(self.current)
+
+
 class Loader:
-    device: torch.device
-    workers: int
-    pin_memory: bool
+    """Its workers live as long as it does."""
+
+    def __init__(self, device: torch.device, workers: int, pin_memory: bool) -> None:
+        self._device, self._workers = device, workers
+        self._pin_memory = pin_memory and device.type == "cuda"
+        self._pools: dict[_Reader, tuple[DataLoader[Any], _Requests]] = {}
 
     def load(
         self,
@@ -53,26 +64,56 @@ class Loader:
     ) -> Generator[list[Shard], None, None]:
         """For each request, one shard on the device for each of its lists of draws."""
         reader = _Reader(samples, collate, keep_samples)
-        answers: Iterable[list[Shard] | ExpframeError]
-        if self.workers == 0:
-            answers = map(reader.read_on_one_thread, requests)
-        else:
+        answers: Iterable[list[Shard] | ExpframeError] = (
+            self._from_workers(reader, requests)
+            if self._workers
+            else map(reader.read_on_one_thread, requests)
+        )
+        is_cuda = self._device.type == "cuda"
+        for answer in _copied_ahead(answers, self._device) if is_cuda else answers:
+            if isinstance(answer, ExpframeError):
+                raise answer
+            yield answer
+
+    def _from_workers(
+        self, reader: "_Reader", requests: Iterable[list[list[Draw]]]
+    ) -> Iterator[list[Shard] | ExpframeError]:
+        if reader not in self._pools:
             loader = DataLoader(
                 reader,
                 batch_size=None,
-                sampler=requests,
+                sampler=(sampler := _Requests()),
                 collate_fn=lambda answer: answer,
-                num_workers=self.workers,
-                pin_memory=self.pin_memory and self.device.type == "cuda",
+                num_workers=self._workers,
+                pin_memory=self._pin_memory,
                 worker_init_fn=_start_worker,
                 multiprocessing_context="fork",
+                persistent_workers=True,
             )
-            with stop_signals_blocked():
-                answers = iter(loader)
-        for answer in answers:
-            if isinstance(answer, ExpframeError):
-                raise answer
-            yield [replace(shard, batch=to_device(shard.batch, self.device)) for shard in answer]
+            self._pools[reader] = loader, sampler
+        loader, sampler = self._pools[reader]
+        sampler.current = requests
+        with stop_signals_blocked():
+            return iter(loader)
+
+
+def _copied_ahead(
+    answers: Iterable[list[Shard] | ExpframeError], device: torch.device
+) -> Iterator[list[Shard] | ExpframeError]:
+    """The next batch goes to the GPU on a stream of its own, while this one is computed on."""
+    copying, computing = torch.cuda.Stream(device), torch.cuda.current_stream(device)
+    ready: list[list[Shard] | ExpframeError] = []
+    for answer in answers:
+        computing.wait_stream(copying)  # for the batch before this one
+        if not isinstance(answer, ExpframeError):
+            with torch.cuda.stream(copying):
+                answer = [replace(own, batch=to_device(own.batch, device)) for own in answer]
+            for tensor in tensors_in([own.batch for own in answer]):
+                tensor.record_stream(computing)
+        yield from ready
+        ready = [answer]
+    computing.wait_stream(copying)
+    yield from ready
 
 
 @dataclass(frozen=True)
@@ -96,7 +137,7 @@ class _Reader(Dataset[list[Shard] | ExpframeError]):
             return [self._read(draws) for draws in request]
 
     def _read(self, draws: list[Draw]) -> Shard:
-        samples = self.samples.__getitems__(draws)
+        samples = self.samples.draw(draws)
         seed_host(derive_seed(draws[0].seed, "collate"))
         kept = _SentByValue(samples if self.keep_samples else [])
         return Shard([int(draw) for draw in draws], self.collate(samples), kept)
@@ -136,7 +177,9 @@ def map_tensors(value: Any, function: Callable[[torch.Tensor], Any]) -> Any:
 
 
 def holds_nan(value: Any) -> bool:
-    return any(tensor.isnan().any() for tensor in tensors_in(value))
+    # A sum is the quickest pass, and is a number unless there is a NaN or an infinity.
+    suspects = (t for t in tensors_in(value) if t.is_complex() or t.is_floating_point())
+    return any(tensor.sum().isnan() and tensor.isnan().any() for tensor in suspects)
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:

@@ -9,7 +9,7 @@ import torch.utils.data
 from expframe.data.samplers import Sampler
 from expframe.data.samples import Draw, Indices, Samples
 from expframe.errors import InputError
-from expframe.seeding import derive_seed, generator
+from expframe.seeding import derive_seeds, generator
 
 
 class EpochOrder:
@@ -39,7 +39,10 @@ class EpochOrder:
         return mixed
 
     def draws(self, epoch: int, indices: Indices, positions: range) -> list[Draw]:
-        return [Draw(indices[p], derive_seed(self._seed, "sample", epoch, p)) for p in positions]
+        seeds = derive_seeds((self._seed, "sample", epoch), positions)
+        return list(
+            map(Draw, indices[positions.start : positions.stop : positions.step].tolist(), seeds)
+        )
 
     def _pass(self, part: int, number: int) -> Indices:
         rng = generator(self._seed, "order", part, number)

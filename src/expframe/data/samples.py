@@ -5,12 +5,15 @@ import pickle
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
+from expframe.data.stacked import Stacked, StackedPipeline
 from expframe.errors import InputError
 from expframe.seeding import host_generators_preserved, seed_host
 from expframe.task import Sample
@@ -66,6 +69,13 @@ class Part:
         content = str(getattr(self.source, "fingerprint", self.origin))
         return hashlib.sha256(content.encode() + self.indices.tobytes()).hexdigest()[:16]
 
+    @cached_property
+    def reads_stacked(self) -> bool:
+        """Not if a subclass has changed `__getitem__` and left `read_stacked` as it was."""
+        names = ("read_stacked", "__getitem__")
+        owners = (vars(kind) for kind in type(self.source).__mro__)
+        return "read_stacked" in next((own for own in owners if own.keys() & names), ())
+
     def describe(self, position: int) -> str:
         index = int(self.indices[position])
         if hasattr(self.source, "describe"):
@@ -87,6 +97,10 @@ class Samples(Dataset[Sample]):
     def __init__(self, parts: Sequence[Part], pipeline: Callable[[Sample], Sample]) -> None:
         self.parts = list(parts)
         self.pipeline = pipeline
+        is_fit = len(parts) == 1 and parts[0].reads_stacked
+        self._stacked: StackedPipeline | None = (
+            getattr(pipeline, "stacked", None) if is_fit else None
+        )
 
     def __len__(self) -> int:
         return sum(len(part) for part in self.parts)
@@ -95,10 +109,24 @@ class Samples(Dataset[Sample]):
         return self.__getitems__([index])[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Sample]:
-        if not all(isinstance(index, Draw) for index in indices):  # a sampler that is not ours
+        draws = [index for index in indices if isinstance(index, Draw)]
+        if len(draws) < len(indices):  # a sampler that is not ours
             return [self._transformed(index) for index in indices]
         with host_generators_preserved():
-            return [self._transformed(index) for index in indices]
+            return list(self.draw(draws))
+
+    def draw(self, draws: Sequence[Draw]) -> Sequence[Sample]:
+        """It may reseed the global generators."""
+        if self._stacked is not None and draws and 0 <= min(draws) <= max(draws) < len(self):
+            (part,) = self.parts
+            arrays = part.source.read_stacked(part.indices[draws])
+            if arrays["image"].shape[1:] == (3, *self._stacked.size):
+                images = self._stacked(arrays.pop("image"), [draw.seed for draw in draws])
+                return Stacked(
+                    {"image": images} | {k: torch.as_tensor(v) for k, v in arrays.items()}
+                )
+            self._stacked = None
+        return [self._transformed(draw) for draw in draws]
 
     @property
     def fingerprint(self) -> str:

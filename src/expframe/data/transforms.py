@@ -13,7 +13,9 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from expframe.config.instantiate import instantiate
 from expframe.config.schema import Transforms
+from expframe.data.stacked import StackedPipeline
 from expframe.errors import InputError
+from expframe.seeding import host_generators_preserved
 from expframe.task import Sample
 
 Size = PositiveInt | tuple[PositiveInt, PositiveInt]
@@ -54,9 +56,22 @@ class SampleTransform(ABC):
 
 class Pipeline:
     def __init__(self, key: str, nodes: Sequence[Mapping[str, Any]], size: Size) -> None:
-        self.transforms: list[Callable[[Any], Any]] = [
-            instantiate(f"{key}.{position}", node, offered={"size": size})
-            for position, node in enumerate(nodes)
+        self._key, self._nodes, self._size = key, nodes, size
+        self.stacked = StackedPipeline.of(nodes, height_and_width(size))
+        self._transforms = None if self.stacked else self._build()
+
+    @property
+    def transforms(self) -> list[Callable[[Any], Any]]:
+        """Where the stacked form may serve, they are built only if it turns out not to."""
+        if self._transforms is None:
+            with host_generators_preserved():
+                self._transforms = self._build()
+        return self._transforms
+
+    def _build(self) -> list[Callable[[Any], Any]]:
+        return [
+            instantiate(f"{self._key}.{position}", node, offered={"size": self._size})
+            for position, node in enumerate(self._nodes)
         ]
 
     def __call__(self, sample: Sample) -> Sample:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from expframe.config.schema import BadSteps
 from expframe.data.loading import tensors_in
-from expframe.engine.layouts import Layout, Step
+from expframe.engine.layouts import Layout, Outcome, Step
 from expframe.engine.progress import Progress
 from expframe.errors import BadStep, abridge
 
@@ -22,11 +22,10 @@ class Guard:
     def __init__(self, settings: BadSteps, layout: Layout, describe: Callable[[int], str]) -> None:
         self._settings, self._layout, self._describe = settings, layout, describe
 
-    def accepts(
-        self, step: Step, loss: float, norm: float, may_overflow: bool, progress: Progress
-    ) -> bool:
+    def accepts(self, step: Step, outcome: Outcome, may_overflow: bool, progress: Progress) -> bool:
         """False if the step is to be skipped. Raises if the run is to stop."""
         settings, mean = self._settings, progress.running_loss
+        loss, norm = outcome.loss, outcome.gradient_norm
         if math.isfinite(loss) and not math.isfinite(norm) and may_overflow:
             log.debug("Step %d overflowed fp16; the loss scale is halved", step.number + 1)
             return False

@@ -18,9 +18,8 @@ CHECKPOINT_FORMAT = 1
 log = logging.getLogger(__name__)
 
 
-def write_checkpoint(
-    folder: RunFolder, stage: str, step: int, state: dict[str, Any], keep: int
-) -> None:
+def serialise_checkpoint(step: int, state: dict[str, Any]) -> io.BytesIO:
+    """A snapshot, which later steps cannot change."""
     for part, content in state.items():
         if holds_nan(content):
             raise BadStep(
@@ -30,6 +29,12 @@ def write_checkpoint(
     buffer = io.BytesIO()
     torch.save({"format": CHECKPOINT_FORMAT, **state}, buffer)
     _require_plain(buffer)
+    return buffer
+
+
+def write_checkpoint(
+    folder: RunFolder, stage: str, step: int, buffer: io.BytesIO, keep: int
+) -> None:
     path = folder.checkpoint_path(stage, step, hashlib.sha256(buffer.getbuffer()).hexdigest()[:16])
     folder.checkpoints.mkdir(exist_ok=True)
     write_atomically(path, buffer.getbuffer())

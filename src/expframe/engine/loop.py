@@ -1,7 +1,8 @@
 """The training loop."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from functools import partial
 
 import torch
@@ -14,6 +15,7 @@ from expframe.engine.bad_steps import Guard
 from expframe.engine.devices import build_loader
 from expframe.engine.layouts import Layout, Step, build_layout
 from expframe.engine.objective import Objective
+from expframe.engine.profiling import profiling
 from expframe.engine.reporter import Reporter
 from expframe.engine.run import Run
 from expframe.engine.schedules import Position
@@ -63,7 +65,11 @@ def fit(
     batches = build_loader(config, ranks.device).load(samples, objective.task.collate, requests)
 
     ranks.pulse.start_training()
-    try:
+    with (
+        profiling(run, name, timetable.last_step - progress.step) as profile,
+        _saving_when_stopped(state, reporter),
+        closing(batches),
+    ):
         review()
         while not timetable.is_over(progress):
             step = Step(progress.step, len(plan.positions(progress.step)), next(batches))
@@ -73,9 +79,9 @@ def fit(
             updater.prepare(at)
             if step.number == 0 and run.is_exact:
                 _rehearse_unfrozen(layout, updater, step, at)
-            outcome = layout.backward(step, updater.loss_scale)
-            norm = updater.unscale()
-            if guard.accepts(step, outcome.loss, norm, updater.may_overflow, progress):
+            layout.backward(step, updater.loss_scale)
+            outcome = layout.conclude(step, updater.unscale())
+            if guard.accepts(step, outcome, updater.may_overflow, progress):
                 seed_all(settled(config.seed), "update", step.number)
                 updater.step(step.number, partial(_reevaluate, layout, step))
                 progress.count_step(outcome.terms, step.samples)
@@ -87,7 +93,11 @@ def fit(
             line.show(progress.step, outcome.loss)
             reporter.call("on_step", progress.step, outcome.losses)
             if timetable.logs(progress.step):
-                scalars = {**outcome.losses, "lr": updater.rate, "gradient_norm": norm}
+                scalars = {
+                    **outcome.losses,
+                    "lr": updater.rate,
+                    "gradient_norm": outcome.gradient_norm,
+                }
                 reporter.log(progress.step, timetable.epoch_of(progress.step), scalars)
             seconds = watch.lap("compute") + loading
             if step.number >= timed_from:
@@ -95,16 +105,24 @@ def fit(
             if outcome.stop_signal:
                 raise Interrupted(outcome.stop_signal)
             review()
-    except Interrupted:
-        state.save()
-        log.info("Saved after step %d", progress.step)
-        reporter.call("on_interrupt", progress.step)
-        ranks.gather(None)  # the run is over when any rank ends, so all wait for the save
-        raise
-    finally:
-        batches.close()
+            profile()
     state.adopt_scored_weights()
     return state.summary()
+
+
+@contextmanager
+def _saving_when_stopped(state: StageState, reporter: Reporter) -> Iterator[None]:
+    try:
+        yield
+    except Interrupted:
+        state.save()
+        state.await_save()
+        log.info("Saved after step %d", state.progress.step)
+        reporter.call("on_interrupt", state.progress.step)
+        reporter.run.ranks.gather(None)  # the run is over when any rank ends, so all wait
+        raise
+    finally:
+        state.await_save()
 
 
 def _review(
@@ -116,6 +134,7 @@ def _review(
 ) -> None:
     """Evaluate, close the epoch and save, as far as each is due after the current step."""
     progress = state.progress
+    state.await_save(only_if_done=True)
     if progress.reviewed:
         return
     step, epoch = progress.step, timetable.epoch_of(progress.step)
@@ -154,4 +173,5 @@ def _rehearse_unfrozen(layout: Layout, updater: Updater, step: Step, at: Positio
 def _reevaluate(layout: Layout, step: Step) -> float:
     """The closure for an optimiser that tries several points in a step, as L-BFGS does."""
     layout.undo_buffers()
-    return layout.backward(step, loss_scale=1.0).loss
+    layout.backward(step, loss_scale=1.0)
+    return layout.conclude(step, norm=torch.zeros(())).loss

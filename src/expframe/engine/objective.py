@@ -62,11 +62,18 @@ class Objective(nn.Module):
     ) -> None:
         super().__init__()
         self.model, self.loss, self.task, self.autocast = model, loss, task, autocast
+        self._compiled: dict[nn.Module, Any] = {}
+
+    def compile_model(self) -> None:
+        """For training alone: evaluation's many shapes would each be compiled too."""
+        self._compiled = {self.model: torch.compile(self.model)}
 
     def forward(self, batch: Batch, step: int, samples: int) -> dict[str, Tensor]:
         """Each term's value for each sample. A pooled term counts once for each of them."""
         with self.autocast():
-            terms = self.task.loss(self.model, batch, step, self.loss)
+            terms = self.task.loss(
+                self._compiled.get(self.model, self.model), batch, step, self.loss
+            )
         if not terms:
             raise InputError("There is no loss to train on. Add a term under loss.", "loss")
         for name, values in terms.items():

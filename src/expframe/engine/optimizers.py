@@ -10,6 +10,7 @@ from torch import nn
 
 from expframe.config.instantiate import instantiate, locate
 from expframe.config.schema import OPTIMIZER_KEYS, Config, ParameterGroup
+from expframe.engine.no_compiler import without_compiler
 from expframe.engine.patterns import select
 from expframe.errors import InputError
 
@@ -48,9 +49,12 @@ def build_optimizer(
         for (_, decay, _), members in groups.items()
     ]
     node = _scaled_by_batch(config.optimizer, config.train.batch_size)
-    optimizer: torch.optim.Optimizer = instantiate(
-        "optimizer", node, specs, reserved=OPTIMIZER_KEYS
-    )
+    if _can_fuse(config, target, parameters):
+        node = {"fused": True, **node}
+    with without_compiler(target):
+        optimizer: torch.optim.Optimizer = instantiate(
+            "optimizer", node, specs, reserved=OPTIMIZER_KEYS
+        )
     for group, (factor, _, frozen_epochs) in zip(optimizer.param_groups, groups, strict=True):
         group.update(base_lr=group["lr"] * factor, frozen_epochs=frozen_epochs)
     return optimizer
@@ -81,6 +85,16 @@ def _scaled_by_batch(node: dict[str, Any], batch_size: int) -> dict[str, Any]:
     if "lr" not in node:
         raise InputError("optimizer.reference_batch needs an optimizer.lr to scale.", "optimizer")
     return {**node, "lr": node["lr"] * batch_size / node["reference_batch"]}
+
+
+def _can_fuse(config: Config, target: object, parameters: Mapping[str, nn.Parameter]) -> bool:
+    return (
+        config.train.fused
+        and target in (torch.optim.Adam, torch.optim.AdamW)
+        and not config.optimizer.keys() & {"foreach", "differentiable"}
+        and not config.parallel.splits_model
+        and all(parameter.is_floating_point() for parameter in parameters.values())
+    )
 
 
 def _has_weight_decay(optimizer: Callable[..., Any]) -> bool:

@@ -122,6 +122,7 @@ def _stage_config(config: Config) -> Config:
         "train.precision": "fp32",
         "train.patience": None,
         "train.larc": None,
+        "train.compile": False,
         "eval.at_start": False,  # no range is known yet
         "eval.weights": "last",
     }

@@ -42,4 +42,4 @@ class Run:
         config, device = self.config, self.ranks.device
         timed_kernels = device.type == "cuda" and config.cuda.benchmark is True
         by_ranks = config.parallel.sync_batch_norm or config.parallel.splits_model
-        return is_exact(config, device) and not timed_kernels and not by_ranks
+        return is_exact(config, device) and not (timed_kernels or by_ranks or config.train.compile)

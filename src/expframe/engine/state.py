@@ -1,24 +1,35 @@
 """All that a stage needs to go on after a kill, and its way into and out of checkpoints."""
 
+import copy
+import io
 import logging
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 from torch import nn
 
-from expframe.engine.checkpoints import newest_sound_checkpoint, read_checkpoint, write_checkpoint
+from expframe.engine.checkpoints import (
+    newest_sound_checkpoint,
+    read_checkpoint,
+    serialise_checkpoint,
+    write_checkpoint,
+)
 from expframe.engine.devices import describe_platform
 from expframe.engine.layouts import Layout
 from expframe.engine.progress import Progress
 from expframe.engine.run import Run
 from expframe.engine.timetable import Timetable
 from expframe.engine.updater import Updater
-from expframe.engine.weights import Weights, weights_sha256, write_weights
+from expframe.engine.weights import Weights, copied, weights_sha256, write_weights
 from expframe.errors import InputError
 from expframe.runs.result import Epoch, Metrics, Stage
 
 log = logging.getLogger(__name__)
+
+_BACKGROUND_BYTES = 20_000_000  # a smaller checkpoint takes less than a step
 
 
 class StageState:
@@ -33,6 +44,7 @@ class StageState:
         self._best_weights: Weights = {}
         self._best_step_on_disk: int | None = None
         self._saved_at = time.monotonic()
+        self._saving: Future[None] | None = None
         is_one_platform = len(set(run.ranks.gather(self._platform))) == 1
         self.progress = Progress(exact=run.is_exact and is_one_platform)
 
@@ -47,13 +59,11 @@ class StageState:
 
     def keep_if_best(self) -> None:
         if self.progress.best_step == self.progress.step:
-            self._best_weights = self._layout.whole_state(self.scored_model)
+            self._best_weights = self._copy_scored()
 
     def close_epoch(self, metrics: Metrics) -> Epoch:
         if not self.progress.history:
-            self.progress.first_epoch_sha256 = weights_sha256(
-                self._layout.whole_state(self.scored_model)
-            )
+            self.progress.first_epoch_sha256 = weights_sha256(self._copy_scored())
         return self.progress.close_epoch(metrics)
 
     def save(self) -> None:
@@ -77,14 +87,22 @@ class StageState:
             "sizes": run.data.sizes(),
             "platform": self._platform,
         }
-        write_checkpoint(run.folder, self._name, progress.step, state, run.config.checkpoint.keep)
-        self._write_best()
-        if progress.step > 0:
-            stage = self.summary()
-            stages = {**run.folder.read_result().get("stages", {}), self._name: stage}
-            run.folder.update_result(**stage, stages=stages)
+        self.await_save()
+        snapshot = serialise_checkpoint(progress.step, state)
+        best = (self._best_weights, progress.best_step)
+        write = partial(self._write, progress.step, snapshot, best, copy.deepcopy(self.summary()))
+        if snapshot.getbuffer().nbytes < _BACKGROUND_BYTES:
+            write()
+        else:
+            self._saving = (writer := ThreadPoolExecutor(1)).submit(write)
+            writer.shutdown(wait=False)
         self._saved_at = time.monotonic()
-        run.ranks.pulse.beat()
+
+    def await_save(self, only_if_done: bool = False) -> None:
+        """Raises what a save in the background met, such as a full disk."""
+        if self._saving is not None and (self._saving.done() or not only_if_done):
+            saving, self._saving = self._saving, None
+            saving.result()
 
     def restore(self) -> bool:
         """False if the stage has not begun."""
@@ -111,7 +129,7 @@ class StageState:
             )
         self.progress.exact &= is_exact_here and state["platform"] == self._platform
         if run.ranks.is_main:
-            self._write_best()
+            self._write_best(self._best_weights, self.progress.best_step)
         run.ranks.gather(None)  # no rank may still be reading when the first prunes old files
         log.info("Resuming after step %d, from %s", self.progress.step, path.name)
         return True
@@ -155,12 +173,27 @@ class StageState:
         wants_best = is_wanted if config.eval.weights == "auto" else config.eval.weights == "best"
         return wants_best and not self._timetable.is_timed
 
-    def _write_best(self) -> None:
+    def _copy_scored(self) -> Weights:
+        return copied(self._layout.whole_state(self.scored_model))
+
+    def _write(
+        self, step: int, snapshot: io.BytesIO, best: tuple[Weights, int], stage: Stage
+    ) -> None:
+        """result.json follows the checkpoint, and so never tells of steps that would be lost."""
+        run = self._run
+        write_checkpoint(run.folder, self._name, step, snapshot, run.config.checkpoint.keep)
+        self._write_best(*best)
+        if step > 0:
+            stages = {**run.folder.read_result().get("stages", {}), self._name: stage}
+            run.folder.update_result(**stage, stages=stages)
+        run.ranks.pulse.beat()
+
+    def _write_best(self, weights: Weights, step: int) -> None:
         """A convenience for the user: the run itself reads the best weights from the checkpoint."""
-        if self._best_weights and self._best_step_on_disk != self.progress.best_step:
+        if weights and self._best_step_on_disk != step:
             path = self._run.folder.checkpoints / f"{self._name}-best.safetensors"
-            write_weights(path, self._best_weights, self._run.data.facts, self._objective.model)
-            self._best_step_on_disk = self.progress.best_step
+            write_weights(path, weights, self._run.data.facts, self._objective.model)
+            self._best_step_on_disk = step
 
     def _load_modules(self, state: dict[str, Any]) -> None:
         try:

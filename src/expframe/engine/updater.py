@@ -11,6 +11,7 @@ from expframe.config.schema import Train
 from expframe.data.loading import tensors_in
 from expframe.engine.larc import larc
 from expframe.engine.layouts import Layout
+from expframe.engine.no_compiler import without_compiler
 from expframe.engine.schedules import Position
 from expframe.errors import InputError
 
@@ -62,17 +63,17 @@ class Updater:
             parameter.requires_grad_(True)
         return bool(frozen)
 
-    def unscale(self) -> float:
+    def unscale(self) -> torch.Tensor:
         """Takes the loss scale out of the gradients, and returns their norm."""
         self._scaler.scale(self._norm)  # GradScaler sets itself up on its first use
         self._scaler.unscale_(self._optimizer)
         self._norm = self._layout.gradient_norm(self._parameters())
-        return float(self._norm)
+        return self._norm
 
     def step(self, number: int, reevaluate: Callable[[], float]) -> None:
         if self._clip_norm is not None:
             self._layout.clip(self._parameters(), self._clip_norm, self._norm)
-        with self._layer_rates():
+        with self._layer_rates(), without_compiler(self._optimizer):
             self._optimizer.step(reevaluate) if self._reevaluates else self._optimizer.step()
         if self.average is not None:
             self.average.update(number)

@@ -38,9 +38,13 @@ class StoredWeights:
 
 
 def copy_weights(model: nn.Module) -> Weights:
+    return copied(model.state_dict())
+
+
+def copied(weights: Weights) -> Weights:
     return {
         name: value.to("cpu", copy=True, memory_format=torch.contiguous_format)
-        for name, value in model.state_dict().items()
+        for name, value in weights.items()
     }
 
 
@@ -48,7 +52,7 @@ def weights_sha256(weights: Weights) -> str:
     digest = hashlib.sha256()
     for name, tensor in sorted(weights.items()):
         digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}\n".encode())
-        digest.update(tensor.reshape(-1).view(torch.uint8).numpy().tobytes())
+        digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()
 
 

@@ -18,7 +18,7 @@ from contextlib import suppress
 
 from expframe.errors import ExpframeError, RunFailed
 from expframe.launch.failures import as_failure
-from expframe.processes import die_with_parent
+from expframe.processes import die_with_parent, usable_cores
 from expframe.runs.provenance import installed_packages
 
 log = logging.getLogger(__name__)
@@ -26,13 +26,13 @@ log = logging.getLogger(__name__)
 _REPORT_BYTES = 2**20
 
 
-def preload(many_runs: bool = False, split_model: bool = False) -> None:
-    """What each process would otherwise do for itself."""
-    for module in ("expframe.launch.rank", "torchvision", *(["timm"] if many_runs else [])):
-        importlib.import_module(module)
+def preload(processes: int = 1, split_model: bool = False) -> None:
+    """Does once what each of so many processes would otherwise do for itself."""
+    importlib.import_module("expframe.launch.rank")
     if split_model:
         importlib.import_module("expframe.engine.layouts.pipelined")
-    if many_runs:
+    if processes > usable_cores():  # fewer can import side by side, and only what they need
+        importlib.import_module("timm")
         installed_packages()
 
 

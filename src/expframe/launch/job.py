@@ -150,7 +150,7 @@ def _run_with_restarts(
 ) -> None:
     choose_gpus(config)
     with listening_for_stop() as stop:
-        preload(split_model=config.parallel.splits_model)
+        preload(1 if seat else config.ranks, config.parallel.splits_model)
         for restarts_left in reversed(range(config.launch.restarts + 1)):
             try:
                 supervise(config, folder, seat, stop, command)

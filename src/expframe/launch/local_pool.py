@@ -22,7 +22,7 @@ class LocalPool:
         self._waiting, self._folder, self._board = dict(jobs), folder, board
         self._running: dict[int, tuple[Child, Lease]] = {}
         self._slots = Slots([point.config for point in jobs.values()])
-        preload(many_runs=len(jobs) > 2)
+        preload(sum(point.config.ranks for point in jobs.values()))
 
     def advance(self, stop: StopRequest) -> bool:
         """False once nothing is left to wait for."""

@@ -15,6 +15,7 @@ import torch
 import torch.distributed as dist
 
 from expframe.config.schema import Config
+from expframe.data.images import keep_decoded_images
 from expframe.engine.devices import choose_device
 from expframe.engine.experiment import run_experiment
 from expframe.engine.pulse import Pulse
@@ -38,6 +39,7 @@ def run_rank(
     faulthandler.enable()
     keep_freed_memory()
     end_forks_with_this_process()
+    keep_decoded_images(config.data.cache_mb / seat.neighbours)
     if seat.rank > 0:
         log.setLevel(logging.ERROR)  # all ranks would say the same
     ranks = _join(config, seat, choose_device(config, seat.local_rank), pulse)

@@ -4,12 +4,12 @@ import torch
 
 from expframe.config.schema import Config
 from expframe.engine.devices import is_exact
-from expframe.engine.layouts.base import Layout, Step
+from expframe.engine.layouts.base import Layout, Outcome, Step
 from expframe.engine.layouts.replicated import OrderedDataParallel, StockDataParallel
 from expframe.engine.objective import Objective
 from expframe.engine.ranks import Ranks
 
-__all__ = ["Layout", "Step", "build_layout"]
+__all__ = ["Layout", "Outcome", "Step", "build_layout"]
 
 
 def build_layout(

@@ -15,9 +15,10 @@ from expframe.config.schema import Config, settled
 from expframe.data.loading import Shard
 from expframe.engine.layouts.blocks import recompute_blocks, require_plan
 from expframe.engine.layouts.summation import shards_of
+from expframe.engine.no_compiler import without_compiler
 from expframe.engine.objective import Objective
 from expframe.engine.ranks import Ranks
-from expframe.engine.weights import Weights, copy_weights
+from expframe.engine.weights import Weights
 from expframe.errors import InputError
 from expframe.seeding import seed_all
 
@@ -41,6 +42,7 @@ class Outcome:
 
     terms: dict[str, float]
     """Means over the global batch."""
+    gradient_norm: float
     stop_signal: int
 
     @property
@@ -67,6 +69,8 @@ class Layout(ABC):
         self._buffers_after_first: list[Tensor] = []
         self._terms: list[Terms] = []
         require_plan(objective.model, config.parallel)
+        if config.train.compile:
+            objective.compile_model()
         recompute_blocks(objective.model, config.parallel.activation_checkpointing)
         ranks.copy_from_main([*objective.parameters(), *objective.buffers()])
 
@@ -80,7 +84,7 @@ class Layout(ABC):
         """Of each of this rank's shards, by sample."""
         return self._terms if self._reports_terms else []
 
-    def backward(self, step: Step, loss_scale: float) -> Outcome:
+    def backward(self, step: Step, loss_scale: float) -> None:
         """Leaves the global batch's gradient in every rank's parameters."""
         self._buffers_at_start, self._terms = self._copy_buffers(), []
         self.objective.zero_grad()
@@ -89,18 +93,19 @@ class Layout(ABC):
             self._set_buffers(self._buffers_after_first)
         self.ranks.copy_from_main(list(self.objective.buffers()))
 
-        # Reading the sums waits for the GPU. The same exchange carries the request to stop.
-        with self.ranks.pulse.waiting_for_others():
-            own = [
-                {name: float(t.sum()) for name, t in shard.items()} for shard in self.latest_terms
-            ]
+    def conclude(self, step: Step, norm: Tensor) -> Outcome:
+        """The step's one wait for the GPU. The exchange also carries the request to stop."""
+        totals = [values.sum() for shard in self.latest_terms for values in shard.values()]
+        with self.ranks.pulse.waiting_for_others() if self.ranks.size > 1 else nullcontext():
+            numbers = iter(torch.stack([*totals, norm.to(self.ranks.device)]).tolist())
+        own = [{name: next(numbers) for name in shard} for shard in self.latest_terms]
         reports = self.ranks.gather((own, self.ranks.pulse.stop_signal))
         shard_sums = [sums for report, _ in reports for sums in report]
         terms = {
             name: sum(sums.get(name, 0.0) for sums in shard_sums) / step.samples
             for name in dict.fromkeys(name for sums in shard_sums for name in sums)
         }
-        return Outcome(terms, max(signal for _, signal in reports))
+        return Outcome(terms, next(numbers), max(signal for _, signal in reports))
 
     def undo_buffers(self) -> None:
         self._set_buffers(self._buffers_at_start)
@@ -130,17 +135,24 @@ class Layout(ABC):
         return evaluate()
 
     def whole_state(self, module: nn.Module) -> Weights:
-        """A copy on the CPU. A split layout gives it to the first rank alone."""
-        return copy_weights(module)
+        """A split layout gives it to the first rank alone. It may be the module's own tensors."""
+        return module.state_dict()
 
     def load_state(self, module: nn.Module, state: Weights) -> None:
         module.load_state_dict(state)
 
     def optimizer_state(self, optimizer: torch.optim.Optimizer) -> dict[str, Any]:
-        return optimizer.state_dict()
+        with without_compiler(optimizer):
+            return optimizer.state_dict()
 
     def load_optimizer_state(self, optimizer: torch.optim.Optimizer, state: dict[str, Any]) -> None:
-        optimizer.load_state_dict(state)
+        with without_compiler(optimizer):
+            optimizer.load_state_dict(state)
+        for parameter, own in optimizer.state.items():
+            # Fused kernels read memory in order, and another layout's state has another order.
+            for name, value in own.items():
+                if isinstance(value, Tensor) and value.shape == parameter.shape and value.ndim > 1:
+                    own[name] = torch.empty_like(parameter, dtype=value.dtype).copy_(value)
 
     def finish(self, weights: Weights) -> None:
         """Leaves the model that the layout was given whole, with these weights."""

@@ -100,9 +100,10 @@ class Sharded(Layout):
             if not is_elsewhere(parameters[index])
         }
         optimizer.load_state_dict(state | {"state": pieces})
-        if len({isinstance(parameter, DTensor) for parameter in parameters}) > 1:
-            for group in optimizer.param_groups:  # a GPU's grouped kernels take only one kind
-                group |= {key: False for key in ("foreach", "fused") if key in group}
+        # A GPU's grouped kernels take pieces or whole tensors, and no mixture.
+        is_mixed = len({isinstance(parameter, DTensor) for parameter in parameters}) > 1
+        for group in optimizer.param_groups:
+            group |= {key: False for key in ["fused", *["foreach"] * is_mixed] if key in group}
 
     def gradient_norm(self, parameters: Sequence[Tensor]) -> Tensor:
         """Each piece counts once, however many ranks hold it."""

@@ -70,6 +70,10 @@ class Cifar10:
         pixels = self._records[index, 1:].reshape(3, 32, 32).transpose(1, 2, 0)
         return {"image": Image.fromarray(pixels), "label": int(self.labels[index])}
 
+    def read_stacked(self, indices: NDArray[np.int64]) -> dict[str, NDArray[Any]]:
+        pixels = self._records[indices, 1:].reshape(-1, 3, 32, 32)
+        return {"image": pixels, "label": self.labels[indices]}
+
     def describe(self, index: int) -> str:
         file, record = divmod(index, len(self) // len(self._files))
         return f"record {record} of {self._files[file]}"

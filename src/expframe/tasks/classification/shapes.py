@@ -1,8 +1,10 @@
 """Generated scenes with one shape each, labelled by its kind."""
 
 from functools import cached_property
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
+import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 from pydantic import Field, PositiveInt
 
@@ -28,8 +30,16 @@ class Shapes:
         return self._length
 
     def __getitem__(self, index: int) -> Sample:
-        scene = draw_scene(generator(*self._key, range(self._length)[index]), self._size)
-        return {"image": Image.fromarray(scene.image), "label": scene.kinds[0]}
+        pixels, label = self._scene(range(self._length)[index])
+        return {"image": Image.fromarray(pixels), "label": label}
+
+    def read_stacked(self, indices: NDArray[np.int64]) -> dict[str, NDArray[Any]]:
+        images, labels = zip(*map(self._scene, indices.tolist()), strict=True)
+        return {"image": np.stack(images).transpose(0, 3, 1, 2), "label": np.array(labels)}
+
+    def _scene(self, index: int) -> tuple[NDArray[np.uint8], int]:
+        scene = draw_scene(generator(*self._key, index), self._size)
+        return scene.image, scene.kinds[0]
 
     @cached_property
     def labels(self) -> list[int]:

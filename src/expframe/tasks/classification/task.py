@@ -11,7 +11,14 @@ from torch import Tensor, nn
 from torch.utils.data import default_collate
 
 from expframe import Batch, ExportSpec, InputError, Sample, Task, Terms
-from expframe.data import ImageFiles, class_facts, image_tensor, to_picture, write_predictions_file
+from expframe.data import (
+    ImageFiles,
+    Stacked,
+    class_facts,
+    image_tensor,
+    to_picture,
+    write_predictions_file,
+)
 from expframe.tasks.classification.losses import logits_of
 from expframe.tasks.classification.mixing import mix
 
@@ -41,6 +48,10 @@ class Classification(Task):
             )
 
     def collate(self, samples: Sequence[Sample]) -> Batch:
+        if isinstance(samples, Stacked) and type(self).check_sample is Classification.check_sample:
+            for label in samples.batch["label"].aminmax():
+                self.check_sample({"label": int(label)})
+            return samples.batch
         images = [image_tensor(sample["image"]) for sample in samples]
         if len(shapes := {tuple(image.shape) for image in images}) > 1:
             raise InputError(

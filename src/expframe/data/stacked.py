@@ -1,0 +1,118 @@
+"""The usual pipeline for small images, run on a whole batch of bytes at once.
+
+It draws each sample's numbers as the transforms themselves would, and so gives their bits. On
+small images that is several times as fast, and needs no import of torchvision.
+"""
+
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, overload
+
+import numpy as np
+import torch
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from expframe.task import Batch, Sample
+
+Pixels = NDArray[np.uint8]
+"""(N, 3, H, W)"""
+
+# In the only order that is understood, each with its arguments and their defaults.
+_STEPS: dict[str, dict[str, Any]] = {
+    "torchvision.transforms.Resize": {},
+    "torchvision.transforms.CenterCrop": {},
+    "expframe.data.transforms.RandomShift": {"pixels": 4},
+    "torchvision.transforms.RandomHorizontalFlip": {"p": 0.5},
+    "torchvision.transforms.ToTensor": {},
+    "torchvision.transforms.Normalize": {"mean": None, "std": None},
+}
+
+
+class Stacked(Sequence[Sample]):
+    """Samples that are one batch already, which a task's `collate` may take as it is."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.batch = batch
+
+    def __len__(self) -> int:
+        return len(self.batch["image"])
+
+    @overload
+    def __getitem__(self, index: int) -> Sample: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Sample]: ...
+    def __getitem__(self, index: int | slice) -> Sample | list[Sample]:
+        if isinstance(index, slice):
+            return [self[n] for n in range(len(self))[index]]
+        return {k: v[index] if v.ndim > 1 else v[index].item() for k, v in self.batch.items()}
+
+    def __iter__(self) -> Iterator[Sample]:
+        return iter(self[:])
+
+
+@dataclass(frozen=True)
+class StackedPipeline:
+    size: tuple[int, int]
+    """Resizing and cropping must have nothing to do."""
+    shift: int | None
+    flip: float | None
+    mean: torch.Tensor
+    std: torch.Tensor
+
+    @classmethod
+    def of(
+        cls, nodes: Sequence[Mapping[str, Any]], size: tuple[int, int]
+    ) -> "StackedPipeline | None":
+        """None for any other pipeline, and for arguments that the transforms should judge."""
+        targets = [node["_target_"] for node in nodes]
+        if targets != [target for target in _STEPS if target in targets]:
+            return None
+        given = {}
+        for node in nodes:
+            if node.keys() - {"_target_", *_STEPS[node["_target_"]]}:
+                return None
+            given |= _STEPS[node["_target_"]] | dict(node)
+        shift, flip = given.get("pixels", 0), given.get("p", 0)
+        mean, std = given.get("mean", [0] * 3), given.get("std", [1] * 3)
+        is_sound = (
+            "torchvision.transforms.ToTensor" in targets
+            and type(shift) is int
+            and 0 <= shift < min(size)
+            and all(isinstance(own, list) and len(own) == 3 for own in (mean, std))
+            and all(type(number) in (int, float) for number in (flip, *mean, *std))
+            and all(std)
+        )
+        if not is_sound:
+            return None
+        mean, std = (torch.tensor(own, dtype=torch.float32).view(3, 1, 1) for own in (mean, std))
+        return cls(size, given.get("pixels"), given.get("p"), mean, std)
+
+    def __call__(self, pixels: Pixels, seeds: Sequence[int]) -> torch.Tensor:
+        if self.shift is not None:
+            pixels = _shifted(pixels, seeds, self.shift)
+        if self.flip is not None:
+            pixels = _flipped(pixels, seeds, self.flip)
+        images = torch.from_numpy(np.ascontiguousarray(pixels, np.float32))
+        return images.div_(255).sub_(self.mean).div_(self.std)
+
+
+def _shifted(pixels: Pixels, seeds: Sequence[int], margin: int) -> Pixels:
+    generators = map(random.Random, seeds)
+    top, left = np.array(
+        [(g.randint(0, 2 * margin), g.randint(0, 2 * margin)) for g in generators]
+    ).T
+    padded = np.pad(pixels, [(0, 0), (0, 0), (margin, margin), (margin, margin)], "reflect")
+    windows = sliding_window_view(padded, pixels.shape[2:], axis=(2, 3))  # type: ignore[call-overload]
+    shifted: Pixels = windows[np.arange(len(pixels)), :, top, left]
+    return shifted
+
+
+def _flipped(pixels: Pixels, seeds: Sequence[int], chance: float) -> Pixels:
+    generator, draws = torch.Generator(), torch.empty(len(seeds))
+    for draw, seed in zip(draws.unbind(), seeds, strict=True):
+        draw.uniform_(generator=generator.manual_seed(seed))
+    chosen, pixels = (draws < chance).numpy(), pixels.copy()
+    pixels[chosen] = pixels[chosen][..., ::-1]
+    return pixels
