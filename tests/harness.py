@@ -46,7 +46,9 @@ TINY_DENSE = ["experiment=demo_dense", *_BRIEF, *_FEW]
 
 # Importing torch takes longer than most tests, so commands are forked from a process that has it.
 _WARM = multiprocessing.get_context("forkserver")
-_WARM.set_forkserver_preload(["expframe.cli.main", "expframe.launch.rank", "torchvision", "timm"])
+_WARM.set_forkserver_preload(
+    ["expframe.cli.main", "expframe.cli.verbs", "expframe.launch.rank", "torchvision", "timm"]
+)
 
 
 def _main(words, folder, environment, output):

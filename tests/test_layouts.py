@@ -122,6 +122,7 @@ def test_the_ranks_of_a_replica_get_the_same_images(cli, tmp_path):
     ids=["classification", "detection", "depth", "superglue", "sparse", "dense"],
 )
 def test_fsdp_trains_every_task(cli, tmp_path, recipe):
+    recipe = [*recipe, "train.channels_last=false", "train.fused=false"]  # FSDP uses neither
     for layout in ("ddp", "fsdp"):
         cli(
             *recipe, "ranks=2", f"parallel={layout}", "log.every_steps=1", f"hydra.run.dir={layout}"
@@ -129,8 +130,7 @@ def test_fsdp_trains_every_task(cli, tmp_path, recipe):
     whole, split = (
         [n["loss"] for n in logged(tmp_path / own) if "loss" in n] for own in ("ddp", "fsdp")
     )
-    assert split == pytest.approx(whole, rel=0.02)
-    assert split[:2] == pytest.approx(whole[:2], rel=1e-4)
+    assert split == pytest.approx(whole, rel=1e-3)
     held = [result_of(tmp_path / layout)["bytes_held"] for layout in ("ddp", "fsdp")]
     assert held[1] < 0.6 * held[0]
 

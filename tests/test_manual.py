@@ -1,6 +1,8 @@
 """The manual's examples, as they stand there, made small by further overrides."""
 
 import re
+import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -23,6 +25,9 @@ from harness import (
 from safetensors.torch import load_file
 
 import expframe
+from expframe.cli.main import VERBS
+from expframe.config.catalog import Catalog
+from expframe.config.compose import Composer
 
 KILLED = -signal.SIGKILL
 
@@ -171,3 +176,48 @@ def test_links_between_pages_lead_somewhere():
 
 def test_every_public_name_loads():
     assert all(getattr(expframe, name).__name__ for name in expframe.__all__)
+
+
+def every_command():
+    pages = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    blocks = (
+        b for page in pages for b in re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)
+    )
+    lines = (line for block in blocks for line in block.replace("\\\n", " ").splitlines())
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("expframe ")]
+
+
+@pytest.mark.long
+def test_every_command_in_the_manual_is_understood(tmp_path):
+    """Most need data or hours, so their verbs, keys and values are checked without a run."""
+    save_from_manual(tmp_path, "conf/model/linear.yaml", "conf/dataset/brightness.yaml")
+    composer, commands = Composer(Catalog([tmp_path / "conf"])), every_command()
+    assert len(commands) > 50
+    for words in commands:
+        assert "=" in words[0] or words[0].startswith("-") or words[0] in VERBS
+        overrides = [word for word in words if "=" in word and not word.startswith("-")]
+        if words[0] in ("eval", "export", "resume") or "hydra/sweeper=optuna" in words:
+            assert len(composer.parse(overrides)) == len(overrides)  # the rest depends on a run
+        else:
+            assert composer.config(composer.expand(overrides)[0]).task
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "name", ["sweep", "search", "gate", "speed", "deployment", "layouts", "finished-run"]
+)
+def test_the_manuals_walks_run(cli, tmp_path, make_photos, name):
+    small = {
+        "search": [*TINY, "hydra.sweeper.n_trials=2"],
+        "speed": [*TINY, "benchmark.warmup=0", "benchmark.steps=1", "benchmark.seeds=1"],
+        "gate": [*TINY, "benchmark.seeds=3"],
+        "layouts": [*TINY[1:], "model.depth=2", "model.width=8", "train.max_steps=1"],
+    }.get(name, TINY)
+    shutil.copy(make_photos() / "val/cat/0.png", tmp_path / "a.jpg")
+    cli(*TINY, "hydra.run.dir=RUN")
+    for words in commands_from_manual(name):
+        own = {word.partition("=")[0] for word in words if "," in word or "(" in word}
+        trains = words[0] not in VERBS or words[0] == "baseline"
+        shrinking = [word for word in small if word.partition("=")[0] not in own] * trains
+        lenient = ["benchmark.margin=0.999"] * (name == "speed")  # one step's time means nothing
+        assert cli(*words, *shrinking, *lenient)

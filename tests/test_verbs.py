@@ -115,17 +115,17 @@ def test_predict_needs_only_the_run(cli, tmp_path, make_photos):
     assert len(list((tmp_path / "partly").glob("*.png"))) == 3
 
 
-def test_check_lists_every_bad_file_and_writes_nothing(cli, tmp_path, make_photos):
+def test_check_lists_every_bad_file(cli, tmp_path, make_photos):
     words = ["check", *PHOTOS, f"dataset.root={(root := make_photos())}"]
     assert "train: 24" in cli(*words)
     (root / "train/dog/3.png").write_bytes((root / "train/dog/3.png").read_bytes()[:300])
     (root / "val/fox/1.png").write_text("no image")
     output = cli(*words, status=2)
-    assert "2 of the samples" in output
+    assert "2 problems" in output
     assert "train/dog/3.png" in output
     assert "val/fox/1.png" in output
     assert "Did you mean 'optimizer.eps'" in cli(*words, "+optimizer.epss=1", status=2)
-    assert [path.name for path in tmp_path.iterdir()] == ["photos"]
+    assert {path.name for path in tmp_path.glob("outputs/*/*/*")} == {"samples.png"}
 
 
 def test_run_from_python_returns_the_result(tmp_path, unbroken):

@@ -6,6 +6,7 @@ import signal
 from collections.abc import Iterable, Sequence
 
 _EXTRAS = {
+    "hdf5": ["h5py"],
     "onnx": ["onnx", "onnxruntime", "onnxscript"],
     "optuna": ["optuna"],
     "slurm": ["submitit"],

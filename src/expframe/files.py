@@ -9,7 +9,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from expframe.errors import InputError
+from expframe.limits import FAST_YAML, require_modest_yaml, require_text_size
 
 
 def write_atomically(path: Path, content: bytes | memoryview | str) -> None:
@@ -75,6 +78,7 @@ def write_predictions_file(folder: Path, rows: Sequence[Mapping[str, Any]], **mo
 def read_text(path: Path) -> str:
     """UTF-8, or UTF-16 with a byte order mark; any kind of line ending becomes a newline."""
     try:
+        require_text_size(path)
         raw = path.read_bytes()
         is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         text = raw.decode("utf-16" if is_utf16 else "utf-8-sig")
@@ -85,6 +89,15 @@ def read_text(path: Path) -> str:
             f"{path} is not UTF-8 text (byte {error.start}). Save it again as UTF-8."
         ) from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_yaml(path: Path, as_text: bool = False) -> Any:
+    """Plain containers. With `as_text`, every value stays a string."""
+    try:
+        require_modest_yaml(path, text := read_text(path))
+        return yaml.load(text, yaml.BaseLoader if as_text else FAST_YAML)
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"{path} is not valid YAML. Correct it:\n{error}") from None
 
 
 def parse_json(path: Path, remedy: str) -> Any:

@@ -56,6 +56,10 @@ class Task(ABC):
     def check_sample(self, sample: Sample) -> None:  # noqa: B027
         """Raise `InputError` if a sample, before any transform, is not fit for this task."""
 
+    def classes_in(self, sample: Sample) -> Sequence[str]:
+        """For `check`, which counts them: the class of a sample, or of each of its objects."""
+        return []
+
     def collate(self, samples: Sequence[Sample]) -> Batch:
         batch: Batch = default_collate(list(samples))
         return batch

@@ -158,3 +158,9 @@ def noting_term():
         return 0 * output[:, 0]
 
     return term
+
+
+class Sleepy:
+    def __call__(self, image):
+        time.sleep(0.01)
+        return image

@@ -15,6 +15,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from expframe.config.catalog import Catalog
 from expframe.config.compose import Composer
 from expframe.config.scripts import known_scripts
+from expframe.config.trust import Claims, require_trusted
 from expframe.errors import InputError
 
 USAGE = """\
@@ -31,11 +32,13 @@ expframe trains, sweeps and regression-checks vision experiments.
   expframe report DIR... [--out FILE]      compare runs: here, or as .html, .md, .csv or .tex
   expframe script MODULE/NAME [overrides]  call run(settings) of experiments/MODULE/NAME.py
   expframe list                            every choice of every group
+  expframe new NAME                        write a small working plugin package
 
 An override picks a group's choice (model=mlp) or sets a key (optimizer.lr=0.1).
 
   --cfg job           show every key with its value
   --config-dir DIR    look in DIR for configs first
+  --trust             let a stored run name code beyond plugins and your own files
   --hydra-help        Hydra's other flags, and shell completion
   --version
 
@@ -65,6 +68,10 @@ class Arguments:
         if not self.words or ("=" in self.words[0] and not Path(self.words[0]).exists()):
             raise InputError(f"A path must follow the verb: expframe {usage}")
         return Path(self.words[0]).expanduser().resolve(), self.words[1:]
+
+    def require_trusted(self, claims: Claims, folder: Path) -> None:
+        if not self.flags.trust:
+            require_trusted(claims, folder)
 
     def name_script(self) -> None:
         """`expframe script NAME` is short for `expframe script.name=NAME`."""
@@ -108,8 +115,9 @@ def parse_arguments(words: Sequence[str]) -> Arguments:
         sys.exit(0)
     parser = get_args_parser()
     parser.prog = "expframe"
-    parser.add_argument("--out", type=Path, help="Where predict or report writes")
+    parser.add_argument("--out", type=Path, help="Where predict, report or check writes")
     parser.add_argument("--check", action="store_true", help="export only checks its file")
+    parser.add_argument("--trust", action="store_true", help="Run any code that a run names")
     flags = parser.parse_intermixed_args(words)
     if flags.experimental_rerun:
         raise InputError("expframe has no --experimental-rerun. Use: expframe resume DIR")

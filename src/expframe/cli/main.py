@@ -4,27 +4,27 @@ import io
 import os
 import signal
 import sys
-from collections.abc import Callable
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import NoReturn
 
-from expframe.cli import verbs
-from expframe.cli.arguments import Arguments, parse_arguments
-from expframe.cli.baselines import baseline
+from expframe.cli.arguments import parse_arguments
 from expframe.errors import ExpframeError, InputError, Interrupted, suggest
 from expframe.launch.failures import as_failure
 from expframe.runs.console import log, log_to_terminal
 
-VERBS: dict[str, Callable[[Arguments], None]] = {
-    "resume": verbs.resume,
-    "check": verbs.check,
-    "eval": verbs.evaluate,
-    "predict": verbs.predict,
-    "export": verbs.export,
-    "baseline": baseline,
-    "report": verbs.report,
-    "script": verbs.train,
-    "list": verbs.list_choices,
+# Imported when used, so that a question or a typo is answered at once.
+VERBS = {
+    "resume": "verbs:resume",
+    "check": "verbs:check",
+    "eval": "verbs:evaluate",
+    "predict": "verbs:predict",
+    "export": "verbs:export",
+    "baseline": "baselines:baseline",
+    "report": "verbs:report",
+    "script": "verbs:train",
+    "list": "choices:list_choices",
+    "new": "new:new",
 }
 
 
@@ -54,16 +54,19 @@ def _dispatch(words: list[str]) -> None:
             f"'{words[0]}' is no verb, and an override needs a '='. {suggest(words[0], VERBS)}"
         )
     arguments = parse_arguments(words[is_verb:])
-    if arguments.flags.out and words[0] not in ("predict", "report"):
-        raise InputError("Only predict and report take --out. A run's folder is hydra.run.dir.")
+    if arguments.flags.out and words[0] not in ("predict", "report", "check"):
+        raise InputError("This command takes no --out. A run's folder is hydra.run.dir=FOLDER.")
     if arguments.flags.check and words[0] != "export":
         raise InputError("Only export takes --check. For a config and its data: expframe check")
     if not is_verb and (late := VERBS.keys() & arguments.words):
         raise InputError(f"The verb comes first: expframe {late.pop()} ...")
     if is_verb and words[0] == "script":
         arguments.name_script()
-    if not arguments.answer_question():
-        VERBS[words[0]](arguments) if is_verb else verbs.train(arguments)
+    if arguments.answer_question():
+        return
+    if not is_verb:
+        arguments.composer.asks_for_sweep(arguments.words)  # meets a typo before more is imported
+    resolve_name(f"expframe.cli.{VERBS[words[0]] if is_verb else 'verbs:train'}")(arguments)
 
 
 def _report(error: ExpframeError) -> int:

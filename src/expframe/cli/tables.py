@@ -1,8 +1,8 @@
 """The tables that commands end with. Users' text in them is never read as markup."""
 
 import sys
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,16 +13,16 @@ from rich.table import Table
 from expframe.benchmark.baseline import Baseline
 from expframe.benchmark.rules import Rule
 from expframe.benchmark.summaries import COLUMNS, rows_of, sentences_of
-from expframe.config.catalog import Catalog
 from expframe.config.schema import Benchmark
-from expframe.config.scripts import known_scripts
 from expframe.launch.sweep import Ending
 from expframe.runs.markup import shown
 from expframe.runs.result import Result, Verdict, quantization_drop
 
 if TYPE_CHECKING:
+    from expframe.data.census import Census
     from expframe.report.tables import Report
 
+_MOST_CLASSES = 40
 _MOST_METRICS = 6
 _LARGE_DROP = 0.02  # as a share of the float figure
 _ACTIVITIES = {
@@ -145,16 +145,21 @@ def show_sweep(endings: Sequence[Ending], folder: Path) -> None:
     print(f"Folder: {folder}")
 
 
-def show_choices(catalog: Catalog) -> None:
-    by_task: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for group in catalog.groups():
-        for choice in catalog.choices(group):
-            by_task[catalog.task_of(group, choice) or "any task"][group].append(choice)
-    for task in sorted(by_task, key=lambda task: (task == "any task", task)):
-        print(task)
-        for group, choices in by_task[task].items():
-            print(f"  {group:<12}{', '.join(choices)}")
-    print(f"  {'script':<12}{', '.join(known_scripts())}")
+def show_censuses(censuses: Mapping[str, "Census"]) -> None:
+    for split, census in censuses.items():
+        unfit = census.size - len(census.fit)
+        print(f"  {split}: {census.size}" + (f", of which {unfit} cannot be used" if unfit else ""))
+    counts = [census.classes for census in censuses.values()]
+    names = [name for name, _ in sum(counts, Counter[str]()).most_common()]
+    if len(names) > _MOST_CLASSES:
+        print(f"The most and the least frequent of {len(names)} classes:")
+        names = names[: _MOST_CLASSES // 2] + names[-_MOST_CLASSES // 2 :]
+    if names:
+        totals = [(own, max(own.total(), 1)) for own in counts]
+        rows = (
+            [name, *(f"{own[name]} ({own[name] / n:.1%})" for own, n in totals)] for name in names
+        )
+        _show(["class", *censuses], rows)
 
 
 def _show(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -1,7 +1,8 @@
 """What each verb does."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from expframe.cli import tables
 from expframe.cli.arguments import Arguments
@@ -11,13 +12,17 @@ from expframe.config.compose import Composer
 from expframe.config.keys import with_values
 from expframe.config.paths import data_paths, require_roots
 from expframe.config.schema import MOST_QAT_EPOCHS, Config
+from expframe.config.trust import claims_of
 from expframe.errors import InputError, require_extra
 from expframe.launch.job import choose_gpus
+from expframe.launch.place import folder_at
 from expframe.launch.points import STUDY_FILE, SWEEP_FILE, Point, stored_points, stored_slurm
 from expframe.launch.preflight import check_before_start
 from expframe.launch.settle import settle
 from expframe.runs.console import log
 from expframe.runs.folder import RunFolder
+
+_UNUSED_IN_INFERENCE = ("callbacks", "data.mix", "script")
 
 
 def train(arguments: Arguments) -> None:
@@ -31,6 +36,7 @@ def resume(arguments: Arguments) -> None:
         return Composer.from_stored(arguments.composer.catalog, stored, overrides)
 
     def amended(stored: Config) -> Config:
+        arguments.require_trusted(claims_of(stored), folder)
         return composer_on(stored).config(overrides) if overrides else stored
 
     if (folder / STUDY_FILE).exists():
@@ -38,12 +44,15 @@ def resume(arguments: Arguments) -> None:
         from expframe.launch.study import stored_command
 
         command = stored_command(folder)
+        arguments.require_trusted(command.claims, folder)
         composer = Composer(Catalog(command.config_dirs), command.config_name)
         _start(composer, [*command.overrides, *overrides], is_sweep=True, study=folder)
     elif (folder / SWEEP_FILE).exists():
         stored, slurm = stored_points(folder), stored_slurm(folder)
         if any(override.lstrip("+").startswith("hydra/launcher=") for override in overrides):
             slurm = composer_on(stored[0].config).slurm(overrides)
+        elif slurm is not None:
+            arguments.require_trusted(slurm.claims, folder)
         points = [Point(point.overrides, amended(point.config)) for point in stored]
         sweep(points, folder, slurm, may_add=False)
     else:
@@ -52,7 +61,7 @@ def resume(arguments: Arguments) -> None:
 
 def evaluate(arguments: Arguments) -> None:
     source, overrides = arguments.operand("eval RUN [overrides]")
-    stored = _for_inference(source, overrides)
+    stored = _for_inference(arguments, source, overrides)
     composer = Composer.from_stored(arguments.composer.catalog, stored, overrides)
     keys = {override.key_or_group for override in composer.parse(overrides)}
     if stored.data.holdout and keys & {"dataset", "dataset.root"} and "data.holdout" not in keys:
@@ -74,7 +83,9 @@ def evaluate(arguments: Arguments) -> None:
 def export(arguments: Arguments) -> None:
     source, overrides = arguments.operand("export RUN [--check] [overrides]")
     require_extra("onnx", "expframe export")
-    stored = with_values(_for_inference(source, overrides), {"device": "cpu", "cuda": {}})
+    stored = with_values(
+        _for_inference(arguments, source, overrides), {"device": "cpu", "cuda": {}}
+    )
     config = Composer.from_stored(arguments.composer.catalog, stored, overrides).config(overrides)
     require_roots(config)
     from expframe.engine.exporting import export_run
@@ -92,7 +103,7 @@ def predict(arguments: Arguments) -> None:
     if not inputs or arguments.flags.out is None:
         raise InputError(f"Name the inputs and a folder for the output: expframe {usage}")
     composer = Composer.from_stored(
-        arguments.composer.catalog, _for_inference(source, overrides), overrides
+        arguments.composer.catalog, _for_inference(arguments, source, overrides), overrides
     )
     config = settle(composer.config(overrides), local_ranks=1)
     choose_gpus(config)
@@ -103,16 +114,24 @@ def predict(arguments: Arguments) -> None:
 
 
 def check(arguments: Arguments) -> None:
-    config = arguments.composer.config(arguments.words)
-    with arguments.composer.naming_origins(arguments.words):
+    composer, overrides = arguments.composer, arguments.words
+    config = composer.config(overrides)
+
+    def show(censuses: Mapping[str, Any], sheet: Any) -> None:
+        tables.show_censuses(censuses)
+        path = arguments.flags.out or folder_at(composer.place(overrides, False)) / "samples.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        sheet.save(path, "JPEG" if path.suffix.lower() in (".jpg", ".jpeg") else "PNG")
+        print(f"Samples as the model will get them: {path}", flush=True)
+
+    with composer.naming_origins(overrides):
         check_before_start(config)
         config = settle(config, config.ranks)
         choose_gpus(config)
         from expframe.engine.inspection import inspect_experiment
 
-        sizes = inspect_experiment(config)
-    print("The config is sound, and every sample was read:")
-    print(*(f"  {split}: {size}" for split, size in sizes.items()), sep="\n")
+        inspect_experiment(config, show)
+    print("The config is sound, and every sample was read.")
 
 
 def report(arguments: Arguments) -> None:
@@ -131,10 +150,6 @@ def report(arguments: Arguments) -> None:
         print(f"Wrote {arguments.flags.out}")
 
 
-def list_choices(arguments: Arguments) -> None:
-    tables.show_choices(arguments.composer.catalog)
-
-
 def _start(
     composer: Composer, overrides: Sequence[str], is_sweep: bool, study: Path | None = None
 ) -> None:
@@ -149,7 +164,7 @@ def _start(
         start_sweep(composer, overrides)
 
 
-def _for_inference(source: Path, overrides: Sequence[str]) -> Config:
+def _for_inference(arguments: Arguments, source: Path, overrides: Sequence[str]) -> Config:
     """A run's config, changed to load that run's weights and train no further."""
     folder = RunFolder(source)
     stored = folder.read_config()
@@ -161,6 +176,14 @@ def _for_inference(source: Path, overrides: Sequence[str]) -> Config:
             f"{folder.script_file} built its own model, which the config does not describe. "
             "Name it with model=NAME or model._target_=FILE.CLASS."
         )
+    named = {override.key_or_group for override in arguments.composer.parse(overrides)}
+    unused = [*_UNUSED_IN_INFERENCE, *(named & {"model", "dataset"})]
+    unused += [key for key in named if key.endswith("._target_")]
+    claims = claims_of(stored).items()
+    prefixes = tuple(key if key.endswith("._target_") else f"{key}." for key in unused)
+    arguments.require_trusted(
+        {k: claim for k, claim in claims if not k.startswith(prefixes)}, source
+    )
     changes = {"init": {"weights": str(source)}, "train.epochs": 0, "ranks": 1, "callbacks": {}}
     changes |= {"benchmark": {}, "launch": {}, "parallel": {}, "data.mix": {}, "script": {}}
     changes["quantize"] = {}  # quantised weights say themselves how they are to run

@@ -5,12 +5,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from expframe.config.keys import flatten, with_values
 from expframe.config.schema import Config
 from expframe.errors import InputError
-from expframe.files import read_text
+from expframe.files import read_yaml
 
 
 def data_paths(config: Config) -> dict[str, Any]:
@@ -77,10 +75,7 @@ def _local_root(name: str) -> str | None:
     if not file.exists():
         return None
     remedy = "Write one 'name: folder' a line."
-    try:
-        roots = yaml.load(read_text(file), yaml.BaseLoader) or {}  # every value stays a string
-    except yaml.YAMLError as error:
-        raise InputError(f"{file} is not valid YAML: {error}\n{remedy}") from None
+    roots = read_yaml(file, as_text=True) or {}
     if not isinstance(roots, dict) or not isinstance(roots.get(name, ""), str):
         raise InputError(f"{file} does not map names to folders. {remedy}")
     return str(file.parent / Path(roots[name]).expanduser()) if roots.get(name) else None

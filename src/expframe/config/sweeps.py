@@ -42,6 +42,11 @@ class Slurm(Section):
     additional_parameters: dict[str, Any] = Field(default_factory=dict)
     """Any other option of sbatch, by its long name."""
 
+    @property
+    def claims(self) -> dict[str, Any]:
+        """These keys become a shell script."""
+        return {"hydra.launcher, in sweep.json": self.model_dump()}
+
 
 class Search(Section):
     n_trials: Count = 20

@@ -10,6 +10,7 @@ from omegaconf import OmegaConf
 
 from expframe.errors import InputError
 from expframe.files import read_text
+from expframe.limits import require_modest_yaml
 
 _PACKAGE = re.compile(r"^\s*#\s*@package\s+(\S+)", re.MULTILINE)
 
@@ -25,6 +26,7 @@ class UserFiles(FileConfigSource):
         file = Path(self.path, self._normalize_file_name(config_path))
         text = read_text(file)
         try:
+            require_modest_yaml(file, text)
             config = OmegaConf.create(text)
         except (yaml.YAMLError, AssertionError) as error:  # OmegaConf asserts against a bare number
             told = str(error).replace('in "<unicode string>", ', "at ")

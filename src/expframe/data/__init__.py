@@ -21,7 +21,9 @@ from expframe.data.images import (
 )
 from expframe.data.listings import (
     SPLIT_NAMES,
+    Split,
     find_child,
+    find_file,
     find_list,
     fingerprint_files,
     list_files,
@@ -35,15 +37,18 @@ from expframe.data.listings import (
 from expframe.data.samples import class_facts
 from expframe.data.scenes import SHAPES, draw_scene
 from expframe.data.stacked import Stacked
-from expframe.data.transforms import Size, height_and_width
+from expframe.data.transforms import Probability, Size, height_and_width
 from expframe.errors import abridge
 from expframe.files import (
     cache_folder,
     output_paths,
     read_text,
+    read_yaml,
     write_atomically,
     write_predictions_file,
 )
+from expframe.limits import require_text_size
+from expframe.problems import reading_on
 from expframe.seeding import generator
 from expframe.unpickle import read_pickled_arrays
 
@@ -53,7 +58,9 @@ __all__ = [
     "HomographyPair",
     "ImageFiles",
     "ImagePairs",
+    "Probability",
     "Size",
+    "Split",
     "Stacked",
     "abridge",
     "cache_folder",
@@ -61,6 +68,7 @@ __all__ = [
     "download_archive",
     "draw_scene",
     "find_child",
+    "find_file",
     "find_list",
     "fingerprint_files",
     "generator",
@@ -83,6 +91,9 @@ __all__ = [
     "read_rows",
     "read_sequences",
     "read_text",
+    "read_yaml",
+    "reading_on",
+    "require_text_size",
     "side_by_side",
     "size_of",
     "split_folder",

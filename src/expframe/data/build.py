@@ -12,13 +12,13 @@ import torch.distributed
 from expframe.config.instantiate import instantiate, locate
 from expframe.config.paths import require_roots
 from expframe.config.schema import DATASET_KEYS, Config
+from expframe.data.listings import Split
 from expframe.data.order import EpochOrder, RankSampler
 from expframe.data.samples import Part, Samples
 from expframe.data.transforms import Pipeline
 from expframe.errors import InputError, suggest
 from expframe.seeding import derive_seed, generator
 
-Split = Literal["train", "val", "test"]
 Facts = Mapping[str, Any]
 
 

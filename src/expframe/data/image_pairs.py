@@ -13,6 +13,7 @@ from expframe.data.images import is_image, list_images, read_image
 from expframe.data.listings import SPLIT_NAMES, list_folder, split_folder
 from expframe.errors import InputError
 from expframe.files import read_text
+from expframe.problems import reading_on
 
 _HOMOGRAPHY = re.compile(r"(H_1_(?P<hpatches>\d+)|H1to(?P<oxford>\d+)p)(\.txt)?", re.IGNORECASE)
 _NUMBERED_IMAGE = re.compile(r"(img)?(?P<number>\d+)", re.IGNORECASE)
@@ -59,9 +60,12 @@ def _read_sequence(folder: Path) -> Iterator[HomographyPair]:
         if (m := _NUMBERED_IMAGE.fullmatch(file.stem))
     }
     for number, file in sorted(matrices.items()):
-        if missing := {1, number} - images.keys():
-            raise InputError(f"{folder} has {file.name} and no image {min(missing)}. Restore it.")
-        yield HomographyPair(images[1], images[number], _read_homography(file))
+        with reading_on():
+            if missing := {1, number} - images.keys():
+                raise InputError(
+                    f"{folder} has {file.name} and no image {min(missing)}. Restore it."
+                )
+            yield HomographyPair(images[1], images[number], _read_homography(file))
     if matrices and (unpaired := images.keys() - matrices.keys() - {1}):
         raise InputError(
             f"{images[min(unpaired)]} has no homography. Restore it, or remove the image."

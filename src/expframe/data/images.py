@@ -15,6 +15,7 @@ from PIL import ExifTags, Image, ImageDraw, ImageOps
 from expframe.data.image_cache import ImageCache
 from expframe.data.listings import list_files
 from expframe.errors import InputError, abridge
+from expframe.limits import MOST_PIXELS, require_pixels
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +23,8 @@ _SUFFIXES = {".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 _SUFFIXES |= {".avif", ".bmp", ".gif", ".pgm", ".ppm"}
 # Pillow goes by content, and some of its other formats start external programs.
 _FORMATS = ["AVIF", "BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP"]
+if Image.MAX_IMAGE_PIXELS:  # Pillow's own limit is below the photos of today's phones
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
 
 _cache: ImageCache | None = None
 
@@ -48,7 +51,11 @@ def read_image(path: Path) -> Image.Image:
         return kept
     with _opened(path) as file:
         image = ImageOps.exif_transpose(file)
-        if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
+        if image.mode == "F":  # floats, which `convert` would take for levels out of 255
+            levels = np.nan_to_num(np.asarray(image))
+            levels = 255 * levels if levels.max() <= 1 else levels
+            image = Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
+        elif image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
             image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
         image = image.convert("RGB")
     if _cache is not None:
@@ -76,6 +83,7 @@ def read_image_size(path: Path) -> tuple[int, int]:
 def _opened(path: Path) -> Iterator[Image.Image]:
     try:
         with Image.open(path, formats=_FORMATS) as file:
+            require_pixels(path, *file.size)
             yield file
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise InputError(f"Cannot read the image {path} ({error}). Replace or remove it.") from None

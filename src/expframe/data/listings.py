@@ -5,22 +5,31 @@ import hashlib
 import logging
 import os
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from pathlib import Path
+from typing import Literal
 
 from expframe.errors import InputError
 from expframe.files import read_text
+from expframe.limits import MOST_LINE_LENGTH
+from expframe.problems import reading_on
 
 log = logging.getLogger(__name__)
 
-_LITTER = (".", "__MACOSX")
+Split = Literal["train", "val", "test"]
+
+_LITTER = (".", "__MACOSX", "Thumbs.db", "desktop.ini")
 SPLIT_NAMES = {"train": ("train",), "val": ("val", "valid", "validation"), "test": ("test",)}
 
 
 def find_child(folder: Path, *names: str) -> Path | None:
     """The first of `names` that the folder holds, in any letter case."""
-    children = {child.name.lower(): child for child in list_folder(folder)}
-    return next((children[name.lower()] for name in names if name.lower() in children), None)
+    children = _spellings.__wrapped__(folder, 0) if folder.is_dir() else {}
+    return next(
+        (folder / max(children[own]) for own in map(_plain, names) if own in children), None
+    )
 
 
 def list_folder(folder: Path) -> list[Path]:
@@ -45,9 +54,13 @@ def split_folder(root: Path, split: str) -> Path | None:
 
 def read_lines(file: Path) -> list[tuple[int, str]]:
     """The lines that are neither blank nor comments, with their numbers."""
+    lines = read_text(file).split("\n")
+    if max(map(len, lines)) > MOST_LINE_LENGTH:
+        told = f"{file} has a line of over {MOST_LINE_LENGTH:,} characters."
+        raise InputError(f"{told} Check that it is the right file, with one entry a line.")
     return [
         (number, line.strip(" "))
-        for number, line in enumerate(read_text(file).split("\n"), start=1)
+        for number, line in enumerate(lines, start=1)
         if line.strip(" \t,;") and not line.startswith("#")
     ]
 
@@ -83,9 +96,10 @@ def read_path_rows(file: Path, columns: str) -> list[tuple[str, list[str]]]:
         if position == 0 and not any("." in field for field in fields):
             continue
         names = fields if all("." in f for f in fields[:count]) else _joined_at_spaces(fields)
-        if len(names) < count:
-            raise InputError(f"{file}, line {number}: write the files '{columns}'.")
-        rows.append((f"{file}, line {number}", names[:count]))
+        with reading_on():
+            if len(names) < count:
+                raise InputError(f"{file}, line {number}: write the files '{columns}'.")
+            rows.append((f"{file}, line {number}", names[:count]))
     return rows
 
 
@@ -106,14 +120,55 @@ def find_list(root: Path, split: str) -> Path:
     return file
 
 
-def listed_file(folders: Sequence[Path], name: str, where: str) -> Path:
-    """The file that a list names, in the first folder that has it. `where` is the list's line."""
+def find_file(folders: Sequence[Path], name: str) -> Path | None:
+    """The file that a list names, in the first folder that has it. Lists come from systems that
+    write paths with backslashes, ignore letter case, or compose accents differently."""
     name = name.replace("\\", "/")
     # Some lists write a path below the root as if it were absolute.
-    paths = [folder / form for form in (name, name.lstrip("/")) for folder in folders]
-    if (found := next((path for path in paths if path.is_file()), None)) is None:
-        raise InputError(f"{where}: there is no {paths[0]}. Check the name and the root.")
-    return found
+    paths = [
+        folder / form for form in dict.fromkeys((name, name.lstrip("/"))) for folder in folders
+    ]
+    # Unlike Path's, this function does not raise for a name that is too long.
+    found = next(filter(os.path.isfile, paths), None)
+    respelt = (_respelt(folder, name.lstrip("/")) for folder in folders)
+    return found or next(filter(None, respelt), None)
+
+
+def listed_file(folders: Sequence[Path], name: str, where: str) -> Path:
+    """Likewise, where it must be there. `where` is the list's line."""
+    if (found := find_file(folders, name)) is not None:
+        return found
+    if re.match(r"[A-Za-z]:[\\/]", name):
+        raise InputError(f"{where}: {name} is on a Windows drive. Write it from the root down.")
+    expected = folders[0] / name.replace("\\", "/")
+    raise InputError(f"{where}: there is no {expected}. Check the name and the root.")
+
+
+def _respelt(path: Path, name: str) -> Path | None:
+    for part in Path(name).parts:
+        if not os.path.isdir(path):  # noqa: PTH112
+            return None
+        spellings = (
+            [".."]
+            if part == ".."
+            else _spellings(path, path.stat().st_mtime_ns).get(_plain(part), [])
+        )
+        if part not in spellings and len(spellings) != 1:
+            return None
+        path /= part if part in spellings else spellings[0]
+    return path if path.is_file() else None
+
+
+@lru_cache(maxsize=64)
+def _spellings(folder: Path, changed: int) -> dict[str, list[str]]:
+    spellings: dict[str, list[str]] = {}
+    for child in folder.iterdir():
+        spellings.setdefault(_plain(child.name), []).append(child.name)
+    return spellings
+
+
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 def fingerprint_files(paths: Iterable[Path], *settings: object) -> str:

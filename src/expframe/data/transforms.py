@@ -4,12 +4,12 @@ import random
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import cv2
 import numpy as np
 from PIL import Image
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from expframe.config.instantiate import instantiate
 from expframe.config.schema import Transforms
@@ -18,6 +18,7 @@ from expframe.errors import InputError
 from expframe.seeding import host_generators_preserved
 from expframe.task import Sample
 
+Probability = Annotated[float, Field(ge=0, le=1)]
 Size = PositiveInt | tuple[PositiveInt, PositiveInt]
 """The side of a square, or (height, width)."""
 

@@ -12,6 +12,7 @@ from expframe.benchmark.comparable import require_data, require_machine
 from expframe.config.instantiate import instantiate
 from expframe.config.schema import Config
 from expframe.data.build import Facts
+from expframe.data.census import warn_of_shared_files
 from expframe.engine.assembly import build_objective, build_task
 from expframe.engine.completion import complete
 from expframe.engine.devices import configure_kernels, describe_platform
@@ -139,6 +140,7 @@ def _announce_stage(run: Run, objective: Objective) -> None:
     sizes = ", ".join(f"{name} {size:,}" for name, size in run.data.sizes().items())
     log.info("Samples:  %s", sizes)
     log.info("Model:    %s, %s parameters", type(objective.model).__name__, f"{parameters:,}")
+    warn_of_shared_files(run.data.splits())
     if run.config.log.model:
         log.info("%s", objective.model)
     run.folder.update_result(

@@ -2,14 +2,19 @@
 
 import logging
 import tempfile
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
+import numpy as np
 import torch
+from PIL.Image import Image
 
 from expframe.config.instantiate import instantiate
 from expframe.config.keys import with_values
 from expframe.config.schema import Config, settled
 from expframe.data.build import build_order
+from expframe.data.census import Census, take_census, warn_of_shared_images
+from expframe.data.images import side_by_side
 from expframe.data.loading import to_device
 from expframe.data.order import StepPlan
 from expframe.data.samples import Draw, Samples
@@ -17,58 +22,40 @@ from expframe.engine.assembly import build_model
 from expframe.engine.devices import choose_device
 from expframe.engine.experiment import assemble
 from expframe.engine.layouts.blocks import require_plan
+from expframe.engine.objective import Objective
 from expframe.engine.optimizers import build_optimizer
 from expframe.engine.ranks import Ranks
+from expframe.engine.run import Run
 from expframe.engine.splits import build_data
-from expframe.errors import InputError, abridge
+from expframe.problems import collecting_problems
 from expframe.runs.folder import RunFolder
 from expframe.task import Task
 
 log = logging.getLogger(__name__)
 
+_SHEET_SAMPLES = 16
+_SHEET_WIDTH = 1600
 
-def inspect_experiment(config: Config) -> dict[str, int]:
-    """The size of each split. All unfit samples are reported in one error."""
+
+def inspect_experiment(config: Config, show: Callable[[Mapping[str, Census], Image], None]) -> None:
+    """`show` gets what could be read, with a contact sheet, before any problems are raised."""
     ranks = Ranks(device=choose_device(config, local_rank=0))
-    with tempfile.TemporaryDirectory() as no_run:
-        run, objective = assemble(config, RunFolder(Path(no_run)), ranks)
-    task, train, splits = run.task, run.data.train, run.data.splits()
-    is_trained = train is not None and bool(list(objective.parameters()))
+    with collecting_problems():
+        with tempfile.TemporaryDirectory() as no_run:
+            run, objective = assemble(config, RunFolder(Path(no_run)), ranks)
+        is_trained = run.data.train is not None and bool(list(objective.parameters()))
+        if is_trained:
+            require_plan(objective.model, config.parallel)
+            build_optimizer(config, objective.parameters_by_name())
+            instantiate("schedule", config.schedule)
+        splits = run.data.splits()
+        censuses = {name: take_census(name, own, run.task) for name, own in splits.items()}
+        warn_of_shared_images(splits, censuses)
+        if name := next((name for name in splits if censuses[name].fit), None):
+            show(censuses, _contact_sheet(splits[name], censuses[name], run.task))
     if is_trained:
-        require_plan(objective.model, config.parallel)
-        build_optimizer(config, objective.parameters_by_name())
-        instantiate("schedule", config.schedule)
-
-    problems = [p for name, samples in splits.items() for p in _problems(name, samples, task)]
-    if problems:
-        listing = abridge(problems, 100, "\n  ")
-        raise InputError(f"{len(problems)} of the samples cannot be used:\n  {listing}")
-
-    if train is not None and is_trained:
-        plan = StepPlan(
-            build_order(config, train), config.train.batch_size, settled(config.train.shards)
-        )
-        ((draws,),) = plan.steps(0, 1, range(1))
-        batch = to_device(task.collate([train[draw] for draw in draws]), ranks.device)
-        with torch.no_grad():
-            objective(batch, 0, len(draws))
+        _try_a_batch(run, objective)
     run.evaluator.draw(objective.model, run.data.validation[""], count=1)
-    return run.data.sizes()
-
-
-def _problems(split: str, samples: Samples, task: Task) -> list[str]:
-    log.info("Reading the %s samples of %s", f"{len(samples):,}", split)
-    problems = []
-    for index in range(len(samples)):
-        try:
-            sample = samples.read(Draw(index, seed=index))
-            task.check_sample(sample)
-            samples.pipeline(sample)
-        except Exception as error:
-            name = samples.describe(index)
-            told = str(error) if isinstance(error, InputError) else repr(error)
-            problems.append(told if name in told else f"{name}: {told}")
-    return problems
 
 
 def inspect_plan(config: Config) -> None:
@@ -78,3 +65,26 @@ def inspect_plan(config: Config) -> None:
     facts = build_data(config, None).facts
     with torch.device("meta"):
         require_plan(build_model(config, facts), config.parallel)
+
+
+def _try_a_batch(run: Run, objective: Objective) -> None:
+    config, train = run.config, run.data.train
+    assert train is not None
+    plan = StepPlan(
+        build_order(config, train), config.train.batch_size, settled(config.train.shards)
+    )
+    ((draws,),) = plan.steps(0, 1, range(1))
+    batch = to_device(run.task.collate(train.draw(draws)), run.ranks.device)
+    with torch.no_grad():
+        objective(batch, 0, len(draws))
+
+
+def _contact_sheet(samples: Samples, census: Census, task: Task) -> Image:
+    """Samples from all over the set, as the model will get them, with their labels."""
+    places = np.unique(np.linspace(0, len(census.fit) - 1, _SHEET_SAMPLES).astype(int))
+    panels = {}
+    for index in (census.fit[place] for place in places):
+        panel = task.draw(None, samples[Draw(index, seed=index)])
+        panel.thumbnail((_SHEET_WIDTH // 2, _SHEET_WIDTH // 4))
+        panels[f"{index}: {Path(samples.describe(index)).name}"] = panel
+    return side_by_side(panels, _SHEET_WIDTH // max(panel.width for panel in panels.values()))

@@ -11,6 +11,7 @@ from expframe.data.build import Facts, build_pipeline, main_part, mixed_parts, n
 from expframe.data.samples import Part, Samples
 from expframe.errors import InputError
 from expframe.plugins import installed_tasks
+from expframe.problems import collecting_problems
 from expframe.seeding import seed_all
 from expframe.task import Task
 
@@ -39,6 +40,7 @@ class Data:
         return {name: samples.fingerprint for name, samples in self.splits().items()}
 
 
+@collecting_problems()
 def build_data(config: Config, weights_facts: Facts | None) -> Data:
     """The facts come from the training set or, in a run that only evaluates, from the weights."""
     seed_all(settled(config.seed), "data")

@@ -14,6 +14,7 @@ from expframe.benchmark.record import note_max_drop, record_verdict
 from expframe.config.keys import result_changes, with_values
 from expframe.config.schema import Config, settled
 from expframe.config.scripts import checksum
+from expframe.config.trust import claims_of, remember
 from expframe.errors import BadStep, ExpframeError, InputError, Interrupted, RunFailed
 from expframe.launch.child import preload
 from expframe.launch.cluster import Seat, external_seat
@@ -113,6 +114,7 @@ def _prepare(folder: RunFolder, config: Config) -> None:
         folder.clear_outputs(keep=[folder.result_file] if is_same_run else [])
     keep_script(config.script, folder)
     folder.write_config(config)
+    remember(claims_of(config))
     empty: Result = {"id": uuid.uuid4().hex, "steps": 0, "metrics": {}, "history": [], "stages": {}}
     started: Result = {
         "status": "running",

@@ -11,6 +11,7 @@ from expframe.config.checks import check_config
 from expframe.config.keys import result_changes, result_values, with_values
 from expframe.config.schema import Config
 from expframe.config.sweeps import Slurm, checked_section
+from expframe.config.trust import claims_of, remember
 from expframe.errors import InputError
 from expframe.files import read_json, write_json
 from expframe.launch.script_copy import keep_script
@@ -83,6 +84,9 @@ def enrol(
     for number, point in enumerate(unplaced, start=len(known)):
         numbered[number] = point
         keep_script(point.config.script, RunFolder(folder / str(number)))
+    for point in points:
+        remember(claims_of(point.config))
+    remember(slurm.claims if slurm else {})
     everyone = dict(enumerate(known)) | numbered
     jobs = [{"overrides": p.overrides, "config": p.config.plain()} for p in everyone.values()]
     content = {"format": SWEEP_FORMAT, "slurm": slurm and slurm.model_dump(), "jobs": jobs}

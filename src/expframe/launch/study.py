@@ -19,6 +19,7 @@ from hydra.core.override_parser.types import (
 )
 
 from expframe.config.sweeps import Search
+from expframe.config.trust import remember
 from expframe.errors import InputError, suggest
 from expframe.files import read_json, write_json
 from expframe.launch.points import STUDY_FILE
@@ -37,6 +38,10 @@ class Command:
     overrides: list[str]
     config_dirs: list[str]
     config_name: str
+
+    @property
+    def claims(self) -> dict[str, Any]:
+        return {f"the command in {STUDY_FILE}": vars(self)}
 
 
 class Study:
@@ -91,6 +96,7 @@ class Study:
         self.trials += [study.ask(self._space).params for _ in range(count)]
 
     def save(self) -> None:
+        remember(self._command.claims)
         content = {"command": vars(self._command), "space": self._lines, "trials": self.trials}
         write_json(self._file, {"format": STUDY_FORMAT, **content})
 

@@ -15,10 +15,9 @@ from omegaconf._utils import get_omega_conf_dumper
 from expframe.config.checks import check_config
 from expframe.config.schema import Config
 from expframe.errors import InputError
-from expframe.files import read_json, read_text, require_format, write_atomically, write_json
+from expframe.files import read_json, read_yaml, require_format, write_atomically, write_json
 from expframe.runs.result import RESULT_FORMAT, Result
 
-_SAFE_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # ten times as fast
 _CHECKPOINT = re.compile(r"(?P<stage>.+)-(?P<step>\d{8,})-(?P<checksum>[0-9a-f]{16})\.pt")
 
 
@@ -53,11 +52,7 @@ class RunFolder:
         remedy = "Name a run's folder, or give a new run an empty one with hydra.run.dir=FOLDER."
         if not self.config_file.exists():
             raise InputError(f"{self.path} has no config.yaml. {remedy}")
-        try:
-            content = yaml.load(read_text(self.config_file), _SAFE_LOADER)
-        except yaml.YAMLError as error:
-            raise InputError(f"{self.config_file} is not valid YAML. Repair it:\n{error}") from None
-        return require_format(content, self.config_file, 1, remedy)
+        return require_format(read_yaml(self.config_file), self.config_file, 1, remedy)
 
     def read_config(self) -> Config:
         plain = self.read_plain_config()

@@ -36,8 +36,11 @@ class Pipelined(Sharded):
         layers = nn.Sequential(*stages[own])
         parts = [layers, objective.loss] if self._is_last else [layers]
         held = {parameter for part in parts for parameter in part.parameters()}
-        for parameter in set(objective.parameters()) - held:
-            parameter.data = parameter.new_empty(0)
+        for module in objective.modules():
+            for name, parameter in list(module.named_parameters(recurse=False)):
+                if parameter not in held:
+                    empty = torch.empty(0, device=self.ranks.device)
+                    setattr(module, name, nn.Parameter(empty, parameter.requires_grad))
         objective.model.forward = partial(self._relay, layers)
         return list(parts)
 

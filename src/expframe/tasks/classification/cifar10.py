@@ -3,14 +3,14 @@
 import hashlib
 import warnings
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from expframe import InputError, Sample
-from expframe.data import download_archive, read_pickled_arrays, read_text
+from expframe.data import Split, download_archive, read_pickled_arrays, read_text
 
 _URL = "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz"
 _CHECKSUM = "md5:c32a1d4ab5d03f1284b67883e8d87530"  # as published beside the archive
@@ -25,7 +25,7 @@ class Cifar10:
     def __init__(
         self,
         root: Path,
-        split: Literal["train", "val", "test"] = "train",
+        split: Split = "train",
         download: bool = False,
         url: str | None = None,
         checksum: str | None = None,

@@ -3,10 +3,9 @@
 import hashlib
 from collections import defaultdict
 from pathlib import Path
-from typing import Literal
 
 from expframe import InputError, Sample
-from expframe.data import SPLIT_NAMES, list_images, read_image, split_folder
+from expframe.data import SPLIT_NAMES, Split, list_images, read_image, reading_on, split_folder
 from expframe.tasks.classification.list_files import Labelled, read_list
 
 _ONE_LEVEL_DOWN = "Set the root to the folder that holds train/ and val/, or the classes' folders."
@@ -21,7 +20,7 @@ class ImageFolder:
     def __init__(
         self,
         root: Path,
-        split: Literal["train", "val", "test"] = "train",
+        split: Split = "train",
         train_file: Path | None = None,
         val_file: Path | None = None,
         test_file: Path | None = None,
@@ -36,12 +35,13 @@ class ImageFolder:
             if len(classes) < 2:
                 raise InputError(f"{root} has the one class '{classes[0]}'. {_ONE_LEVEL_DOWN}")
         numbers = {name: number for number, name in enumerate(classes)}
-        for path, name in labelled:
-            if name not in numbers:
+        for name, path in {name: path for path, name in labelled if name not in numbers}.items():
+            with reading_on():
                 raise InputError(
                     f"{path} has the class '{name}', which is not among the model's classes "
                     f"({', '.join(classes[:20])}). Rename or remove it."
                 )
+        labelled = [(path, name) for path, name in labelled if name in numbers]
         self.classes = classes
         self.labels = [numbers[name] for _, name in labelled]
         self._paths = [path for path, _ in labelled]

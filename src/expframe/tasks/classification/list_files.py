@@ -6,30 +6,30 @@ from collections.abc import Callable
 from pathlib import Path
 
 from expframe import InputError
-from expframe.data import read_lines
+from expframe.data import listed_file, read_lines, reading_on
 
 Labelled = list[tuple[Path, str]]
 LineReader = Callable[[str], tuple[str, str] | None]
 
-_PLAIN = re.compile(r'"?(?P<path>.+?\.\w{3,4})"?\s*[\s,;]\s*(?P<label>"[^"]+"|[^",;\t]+)[\s,;]*')
+_PLAIN = re.compile(
+    r'"?(?P<path>.+?\.\w{3,4})"?(?=[\s,;])\s*+[,;]?\s*+(?P<label>"[^"]+"|[^",;\t]+)[\s,;]*'
+)
 _PATH_COLUMNS = ("path", "filepath", "file", "filename", "image")
 _CLASS_COLUMNS = ("label", "class", "category")
 
 
 def read_list(root: Path, file: Path) -> Labelled:
-    lines = read_lines(file)
+    lines = [(number, line) for number, line in read_lines(file) if not line.startswith("sep=")]
     read_line = _reader_for_header(lines[0][1]) if lines else None
     labelled: Labelled = []
     for number, line in lines[1:] if read_line else lines:
-        if (entry := (read_line or _read_plain)(line)) is None:
-            raise InputError(
-                f"{file}, line {number}: write an image's path and its class, and no more. "
-                "Or begin the file with a header that names the columns 'path' and 'label'."
-            )
-        path = root / entry[0].replace("\\", "/")
-        if not path.is_file():
-            raise InputError(f"{file}, line {number}: there is no {path}. Check it and the root.")
-        labelled.append((path, entry[1]))
+        with reading_on():
+            if (entry := (read_line or _read_plain)(line)) is None:
+                raise InputError(
+                    f"{file}, line {number}: write an image's path and its class, and no more. "
+                    "Or begin the file with a header that names the columns 'path' and 'label'."
+                )
+            labelled.append((listed_file([root], entry[0], f"{file}, line {number}"), entry[1]))
     if not labelled:
         raise InputError(f"{file} lists no images. Write a path and a class on each line.")
     return labelled

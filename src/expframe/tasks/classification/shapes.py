@@ -1,7 +1,7 @@
 """Generated scenes with one shape each, labelled by its kind."""
 
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,13 +9,13 @@ from PIL import Image
 from pydantic import Field, PositiveInt
 
 from expframe import Sample
-from expframe.data import SHAPES, draw_scene, generator
+from expframe.data import SHAPES, Split, draw_scene, generator
 
 
 class Shapes:
     def __init__(
         self,
-        split: Literal["train", "val", "test"] = "train",
+        split: Split = "train",
         train_samples: PositiveInt = 4096,
         eval_samples: PositiveInt = 512,
         size: Annotated[int, Field(ge=8)] = 32,

@@ -47,6 +47,9 @@ class Classification(Task):
                 "Count labels from 0, and list every class in the data set's 'classes'."
             )
 
+    def classes_in(self, sample: Sample) -> Sequence[str]:
+        return [self.classes[int(sample["label"])]]
+
     def collate(self, samples: Sequence[Sample]) -> Batch:
         if isinstance(samples, Stacked) and type(self).check_sample is Classification.check_sample:
             for label in samples.batch["label"].aminmax():

@@ -12,6 +12,7 @@ from PIL import Image
 from expframe import InputError, Sample
 from expframe.data import (
     Size,
+    Split,
     find_child,
     find_list,
     fingerprint_files,
@@ -22,9 +23,9 @@ from expframe.data import (
     read_image,
     read_path_rows,
     read_sequences,
+    reading_on,
 )
 from expframe.tasks.dense_matching.flow_files import read_flow
-from expframe.tasks.dense_matching.warps import Split
 
 log = logging.getLogger(__name__)
 
@@ -73,13 +74,11 @@ class FlowPairs(_FlowFiles):
     ) -> None:
         given = {"train": train_file, "val": val_file, "test": test_file}[split]
         file = given or find_list(root, split)
-        rows = read_path_rows(file, "target source flow")
-        super().__init__(
-            [
-                [listed_file([root, file.parent], name, where) for name in names]
-                for where, names in rows
-            ]
-        )
+        triples = []
+        for where, names in read_path_rows(file, "target source flow"):
+            with reading_on():
+                triples.append([listed_file([root, file.parent], name, where) for name in names])
+        super().__init__(triples)
 
 
 class Middlebury(_FlowFiles):

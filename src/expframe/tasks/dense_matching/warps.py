@@ -4,7 +4,7 @@ import random
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import cv2
 import numpy as np
@@ -13,7 +13,15 @@ from PIL import Image
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from expframe import Sample
-from expframe.data import draw_scene, fingerprint_files, generator, list_photos, read_image
+from expframe.data import (
+    Probability,
+    Split,
+    draw_scene,
+    fingerprint_files,
+    generator,
+    list_photos,
+    read_image,
+)
 from expframe.tasks.dense_matching.random_warps import (
     Array,
     Kind,
@@ -22,9 +30,7 @@ from expframe.tasks.dense_matching.random_warps import (
     rotation,
 )
 
-Split = Literal["train", "val", "test"]
 Kinds = Annotated[tuple[Kind, ...], Field(min_length=1)]
-Probability = Annotated[float, Field(ge=0, le=1)]
 Side = Annotated[int, Field(ge=32)]
 
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,13 +11,12 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from expframe import InputError, Sample
-from expframe.data import abridge, fingerprint_files, read_array, read_image
+from expframe.data import abridge, fingerprint_files, read_array, read_image, reading_on
 from expframe.tasks.depth.maps import as_depth
 from expframe.tasks.depth.metrics import Crop
 
 log = logging.getLogger(__name__)
 
-Split = Literal["train", "val", "test"]
 Pair = tuple[Path, Path]
 
 _PROBES = 16
@@ -81,8 +80,11 @@ class DepthFiles:
     def _check_range(self) -> None:
         """A wrong scale is wrong in all files, so a few from all over the set show it."""
         probes = np.unique(np.linspace(0, len(self) - 1, _PROBES).astype(int))
-        maps = [self[int(index)]["depth"] for index in probes]
-        measured = torch.cat([depth[depth > 0] for depth in maps])
+        maps = []
+        for index in probes:
+            with reading_on():
+                maps.append(self[int(index)]["depth"])
+        measured = torch.cat([torch.empty(0), *(depth[depth > 0] for depth in maps)])
         if len(measured) == 0:
             return
         near, far, median = self._max_depth / 100, self._max_depth, float(measured.median())

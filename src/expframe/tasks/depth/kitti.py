@@ -11,8 +11,8 @@ from typing import Literal
 from pydantic import PositiveFloat
 
 from expframe import InputError
-from expframe.data import SPLIT_NAMES, list_folder, read_lines, read_text
-from expframe.tasks.depth.depth_files import DepthFiles, Pair, Split
+from expframe.data import SPLIT_NAMES, Split, list_folder, read_lines, read_text
+from expframe.tasks.depth.depth_files import DepthFiles, Pair
 from expframe.tasks.depth.metrics import Crop
 
 log = logging.getLogger(__name__)

@@ -9,8 +9,8 @@ from PIL import Image
 from pydantic import PositiveFloat
 
 from expframe import InputError
-from expframe.data import SPLIT_NAMES, list_files, open_hdf5, split_folder
-from expframe.tasks.depth.depth_files import DepthFiles, Split
+from expframe.data import SPLIT_NAMES, Split, list_files, open_hdf5, split_folder
+from expframe.tasks.depth.depth_files import DepthFiles
 from expframe.tasks.depth.metrics import Crop
 
 

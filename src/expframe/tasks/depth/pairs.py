@@ -6,8 +6,8 @@ from pathlib import Path
 from pydantic import PositiveFloat
 
 from expframe import InputError
-from expframe.data import find_list, listed_file, read_path_rows
-from expframe.tasks.depth.depth_files import DepthFiles, Split
+from expframe.data import Split, find_list, listed_file, read_path_rows, reading_on
+from expframe.tasks.depth.depth_files import DepthFiles
 from expframe.tasks.depth.metrics import Crop
 
 log = logging.getLogger(__name__)
@@ -32,14 +32,15 @@ class DepthPairs(DepthFiles):
         given = {"train": train_file, "val": val_file, "test": test_file}[split]
         file = given or find_list(root, split)
         rows, folders = read_path_rows(file, "image depth"), [root, file.parent]
-        pairs = [
-            (listed_file(folders, image, where), listed_file(folders, depth, where))
-            for where, (image, depth) in rows
-            if depth != "None"
-        ]
-        self.dropped = {"images without a depth file": len(rows) - len(pairs)}
-        if len(pairs) < len(rows):
-            log.warning("%s: %d lines without depth are left out.", file, len(rows) - len(pairs))
+        measured, pairs = [(where, names) for where, names in rows if names[1] != "None"], []
+        for where, (image, depth) in measured:
+            with reading_on():
+                pairs.append(
+                    (listed_file(folders, image, where), listed_file(folders, depth, where))
+                )
+        self.dropped = {"images without a depth file": (left_out := len(rows) - len(measured))}
+        if left_out:
+            log.warning("%s: %d lines without depth are left out.", file, left_out)
         if scale is None and any("proj_depth" in depth.parts for _, depth in pairs):
             raise InputError(
                 f"{file} lists KITTI's depth, which is not in millimetres. Add dataset.scale=256 "

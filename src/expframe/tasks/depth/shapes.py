@@ -9,8 +9,7 @@ from PIL import Image
 from pydantic import Field, PositiveInt
 
 from expframe import Sample
-from expframe.data import draw_scene, generator
-from expframe.tasks.depth.depth_files import Split
+from expframe.data import Split, draw_scene, generator
 
 _FARTHEST = 10.0
 _HAZE = np.array([190, 205, 235])

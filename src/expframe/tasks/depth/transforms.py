@@ -14,10 +14,9 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
 from expframe import InputError, Sample, SampleTransform
-from expframe.data import Size, height_and_width
+from expframe.data import Probability, Size, height_and_width
 from expframe.tasks.depth.maps import depth_in
 
-Probability = Annotated[float, Field(ge=0, le=1)]
 Zoom = Annotated[float, Field(ge=1)]
 
 

@@ -6,13 +6,21 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from expframe import InputError
-from expframe.data import SPLIT_NAMES, find_child, list_folder, read_rows, split_folder
+from expframe.data import (
+    SPLIT_NAMES,
+    Split,
+    find_child,
+    find_file,
+    list_folder,
+    read_rows,
+    reading_on,
+    split_folder,
+)
 from expframe.tasks.detection.labelled import (
     BadBoxes,
     Box,
     Entry,
     LabelledImages,
-    Split,
     numbered,
     stated_size,
     to_number,
@@ -101,13 +109,14 @@ def _entries(root: Path, table: Path, split: str) -> list[Entry]:
     entries: dict[str, Entry] = {}
     for number, row in _rows(table):
         where, name = f"{table}, line {number}", row["filename"].replace("\\", "/")
-        if name not in entries:
-            image = next((f / name for f in folders if (f / name).is_file()), images / name)
-            size = stated_size(row["width"], row["height"], where)
-            entries[name] = Entry(image, name, table, size)
-        if any(row[column] for column in ("class", *_CORNERS)):
-            if not row["class"]:
-                raise InputError(f"{where}: the box has no class. Fill it in.")
-            corners = tuple(to_number(row[column], where) for column in _CORNERS)
-            entries[name].boxes.append(Box(f"line {number}", row["class"], corners))
+        with reading_on():
+            if name not in entries:
+                image = find_file(folders, name) or images / name
+                size = stated_size(row["width"], row["height"], where)
+                entries[name] = Entry(image, name, table, size)
+            if any(row[column] for column in ("class", *_CORNERS)):
+                if not row["class"]:
+                    raise InputError(f"{where}: the box has no class. Fill it in.")
+                corners = tuple(to_number(row[column], where) for column in _CORNERS)
+                entries[name].boxes.append(Box(f"line {number}", row["class"], corners))
     return list(entries.values())

@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from expframe import InputError
-from expframe.data import SPLIT_NAMES, find_child, list_folder, read_text, split_folder
-from expframe.tasks.detection.labelled import (
-    BadBoxes,
-    Box,
-    Entry,
-    LabelledImages,
+from expframe.data import (
+    SPLIT_NAMES,
     Split,
-    stated_size,
+    find_child,
+    find_file,
+    list_folder,
+    read_text,
+    reading_on,
+    split_folder,
 )
+from expframe.tasks.detection.labelled import BadBoxes, Box, Entry, LabelledImages, stated_size
 
 
 class Coco(LabelledImages):
@@ -36,14 +38,14 @@ class Coco(LabelledImages):
         file = given or _annotation_file(root, split)
         try:
             content = json.loads(read_text(file))
-        except (json.JSONDecodeError, RecursionError) as error:
+        except (ValueError, RecursionError) as error:
             raise InputError(
                 f"{file} is cut off or is not JSON ({error}). Save it again."
             ) from None
         try:
             names = _category_names(content["categories"], file)
             entries = _entries(content, names, root, file, split)
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
+        except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
             raise InputError(
                 f"{file} is not in COCO's format ({error!r}). It needs 'categories' with id and "
                 "name, 'images' with id and file_name, and 'annotations' with image_id, "
@@ -87,25 +89,28 @@ def _entries(
         if image["id"] in entries:
             raise InputError(f"{where}: two images have this id. Renumber them.")
         size = stated_size(image.get("width"), image.get("height"), where)
-        entries[image["id"]] = Entry(folder / path, image["id"], file, size)
+        entries[image["id"]] = Entry(
+            find_file([folder], path) or folder / path, image["id"], file, size
+        )
     for position, annotation in enumerate(content["annotations"]):
         name = f"annotation {annotation.get('id', position)}"
-        for key, known in (("image_id", entries.keys()), ("category_id", names.keys())):
-            if annotation[key] not in known:
-                raise InputError(
-                    f"{file}, {name}: the {key} {annotation[key]!r} is not declared in the file. "
-                    "Declare it, or remove the annotation."
+        with reading_on():
+            for key, known in (("image_id", entries.keys()), ("category_id", names.keys())):
+                if annotation[key] not in known:
+                    raise InputError(
+                        f"{file}, {name}: the {key} {annotation[key]!r} is not declared there. "
+                        "Declare it, or remove the annotation."
+                    )
+            left, top, width, height = map(float, annotation["bbox"])
+            entries[annotation["image_id"]].boxes.append(
+                Box(
+                    name,
+                    names[annotation["category_id"]],
+                    (left, top, left + width, top + height),
+                    crowd=bool(int(annotation.get("iscrowd") or 0)),
+                    area=None if annotation.get("area") is None else float(annotation["area"]),
                 )
-        left, top, width, height = map(float, annotation["bbox"])
-        entries[annotation["image_id"]].boxes.append(
-            Box(
-                name,
-                names[annotation["category_id"]],
-                (left, top, left + width, top + height),
-                crowd=bool(int(annotation.get("iscrowd") or 0)),
-                area=None if annotation.get("area") is None else float(annotation["area"]),
             )
-        )
     return list(entries.values())
 
 
@@ -116,5 +121,5 @@ def _image_folder(root: Path, file: Path, split: str, some_names: list[str]) -> 
     others = [folder for parent in parents for folder in list_folder(parent)]
     others.sort(key=lambda folder: not folder.name.lower().startswith(split))
     folders = [folder for folder in [*named, file.parent, *parents[::-1], *others] if folder]
-    holding = (f for f in folders if any((f / name).is_file() for name in some_names))
+    holding = (f for f in folders if any(find_file([f], name) for name in some_names))
     return next(holding, root / own)

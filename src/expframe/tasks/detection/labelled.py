@@ -3,10 +3,11 @@
 import hashlib
 import logging
 import math
+import os
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -14,11 +15,10 @@ import numpy as np
 import torch
 
 from expframe import InputError, Sample
-from expframe.data import abridge, fingerprint_files, read_image, read_image_size
+from expframe.data import abridge, fingerprint_files, read_image, read_image_size, reading_on
 
 log = logging.getLogger(__name__)
 
-Split = Literal["train", "val", "test"]
 BadBoxes = Literal["drop", "refuse"]
 
 _SLACK = 1.0
@@ -62,15 +62,16 @@ class LabelledImages:
             raise InputError("The annotations name no class. Check dataset.root.", "dataset.root")
         self._category_ids = [categories.get(name) for name in self.classes]
         self._numbers = {name: number for number, name in enumerate(self.classes)}
-        _require_images(entries)
+        entries = _with_images(entries)
         self._images = [(entry.image, entry.image_id, entry.source) for entry in entries]
-        self._sizes = [entry.size or read_image_size(entry.image) for entry in entries]
+        self._sizes = [entry.size for entry in entries if entry.size]
         self.aspect_ratios = [width / height for width, height in self._sizes]
 
         self.dropped: Counter[str] = Counter()
         problems: list[str] = []
         tables = [self._table(e, s, problems) for e, s in zip(entries, self._sizes, strict=True)]
-        _report(problems, self.dropped, bad_boxes)
+        with reading_on():
+            _report(problems, self.dropped, bad_boxes)
         # One array, because forked workers would each copy many small ones by counting references.
         self._objects = np.concatenate([np.empty((0, 8)), *tables])
         if len(self._objects) and self._objects[:, :4].max() <= _SLACK:
@@ -174,13 +175,23 @@ def _fault(corners: Sequence[float], size: tuple[int, int]) -> str | None:
     return None
 
 
-def _require_images(entries: Sequence[Entry]) -> None:
-    if missing := [f"{e.image} (in {e.source.name})" for e in entries if not e.image.is_file()]:
-        listing = abridge(missing, 20, "\n  ")
-        raise InputError(
-            f"{len(missing)} of the {len(entries)} labelled images are missing:\n  {listing}\n"
-            "Restore them, or remove their annotations."
-        )
+def _with_images(entries: Sequence[Entry]) -> list[Entry]:
+    """Those whose images are there, each with its size."""
+    found, missing = [], []
+    for entry in entries:
+        with reading_on():
+            if os.path.isfile(entry.image):  # noqa: PTH113 (Path's raises if the name is too long)
+                found.append(replace(entry, size=entry.size or read_image_size(entry.image)))
+            else:
+                missing.append(f"{entry.image} (in {entry.source.name})")
+    with reading_on():
+        if missing:
+            listing = abridge(missing, 20, "\n  ")
+            raise InputError(
+                f"{len(missing)} of the {len(entries)} labelled images are missing:\n  {listing}\n"
+                "Restore them, or remove their annotations."
+            )
+    return found
 
 
 def _report(problems: Sequence[str], dropped: Counter[str], bad_boxes: BadBoxes) -> None:

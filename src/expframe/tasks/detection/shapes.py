@@ -8,8 +8,7 @@ from PIL import Image
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from expframe import Sample
-from expframe.data import SHAPES, draw_scene, generator
-from expframe.tasks.detection.labelled import Split
+from expframe.data import SHAPES, Split, draw_scene, generator
 
 
 class ShapeBoxes:

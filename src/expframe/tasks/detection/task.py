@@ -64,6 +64,9 @@ class Detection(Task):
                 "Give left, top, right and bottom in pixels."
             )
 
+    def classes_in(self, sample: Sample) -> Sequence[str]:
+        return [self.classes[label] for label in torch.as_tensor(sample["labels"]).long().tolist()]
+
     def collate(self, samples: Sequence[Sample]) -> Batch:
         """`image` is one tensor, or a list if the sizes differ. `boxes` and `labels` are lists of
         what is to be learnt: no crowds, and nothing outside the image."""

@@ -7,18 +7,20 @@ from xml.etree import ElementTree
 from expframe import InputError
 from expframe.data import (
     SPLIT_NAMES,
+    Split,
     find_child,
     list_folder,
     list_images,
     read_lines,
     read_text,
+    reading_on,
+    require_text_size,
 )
 from expframe.tasks.detection.labelled import (
     BadBoxes,
     Box,
     Entry,
     LabelledImages,
-    Split,
     numbered,
     stated_size,
     to_number,
@@ -54,13 +56,16 @@ class Voc(LabelledImages):
         for image in list_images(find_child(root, "JPEGImages", "images") or root, beside=[".xml"]):
             images[image.stem].append(image)
         given = {"train": train_file, "val": val_file, "test": test_file}[split]
-        entries = {stem: _entry(file, images[stem], one_based) for stem, file in files.items()}
+        entries = {}
+        for stem, file in files.items():
+            with reading_on():
+                entries[stem] = _entry(file, images[stem], one_based)
         names = (box.name for entry in entries.values() for box in entry.boxes)
         categories = numbered([*names, *(classes or ())])
         if (listing := given or _split_list(root, split)) is not None:
-            entries = {stem: entries[stem] for stem in _listed(listing, entries)}
+            entries = {stem: entries[stem] for stem in _listed(listing, files) if stem in entries}
         else:
-            held = {s for file in (val_file, test_file) if file for s in _listed(file, entries)}
+            held = {s for file in (val_file, test_file) if file for s in _listed(file, files)}
             entries = {stem: entry for stem, entry in entries.items() if stem not in held}
         super().__init__(list(entries.values()), categories, classes, bad_boxes)
 
@@ -79,16 +84,18 @@ def _split_list(root: Path, split: str) -> Path | None:
     )
 
 
-def _listed(listing: Path, entries: dict[str, Entry]) -> list[str]:
+def _listed(listing: Path, entries: dict[str, Path]) -> list[str]:
     stems = []
     for number, line in read_lines(listing):
         name = line.strip(' \t,;"').replace("\\", "/").rpartition("/")[2]
-        if (stem := name if name in entries else Path(name).stem) not in entries:
-            raise InputError(
-                f"{listing}, line {number}: there is no {name}.xml. Write one image's name a line; "
-                "an image without objects needs an XML file too."
-            )
-        stems.append(stem)
+        with reading_on():
+            if (stem := name if name in entries else Path(name).stem) not in entries:
+                raise InputError(
+                    f"{listing}, line {number}: there is no {name}.xml. "
+                    "Write one image's name a line; "
+                    "an image without objects needs an XML file too."
+                )
+            stems.append(stem)
     return stems
 
 
@@ -115,6 +122,7 @@ def _entry(file: Path, images: list[Path], one_based: bool) -> Entry:
 def _parse(file: Path) -> ElementTree.Element:
     """Python's parser fetches no external entity, and its expat stops entities that multiply."""
     try:
+        require_text_size(file)
         tree = ElementTree.parse(file).getroot()
     except (ElementTree.ParseError, OSError, ValueError, LookupError):
         try:  # an editor may have put a blank line first, or left a wrong encoding declared

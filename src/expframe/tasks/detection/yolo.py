@@ -1,24 +1,27 @@
 """Annotations in YOLO's text format."""
 
 import logging
+import os
+from functools import cache
 from pathlib import Path
 from typing import Any
-
-import yaml
 
 from expframe import InputError
 from expframe.data import (
     SPLIT_NAMES,
+    Split,
     find_child,
+    find_file,
     list_folder,
     list_images,
     listed_file,
     read_image_size,
     read_lines,
     read_rows,
-    read_text,
+    read_yaml,
+    reading_on,
 )
-from expframe.tasks.detection.labelled import BadBoxes, Box, Entry, LabelledImages, Split, to_number
+from expframe.tasks.detection.labelled import BadBoxes, Box, Entry, LabelledImages, to_number
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +43,11 @@ class Yolo(LabelledImages):
         names = _names(config, file)
         images = _images(config, file, split)
         is_unique = len({image.stem for image in images}) == len(images)
-        entries = [_entry(i, i.stem if is_unique else n, names) for n, i in enumerate(images)]
+        entries, label_folder = [], cache(_label_folder)
+        for number, image in enumerate(images):
+            with reading_on():
+                labels = label_folder(image.parent) / f"{image.stem}.txt"
+                entries.append(_entry(image, image.stem if is_unique else number, labels, names))
         unlabelled = sum(not entry.source.exists() for entry in entries)
         if entries and unlabelled == len(entries):
             raise InputError(
@@ -62,10 +69,7 @@ def _config_file(root: Path) -> Path:
 
 
 def _read_config(file: Path) -> dict[str, Any]:
-    try:
-        config = yaml.load(read_text(file), yaml.BaseLoader)  # a class named "no" stays text
-    except yaml.YAMLError as error:
-        raise InputError(f"{file} is not valid YAML. Correct it:\n{error}") from None
+    config = read_yaml(file, as_text=True)  # a class named "no" stays one
     if not isinstance(config, dict):
         raise InputError(f"{file} needs the keys 'train', 'val' and 'names'. Add them.")
     return config
@@ -93,7 +97,7 @@ def _images(config: dict[str, Any], file: Path, split: str) -> list[Path]:
     for written in listed if isinstance(listed, list) else [listed]:
         name = str(written).replace("\\", "/")
         places = [*(base / name for base in bases), file.parent / name.removeprefix("../")]
-        if (place := next((p for p in places if p.exists()), None)) is None:
+        if (place := next(filter(os.path.exists, places), None)) is None:
             raise InputError(f"{file}: '{split}' names {places[0]}, which is missing. Correct it.")
         if place.is_dir():
             images += list_images(place, beside=[".txt"])
@@ -106,29 +110,32 @@ def _images(config: dict[str, Any], file: Path, split: str) -> list[Path]:
     return images
 
 
-def _label_file(image: Path) -> Path:
-    folder = next((p for p in image.parents if p.name.lower() == "images"), None)
-    labels = folder and find_child(folder.parent, "labels")
-    file = (labels / image.relative_to(folder) if folder and labels else image).with_suffix(".txt")
-    return file.with_suffix(".TXT") if file.with_suffix(".TXT").exists() else file
+def _label_folder(images: Path) -> Path:
+    top = next((p for p in (images, *images.parents) if p.name.lower() == "images"), None)
+    labels = top and find_child(top.parent, "labels")
+    return labels / images.relative_to(top) if top and labels else images
 
 
-def _entry(image: Path, image_id: int | str, names: dict[int, str]) -> Entry:
-    file, (width, height) = _label_file(image), read_image_size(image)
+def _entry(image: Path, image_id: int | str, file: Path, names: dict[int, str]) -> Entry:
+    file, (width, height) = find_file([file.parent], file.name) or file, read_image_size(image)
     entry = Entry(image, image_id, file, (width, height))
     for number, fields in read_rows(file) if file.exists() else ():
         where = f"{file}, line {number}"
-        if len(fields) != 5:
-            raise InputError(
-                f"{where} has {len(fields)} fields. Write 'class cx cy w h', with decimal points; "
-                "polygons and scores are not read."
-            )
-        label, x, y, across, down = (to_number(field, where) for field in fields)
-        if label not in names:
-            raise InputError(f"{where}: the class {fields[0]} is not under 'names'. Add it there.")
-        if max(x, y, across, down) > 2:
-            raise InputError(f"{where} is in pixels. Divide by the image's width and height.")
-        left, top, right, bottom = x - across / 2, y - down / 2, x + across / 2, y + down / 2
-        corners = (left * width, top * height, right * width, bottom * height)
-        entry.boxes.append(Box(f"line {number}", names[int(label)], corners))
+        with reading_on():
+            if len(fields) != 5:
+                raise InputError(
+                    f"{where} has {len(fields)} fields. Write 'class cx cy w h', "
+                    "with decimal points; "
+                    "polygons and scores are not read."
+                )
+            label, x, y, across, down = (to_number(field, where) for field in fields)
+            if label not in names:
+                raise InputError(
+                    f"{where}: the class {fields[0]} is not under 'names'. Add it there."
+                )
+            if max(x, y, across, down) > 2:
+                raise InputError(f"{where} is in pixels. Divide by the image's width and height.")
+            left, top, right, bottom = x - across / 2, y - down / 2, x + across / 2, y + down / 2
+            corners = (left * width, top * height, right * width, bottom * height)
+            entry.boxes.append(Box(f"line {number}", names[int(label)], corners))
     return entry

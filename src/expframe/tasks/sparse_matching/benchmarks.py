@@ -16,6 +16,7 @@ from expframe.data import (
     read_image,
     read_rows,
     read_sequences,
+    reading_on,
 )
 from expframe.tasks.sparse_matching.features import stored_features
 from expframe.tasks.sparse_matching.geometry import Array
@@ -96,9 +97,11 @@ class PosePairs(_RealPairs):
         files, truths = [], []
         for number, fields in read_rows(file):
             where = f"{file}, line {number}"
-            truths.append(_read_truth(fields, where))
-            first, second = (listed_file([root], name, where) for name in fields[:2])
-            files.append((first, second))
+            with reading_on():
+                truth = _read_truth(fields, where)
+                first, second = (listed_file([root], name, where) for name in fields[:2])
+                truths.append(truth)
+                files.append((first, second))
         super().__init__(root, split, files, truths, features_file)
 
     def __getitem__(self, index: int) -> Sample:

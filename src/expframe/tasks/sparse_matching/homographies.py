@@ -3,7 +3,7 @@
 import random
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import numpy as np
 from PIL import Image
@@ -12,6 +12,7 @@ from pydantic import Field, PositiveInt
 from expframe import Sample
 from expframe.data import (
     Size,
+    Split,
     draw_scene,
     fingerprint_files,
     generator,
@@ -21,7 +22,6 @@ from expframe.data import (
 )
 from expframe.tasks.sparse_matching.views import Viewer
 
-Split = Literal["train", "val", "test"]
 Difficulty = Annotated[float, Field(ge=0, le=0.95)]
 Degrees = Annotated[float, Field(ge=0, le=180)]
 Views = Annotated[int, Field(ge=2)]

@@ -11,10 +11,9 @@ import numpy as np
 from pydantic import NonNegativeFloat, PositiveInt
 
 from expframe import InputError, Sample, SampleTransform
-from expframe.data import fingerprint_files, open_hdf5, read_rows, split_folder
+from expframe.data import Split, fingerprint_files, open_hdf5, read_rows, split_folder
 from expframe.tasks.sparse_matching.features import Features, stored_features
 from expframe.tasks.sparse_matching.geometry import Array
-from expframe.tasks.sparse_matching.homographies import Split
 from expframe.tasks.sparse_matching.labels import UNKNOWN, UNMATCHABLE
 
 _KEYS = ("dR", "dt", "K1", "K2", "size1", "size2", "corr", "incorr1", "incorr2")

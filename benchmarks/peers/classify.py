@@ -1,0 +1,145 @@
+"""CIFAR-10 without expframe's engine: the same model, data, batch, optimiser and schedule.
+
+usage: classify.py lightning|plain|tuned resnet9|mlp ROOT EPOCHS SEED
+"""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+
+from expframe.tasks.classification.models import MLP, ResNet9
+
+peer, kind, root, epochs, seed = *sys.argv[1:4], *map(int, sys.argv[4:])
+MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+BATCH = 64 if kind == "resnet9" else 128
+UNTIMED_STEPS = 3
+
+
+def read(pattern: str) -> tuple[np.ndarray, torch.Tensor]:
+    files = sorted(Path(root).rglob(pattern))
+    records = np.concatenate([np.fromfile(file, np.uint8) for file in files]).reshape(-1, 3073)
+    return records[:, 1:].reshape(-1, 3, 32, 32), torch.from_numpy(records[:, 0]).long()
+
+
+class Clock:
+    def __init__(self) -> None:
+        self.steps = self.samples = 0
+
+    def tick(self, samples: int) -> None:
+        self.steps, self.ended = self.steps + 1, time.time()
+        if self.steps == 1:
+            self.first_step = self.ended
+        if self.steps <= UNTIMED_STEPS:
+            self.began = self.ended
+        else:
+            self.samples += samples
+
+
+def optimisation(fused: bool | None = None):
+    if kind == "resnet9":
+        decayed = [{"params": [p for p in model.parameters() if p.ndim > 1], "weight_decay": 2e-3}]
+        others = [{"params": [p for p in model.parameters() if p.ndim == 1]}]
+        optimizer = torch.optim.SGD(decayed + others, 0.2, 0.9, nesterov=True, fused=fused)
+    else:
+        optimizer = torch.optim.AdamW(model.parameters(), 1e-3, fused=fused)
+    steps = epochs * -(-len(labels) // BATCH)
+    rate = lambda step: np.interp(step / steps, [0, 0.2, 1], [0.04, 1, 0])  # noqa: E731
+    return optimizer, torch.optim.lr_scheduler.LambdaLR(optimizer, rate)
+
+
+def torchvision_loader():
+    from torchvision import transforms
+
+    crop = transforms.RandomCrop(32, padding=4, padding_mode="reflect")
+    steps = [crop, transforms.RandomHorizontalFlip(), transforms.ToTensor()]
+    transform = transforms.Compose([*steps, transforms.Normalize(MEAN, STD)])
+    rows = np.ascontiguousarray(pixels.transpose(0, 2, 3, 1))
+
+    class Cifar(torch.utils.data.Dataset):
+        def __len__(self):
+            return len(rows)
+
+        def __getitem__(self, index):
+            return transform(Image.fromarray(rows[index])), int(labels[index])
+
+    return torch.utils.data.DataLoader(Cifar(), BATCH, shuffle=True)
+
+
+def normalised(images: np.ndarray) -> torch.Tensor:
+    mean, std = (255 * torch.tensor(own).view(3, 1, 1) for own in (MEAN, STD))
+    return torch.from_numpy(images).float().sub_(mean).div_(std)
+
+
+def tuned_batches():
+    """Padded once; each batch is one gather of bytes, in the layout that the model wants."""
+    padded = np.pad(pixels, [(0, 0), (0, 0), (4, 4), (4, 4)], "reflect")
+    both = np.stack([padded, padded[..., ::-1]])
+    windows = np.lib.stride_tricks.sliding_window_view(both, (32, 32), axis=(3, 4))
+    rng = np.random.default_rng(seed)
+    for _ in range(epochs):
+        for chosen in np.split(rng.permutation(len(labels)), range(BATCH, len(labels), BATCH)):
+            flip, top, left = (rng.integers(n, size=len(chosen)) for n in (2, 9, 9))
+            images = normalised(windows[flip, chosen, :, top, left])
+            is_convolutional = kind == "resnet9"
+            layout = torch.channels_last if is_convolutional else torch.contiguous_format
+            yield images.contiguous(memory_format=layout), labels[chosen]
+
+
+def loop(batches, optimizer, schedule) -> None:
+    for images, targets in batches:
+        optimizer.zero_grad()
+        F.cross_entropy(model(images), targets).backward()
+        optimizer.step()
+        schedule.step()
+        clock.tick(len(targets))
+
+
+def with_lightning() -> None:
+    import lightning
+
+    class Classifier(lightning.LightningModule):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = model
+
+        def training_step(self, batch, index):
+            loss = F.cross_entropy(self.model(batch[0]), batch[1])
+            self.log("train_loss", loss)
+            return loss
+
+        def on_train_batch_end(self, outputs, batch, index):
+            clock.tick(len(batch[1]))
+
+        def configure_optimizers(self):
+            optimizer, schedule = optimisation()
+            return [optimizer], [{"scheduler": schedule, "interval": "step"}]
+
+    lightning.Trainer(max_epochs=epochs, accelerator="cpu").fit(Classifier(), torchvision_loader())
+
+
+torch.manual_seed(seed)
+model = ResNet9(10, width=16) if kind == "resnet9" else MLP(10)
+(pixels, labels), clock = read("data_batch_*.bin"), Clock()
+if peer == "lightning":
+    with_lightning()
+elif peer == "plain":
+    loader = torchvision_loader()
+    loop((batch for _ in range(epochs) for batch in loader), *optimisation())
+else:
+    from expframe.processes import keep_freed_memory
+
+    keep_freed_memory()
+    model.to(memory_format=torch.channels_last)
+    loop(tuned_batches(), *optimisation(fused=True))
+
+images, targets = read("test_batch.bin")
+with torch.no_grad():
+    guesses = torch.cat([model.eval()(part) for part in normalised(images).split(BATCH)]).argmax(1)
+figures = {"speed": clock.samples / (clock.ended - clock.began), "first_step": clock.first_step}
+print("\n" + json.dumps(figures | {"accuracy": float((guesses == targets).float().mean())}))

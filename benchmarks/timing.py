@@ -1,0 +1,70 @@
+"""Running commands in turns, and telling their figures as medians and ratios."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+HERE = Path(__file__).resolve().parent
+Figures = dict[str, float]
+
+
+def run(*words: object, statuses: tuple[int, ...] = (0,)) -> Figures:
+    """Runs Python in an empty folder. Memory is the peak over all its processes, each shared page
+    counted once. A last line of JSON, or a run in `run/`, adds its figures."""
+    with tempfile.TemporaryDirectory() as folder, Path(folder, "output").open("w+") as output:
+        command, environment = [sys.executable, *map(str, words)], {"PYTHONPATH": str(HERE)}
+        began, memory = time.time(), 0
+        process = psutil.Popen(
+            command, cwd=folder, env=os.environ | environment, stdout=output, stderr=output
+        )
+        while process.poll() is None:
+            with suppress(subprocess.TimeoutExpired, psutil.Error):
+                process.communicate(timeout=0.5)
+            with suppress(psutil.Error):
+                family = [process, *process.children(recursive=True)]
+                memory = max(memory, sum(own.memory_full_info().pss for own in family))
+        figures = {"seconds": time.time() - began, "memory": memory / 1e6}
+        lines = Path(output.name).read_text().splitlines() or [""]
+        assert process.returncode in statuses, "\n".join(lines[-30:])
+        figures |= json.loads(lines[-1]) if lines[-1].startswith("{") else {}
+        if (file := Path(folder, "run/result.json")).exists():
+            result = json.loads(file.read_text())
+            figures |= {"speed": result["samples_per_second"], **result["metrics"]}
+            figures |= {"stage": sum(result["seconds"].values())}
+        if (file := Path(folder, "first_step")).exists():
+            figures["first_step"] = file.stat().st_mtime
+        if "first_step" in figures:
+            figures["first_step"] -= began
+        return figures
+
+
+def expframe(*words: object) -> Figures:
+    return run("-m", "expframe", *words, "hydra.run.dir=run")
+
+
+def in_turns(
+    title: str, contenders: Mapping[str, Callable[[int], Figures]], *names: str, repeats: int = 3
+) -> None:
+    """Each ratio is the first contender's median over this one's."""
+    runs: dict[str, list[Figures]] = {name: [] for name in contenders}
+    for seed in range(repeats):
+        for name, contender in contenders.items():
+            runs[name].append(contender(seed))
+    print(f"\n{title}")
+    for name in names:
+        values = {who: sorted(figures[name] for figures in own) for who, own in runs.items()}
+        first = statistics.median(next(iter(values.values())))
+        for who, own in values.items():
+            median, spread = statistics.median(own), f"({own[0]:.4g} to {own[-1]:.4g})"
+            print(
+                f"  {name:<11}{who:<22}{median:<9.4g}{spread:<22}{first / median:.2f}", flush=True
+            )

@@ -1,0 +1,19 @@
+"""`expframe list`"""
+
+from collections import defaultdict
+
+from expframe.cli.arguments import Arguments
+from expframe.config.scripts import known_scripts
+
+
+def list_choices(arguments: Arguments) -> None:
+    catalog = arguments.composer.catalog
+    by_task: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for group in catalog.groups():
+        for choice in catalog.choices(group):
+            by_task[catalog.task_of(group, choice) or "any task"][group].append(choice)
+    for task in sorted(by_task, key=lambda task: (task == "any task", task)):
+        print(task)
+        for group, choices in by_task[task].items():
+            print(f"  {group:<12}{', '.join(choices)}")
+    print(f"  {'script':<12}{', '.join(known_scripts())}")

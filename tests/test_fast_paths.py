@@ -1,0 +1,108 @@
+"""What is done for speed must change no bit."""
+
+import json
+import os
+import signal
+import sys
+
+import numpy as np
+import pytest
+import torch
+from harness import TINY, checkpoints_of, outcome_of, result_of, strike
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+import expframe
+from expframe.data import Stacked
+from expframe.data.image_cache import ImageCache
+from expframe.data.samples import Draw
+
+
+@pytest.mark.parametrize("split", ["train", "val"])
+def test_a_stacked_batch_is_what_torchvision_gives(cifar_root, split):
+    samples = expframe.build_dataset(
+        expframe.compose("dataset=cifar10", f"dataset.root={cifar_root}"), split
+    )
+
+    @given(
+        st.lists(
+            st.builds(Draw, st.integers(0, 999), st.integers(0, 2**64 - 1)), min_size=1, max_size=5
+        )
+    )
+    def compare(draws):
+        assert isinstance(stacked := samples.draw(draws), Stacked)
+        for draw, own in zip(draws, stacked, strict=True):
+            alone = samples.pipeline(samples.read(draw))
+            assert torch.equal(own["image"], alone["image"])
+            assert own["label"] == alone["label"]
+
+    compare()
+
+
+def test_a_subclass_that_changes_samples_is_not_bypassed(train, unbroken):
+    run = train("run", "train.shards=4", "dataset._target_=faults.Flawed", "+dataset.diary=diary")
+    assert len((run.parent / "diary").read_text().split()) == 220
+    assert outcome_of(run) == outcome_of(unbroken)
+
+
+def test_the_cache_keeps_to_its_budget_and_is_shared_with_forks(tmp_path):
+    cache, rng = ImageCache(100_000), np.random.default_rng(0)
+    images = {tmp_path / f"{n}.png": rng.integers(0, 256, (50, 60, 3), np.uint8) for n in range(20)}
+    if (child := os.fork()) == 0:
+        for path, pixels in images.items():
+            cache.put(path, Image.fromarray(pixels))
+        os._exit(0)
+    os.waitpid(child, 0)
+    kept = {path: image for path in images if (image := cache.get(path))}
+    assert len(kept) == 10  # of 9,000 bytes each, beside the table
+    assert all(np.array_equal(image, images[path]) for path, image in kept.items())
+
+
+def test_cached_images_give_the_same_weights(cli, make_photos, tmp_path):
+    words = ["dataset=image_folder", f"dataset.root={make_photos()}", "model=mlp", "train.epochs=3"]
+    words += ["train.threads=1", "train.batch_size=8"]
+    cli(*words, "data.cache_mb=0", "hydra.run.dir=plain")
+    cli(*words, "data.cache_mb=0.06", "train.workers=2", "hydra.run.dir=cached")
+    assert outcome_of(tmp_path / "cached") == outcome_of(tmp_path / "plain")
+
+
+def test_large_checkpoints_are_written_in_the_background_and_resume(train):
+    large = ["~model.width", "model._target_=expframe.tasks.classification.models.MLP"]
+    large += ["+model.hidden=[1024]", "optimizer.lr=0.01", "checkpoint.every_steps=4"]
+    whole = train("whole", *large)
+    assert checkpoints_of(whole)[-1].stat().st_size > 20e6
+    train("killed", *large, *strike(5, "kill_run"), status=-signal.SIGKILL)
+    assert outcome_of(train("killed", *large, *strike(5, "kill_run"))) == outcome_of(whole)
+    full = train("full", *large, *strike(3, "fill_disk"), status=1)
+    assert "Free some space" in result_of(full)["error"]
+
+
+def test_the_default_run_imports_neither_the_compiler_nor_torchvision(cli, tmp_path, unbroken):
+    words = [*TINY, "train.shards=4", "hydra.run.dir=run"]
+    output = cli(*words, launcher=[sys.executable, "-X", "importtime", "-m", "expframe"])
+    assert "torch.optim" in output
+    assert "torch._dynamo" not in output
+    assert "torchvision" not in output
+    assert outcome_of(tmp_path / "run") == outcome_of(unbroken)
+
+
+def test_a_run_tells_where_its_time_went(cli, tmp_path):
+    slow = "transforms.train=[{_target_:faults.Sleepy}]"
+    output = cli(*TINY, slow, "train.profile=true", "hydra.run.dir=run")
+    assert "The loader is the limit" in output
+    seconds = result_of(tmp_path / "run")["seconds"]
+    assert seconds.keys() == {"data", "compute", "communication", "evaluation", "saving"}
+    assert seconds["data"] >= 220 * 0.01
+    events = json.loads((tmp_path / "run/train-profile.json").read_text())["traceEvents"]
+    assert sum(event.get("name", "").startswith("ProfilerStep") for event in events) == 5
+
+
+@pytest.mark.slow
+def test_a_compiled_model_trains_alike(train):
+    plain, compiled = (
+        result_of(train(own, "model.dropout=0", "train.max_steps=3", f"train.compile={own}"))
+        for own in ("false", "true")
+    )
+    assert compiled["history"][0]["loss"] == pytest.approx(plain["history"][0]["loss"], rel=1e-3)
+    assert compiled["exact"] is False
