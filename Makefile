@@ -37,9 +37,14 @@ crash-test: $(READY)
 	$(BIN)/pytest -m slow -s tests/test_crashes.py
 
 accuracy-test: $(READY)
-	$(BIN)/pytest -m slow -s tests/test_accuracy.py tests/test_sparse_data.py $(ARGS)
+	$(BIN)/pytest -m slow -s --ignore tests/test_crashes.py $(ARGS)
 
 bench: $(READY)
+	$(BIN)/pip install --constraint constraints.txt --editable '.[bench]'
+	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/coco_scoring.py
+	$(BIN)/python benchmarks/check_scale.py
+	$(BIN)/python benchmarks/fsdp_memory.py
 	$(BIN)/python benchmarks/checkpoint_cost.py
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/dead_rank.py

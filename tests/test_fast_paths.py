@@ -31,7 +31,8 @@ def test_a_stacked_batch_is_what_torchvision_gives(cifar_root, split):
         )
     )
     def compare(draws):
-        assert isinstance(stacked := samples.draw(draws), Stacked)
+        stacked = samples.draw(draws)
+        assert isinstance(stacked, Stacked)
         for draw, own in zip(draws, stacked, strict=True):
             alone = samples.pipeline(samples.read(draw))
             assert torch.equal(own["image"], alone["image"])

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from pathlib import Path
+from typing import Literal
+from unicodedata import normalize
 from xml.etree import ElementTree
 
 from expframe import InputError
@@ -26,6 +28,7 @@ from expframe.tasks.detection.labelled import (
     to_number,
 )
 
+_FORMS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")  # macOS takes accents apart
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
@@ -54,12 +57,12 @@ class Voc(LabelledImages):
             raise InputError(f"{folder} has no XML files. Set the root to what holds Annotations/.")
         images = defaultdict(list)
         for image in list_images(find_child(root, "JPEGImages", "images") or root, beside=[".xml"]):
-            images[image.stem].append(image)
+            images[normalize("NFC", image.stem)].append(image)
         given = {"train": train_file, "val": val_file, "test": test_file}[split]
         entries = {}
         for stem, file in files.items():
             with reading_on():
-                entries[stem] = _entry(file, images[stem], one_based)
+                entries[stem] = _entry(file, images[normalize("NFC", stem)], one_based)
         names = (box.name for entry in entries.values() for box in entry.boxes)
         categories = numbered([*names, *(classes or ())])
         if (listing := given or _split_list(root, split)) is not None:
@@ -88,8 +91,9 @@ def _listed(listing: Path, entries: dict[str, Path]) -> list[str]:
     stems = []
     for number, line in read_lines(listing):
         name = line.strip(' \t,;"').replace("\\", "/").rpartition("/")[2]
+        spellings = (normalize(form, own) for own in (name, Path(name).stem) for form in _FORMS)
         with reading_on():
-            if (stem := name if name in entries else Path(name).stem) not in entries:
+            if (stem := next((own for own in spellings if own in entries), None)) is None:
                 raise InputError(
                     f"{listing}, line {number}: there is no {name}.xml. "
                     "Write one image's name a line; "
