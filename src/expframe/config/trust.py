@@ -13,6 +13,7 @@ import os
 import re
 import site
 import sys
+import sysconfig
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
@@ -92,7 +93,7 @@ def _is_users(target: str, folder: Path) -> bool:
     if package == "expframe" or (found := _definition(target)) is None:
         return False
     plugins = {entry.module.partition(".")[0] for entry in entry_points(group="expframe.plugins")}
-    installed = [Path(os.__file__).parent, *site.getsitepackages(), site.getusersitepackages()]
+    installed = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
     if any(Path(own).resolve() in found[0].parents for own in installed):
         return package in plugins
     return folder not in found[0].parents
@@ -105,7 +106,7 @@ def _definition(target: str) -> tuple[Path, ast.stmt] | None:
         return None
     package, *names = target.split(".")
     spec = None if package in sys.builtin_module_names else importlib.util.find_spec(package)
-    if spec is None or not (places := spec.submodule_search_locations or [spec.origin]):
+    if spec is None or not (places := spec.submodule_search_locations or [str(spec.origin)]):
         return None
     path = Path(str(next(iter(places))))
     while path.is_dir() and len(names) > 1 and (inner := _inner(path, names[0])):

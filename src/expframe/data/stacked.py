@@ -69,7 +69,7 @@ class StackedPipeline:
         targets = [node["_target_"] for node in nodes]
         if targets != [target for target in _STEPS if target in targets]:
             return None
-        given = {}
+        given: dict[str, Any] = {}
         for node in nodes:
             if node.keys() - {"_target_", *_STEPS[node["_target_"]]}:
                 return None
@@ -104,7 +104,7 @@ def _shifted(pixels: Pixels, seeds: Sequence[int], margin: int) -> Pixels:
         [(g.randint(0, 2 * margin), g.randint(0, 2 * margin)) for g in generators]
     ).T
     padded = np.pad(pixels, [(0, 0), (0, 0), (margin, margin), (margin, margin)], "reflect")
-    windows = sliding_window_view(padded, pixels.shape[2:], axis=(2, 3))  # type: ignore[call-overload]
+    windows = sliding_window_view(padded, pixels.shape[2:], axis=(2, 3))
     shifted: Pixels = windows[np.arange(len(pixels)), :, top, left]
     return shifted
 

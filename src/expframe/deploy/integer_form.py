@@ -24,7 +24,8 @@ class _Grid(nn.Module):
         self.register_buffer("zero", zero)
 
     def _operator(self, name: str, values: Tensor, dtype: torch.dtype) -> Tensor:
-        inputs, axis = (values, self.scale, self.zero), {"axis": 0} if self.scale.ndim else {}
+        inputs = (values, self.scale, self.zero)
+        axis: dict[str, Any] = {"axis": 0} if self.scale.ndim else {}
         return torch.onnx.ops.symbolic(name, inputs, axis, dtype=dtype, shape=values.shape)
 
 

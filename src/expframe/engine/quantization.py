@@ -65,19 +65,14 @@ def quantize(
         )
 
     if settings.mode == "qat":
-        own, schedule = (
-            on_device(config, model, objective.loss, run.task, run.ranks.device),
-            Cosine(),
-        )
+        own = on_device(config, model, objective.loss, run.task, run.ranks.device)
     else:
         model.requires_grad_(False)
         for layer in simulation.layers:
             layer.correction.requires_grad_(True)
-        task = _Calibration(run.task, simulation)
-        own, schedule = (
-            on_device(config, model, WeightedTerms({}), task, run.ranks.device),
-            Constant(),
-        )
+        lesson = _Calibration(run.task, simulation)
+        own = on_device(config, model, WeightedTerms({}), lesson, run.ranks.device)
+    schedule = Cosine() if settings.mode == "qat" else Constant()
     optimizer = build_optimizer(config, own.parameters_by_name())
     return run, own, fit("quantized", own, run.data.train, optimizer, schedule, run, freeze_late)
 

@@ -118,9 +118,10 @@ class Study:
         kinds, sweep = optuna.distributions, override.value()
         try:
             if isinstance(sweep, IntervalSweep):
-                is_whole = isinstance(sweep.start, int) and isinstance(sweep.end, int)
+                ends: Any = (sweep.start, sweep.end)
+                is_whole = all(isinstance(end, int) for end in ends)
                 kind = kinds.IntDistribution if is_whole else kinds.FloatDistribution
-                return kind(sweep.start, sweep.end, log="log" in sweep.tags)
+                return kind(ends[0], ends[1], log="log" in sweep.tags)
             if isinstance(sweep, RangeSweep) and isinstance(sweep.step, int) and sweep.step > 0:
                 values = list(sweep.range())
                 return kinds.IntDistribution(values[0], values[-1], step=sweep.step)

@@ -13,7 +13,7 @@ def latest_pictures(folder: RunFolder) -> list[bytes]:
     from tensorboard.compat.proto.event_pb2 import Event
 
     stages = folder.read_result().get("stages", {})
-    by_tag = {}
+    by_tag: dict[str, bytes] = {}
     for stage in stages:
         for file in sorted((folder.tensorboard / stage).glob("events.out.tfevents.*")):
             for record in _records(file):

@@ -117,11 +117,11 @@ class Pipelined(Sharded):
         group = self._mesh.get_group("pipeline")
         for stage in range(group.size()):
             values = layers(values).contiguous() if stage == self._stage else values
-            form = [values.shape, values.dtype]
+            form: list[Any] = [values.shape, values.dtype]
             with self.ranks.pulse.waiting_for_others():
                 dist.broadcast_object_list(form, group=group, group_src=stage)
                 if stage != self._stage:
-                    values = torch.empty(form[0], dtype=form[1], device=self.ranks.device)  # type: ignore[call-overload]
+                    values = torch.empty(form[0], dtype=form[1], device=self.ranks.device)
                 dist.broadcast(values, group=group, group_src=stage)
         return values
 

@@ -40,8 +40,8 @@ class _Block(nn.Module):
         )
         message = F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
         tokens = tokens + self.dropout(self.merge(message))
-        update: Tensor = self.narrow(F.gelu(self.widen(self.mlp_norm(tokens))))
-        return tokens.add(self.dropout(update))
+        update: Tensor = self.dropout(self.narrow(F.gelu(self.widen(self.mlp_norm(tokens)))))
+        return update.add(tokens)
 
 
 class _Head(nn.Module):
