@@ -21,8 +21,8 @@ def docstrings(section):
 def rows(section, prefix):
     meanings = docstrings(section)
     for name, field in section.model_fields.items():
-        if isinstance(field.default, Section):
-            yield from rows(type(field.default), f"{prefix}{name}.")
+        if isinstance(default := field.get_default(call_default_factory=True), Section):
+            yield from rows(type(default), f"{prefix}{name}.")
         elif name == "parameter_groups":
             yield from rows(ParameterGroup, f"{name}.NAME.")
         else:

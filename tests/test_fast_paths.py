@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -47,9 +48,9 @@ def test_a_subclass_that_changes_samples_is_not_bypassed(train, unbroken):
     assert outcome_of(run) == outcome_of(unbroken)
 
 
-def test_the_cache_keeps_to_its_budget_and_is_shared_with_forks(tmp_path):
+def test_the_cache_keeps_to_its_budget_and_is_shared_with_forks():
     cache, rng = ImageCache(100_000), np.random.default_rng(0)
-    images = {tmp_path / f"{n}.png": rng.integers(0, 256, (50, 60, 3), np.uint8) for n in range(20)}
+    images = {f"{n}.png": rng.integers(0, 256, (50, 60, 3), np.uint8) for n in range(20)}
     if (child := os.fork()) == 0:
         for path, pixels in images.items():
             cache.put(path, Image.fromarray(pixels))
@@ -63,6 +64,7 @@ def test_the_cache_keeps_to_its_budget_and_is_shared_with_forks(tmp_path):
 def test_cached_images_give_the_same_weights(cli, make_photos, tmp_path):
     words = ["dataset=image_folder", f"dataset.root={make_photos()}", "model=mlp", "train.epochs=3"]
     words += ["train.threads=1", "train.batch_size=8"]
+    time.sleep(2)  # newer files are not cached
     cli(*words, "data.cache_mb=0", "hydra.run.dir=plain")
     cli(*words, "data.cache_mb=0.06", "train.workers=2", "hydra.run.dir=cached")
     assert outcome_of(tmp_path / "cached") == outcome_of(tmp_path / "plain")

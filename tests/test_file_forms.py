@@ -20,7 +20,7 @@ from PIL import ExifTags, Image
 
 import expframe
 from expframe.benchmark.baseline import Baseline
-from expframe.data import read_image
+from expframe.data import read_image, read_image_size
 
 NAMES = ["a.png", "b.png", "c.png"]
 TEXT = (".txt", ".csv", ".json", ".xml", ".yaml")
@@ -182,11 +182,13 @@ def test_any_colour_mode_and_depth_gives_the_same_picture(tmp_path, mode, suffix
 
 
 @pytest.mark.parametrize(("tag", "turns"), [(1, 0), (3, 2), (6, -1), (8, 1)])
-def test_an_image_is_turned_upright(tmp_path, tag, turns):
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_an_image_is_turned_upright(tmp_path, tag, turns, name):
     pixels, tags = np.arange(18, dtype=np.uint8).reshape(2, 3, 3), Image.Exif()
     tags[ExifTags.Base.Orientation] = tag
-    Image.fromarray(pixels).save(tmp_path / "a.png", exif=tags)
-    assert np.array_equal(read_image(tmp_path / "a.png"), np.rot90(pixels, turns))
+    Image.fromarray(pixels).save(tmp_path / name, exif=tags)
+    assert np.array_equal(read_image(tmp_path / name), np.rot90(pixels, turns))
+    assert read_image_size(tmp_path / name) == read_image(tmp_path / name).size
 
 
 _SCRAPS = [b"", b"\0", b"\xff", b'"', b"\n", b",", b"-", b"1e999", b"nan", b"[", b"<", b"9" * 400]

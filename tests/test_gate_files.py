@@ -48,6 +48,7 @@ def test_speed_is_judged_only_where_it_can_be_compared(cli, timed, tmp_path):
     assert "ranks=2 train.batch_size=24" in cli(*gate, "train.batch_size=8", status=2)
     assert "Use benchmark=performance" in cli(*gate, "benchmark=full_accuracy", status=2)
     cli(*gate, "benchmark.other_machine=true", status=3)
+    assert "train.workers: auto -> 1" in cli(*gate, "train.workers=1", status=2)
     (failure,) = result_of(tmp_path / "run")["gate"]["failures"]
     assert failure.startswith("train_samples_per_second is")
 

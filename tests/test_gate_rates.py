@@ -110,3 +110,9 @@ def test_the_typical_seed_lies_between_the_bounds(values, better):
     best, worst = noise.bounds(0.005, 1)
     low, high = (best, worst) if better == "lower" else (worst, best)
     assert low < noise.typical(values) < high
+
+
+def test_a_tiny_share_can_still_fail():
+    assert (
+        Noise([0.0041, 0.0038, 0.0042, 0.0039, 0.00403], "higher", 4952).bounds(0.005, 1)[1] > 0.003
+    )

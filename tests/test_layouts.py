@@ -37,6 +37,7 @@ LAYOUTS = {
     "data 2, pipeline 2": ["ranks=4", PIPELINE],
     "data 2, pipeline 2, tensor 2": ["ranks=8", PIPELINE, TENSOR],
     "fsdp 2, pipeline 2, tensor 2": ["ranks=8", FSDP, PIPELINE, TENSOR],
+    "tensor 2, not exact": ["ranks=2", TENSOR, "train.exact=false"],
     "fsdp 1, recomputed": [FSDP, "parallel.activation_checkpointing=true"],
 }
 EACH_LAYOUT = [
@@ -142,6 +143,7 @@ def test_recomputed_activations_change_no_bit(train, unbroken):
 
 def test_a_nan_in_a_pipeline_names_its_sample(cli):
     flaw = ["dataset._target_=faults.Flawed", "+dataset.flaw=term", "task.mixup=0"]
+    flaw += ["+loss.buffered={_target_:faults.BufferedTerm}"]
     flaw += ["+loss.bad={_target_:faults.flawed_term,kind:loss}"]
     assert "term 'bad' on scene-17.png" in cli(*VIT, *LAYOUTS["pipeline 2"], *flaw, status=1)
 

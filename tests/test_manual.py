@@ -25,7 +25,7 @@ from harness import (
 from safetensors.torch import load_file
 
 import expframe
-from expframe.cli.main import VERBS
+from expframe.cli.dispatch import VERBS
 from expframe.config.catalog import Catalog
 from expframe.config.compose import Composer
 

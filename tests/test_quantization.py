@@ -12,8 +12,9 @@ import expframe
 from expframe.deploy.calibration import layer_errors, mean_shift
 from expframe.deploy.export import to_onnx
 from expframe.deploy.grids import Quantizer, Scheme, Switches
-from expframe.deploy.runtime import Session, mismatches
+from expframe.deploy.runtime import Session
 from expframe.deploy.simulation import Simulation, quantized
+from expframe.deploy.verification import mismatches
 
 PTQ = [*TINY, "train.shards=2", "quantize=ptq", "quantize.calibration_batches=6"]
 

@@ -102,3 +102,10 @@ def test_a_strangers_script_and_batch_lines_are_not_run(cli, unbroken, tmp_path)
     }
     (tmp_path / "sweep.json").write_text(json.dumps(sweep))
     assert "hydra.launcher, in sweep.json" in cli("resume", tmp_path, status=2)
+
+
+def test_another_data_set_beside_it_does_not_excuse_the_stored_one(cli, unbroken, tmp_path):
+    run = shutil.copytree(unbroken, tmp_path / "theirs")
+    edit_config(run, lambda own: own.update(dataset={"_target_": "subprocess.getoutput"}))
+    assert "--trust" in cli("eval", run, "+dataset@data.eval.small=shapes", status=2)
+    cli("eval", run, "dataset=shapes", "dataset.eval_samples=4")

@@ -4,8 +4,7 @@ import codecs
 import json
 import math
 import os
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -41,18 +40,6 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "expframe"
 
 
-def output_paths(inputs: Iterable[str], folder: Path, ending: str) -> dict[str, Path]:
-    """`STEM.ENDING` for each input. Those of one stem are numbered: `STEM.depth2.png`."""
-    kind, _, suffix = ending.partition(".")
-    seen: Counter[str] = Counter()
-    paths = {}
-    for name in inputs:
-        stem = Path(name).stem
-        seen[stem] += 1
-        paths[name] = folder / f"{stem}.{kind}{seen[stem] if seen[stem] > 1 else ''}.{suffix}"
-    return paths
-
-
 def to_json(value: Any, indent: int | None = None) -> str:
     """Strict JSON, which has no NaN or infinity: they become null."""
     return json.dumps(_nulled(value), indent=indent, allow_nan=False)
@@ -68,11 +55,6 @@ def _nulled(value: Any) -> Any:
 
 def write_json(path: Path, value: Any) -> None:
     write_atomically(path, to_json(value, indent=2) + "\n")
-
-
-def write_predictions_file(folder: Path, rows: Sequence[Mapping[str, Any]], **more: Any) -> None:
-    """`predictions.json`, with a row for each input."""
-    write_json(folder / "predictions.json", {"format": 1, **more, "predictions": rows})
 
 
 def read_text(path: Path) -> str:

@@ -7,7 +7,7 @@ from types import TracebackType
 
 from expframe.errors import InputError, abridge
 
-_MOST_SHOWN = 100
+_MOST_SHOWN = 1000
 _noted: ContextVar[dict[str, InputError] | None] = ContextVar("problems", default=None)
 
 
@@ -35,10 +35,11 @@ def collecting_problems() -> Iterator[None]:
     token = _noted.set(noted)
     try:
         yield
-    except InputError as error:
+    except Exception as error:
         if not noted:
             raise
-        noted.setdefault(str(error), error)
+        own = error if isinstance(error, InputError) else InputError(f"Then: {error!r}")
+        noted.setdefault(str(own), own)
     finally:
         _noted.reset(token)
     if len(noted) == 1:

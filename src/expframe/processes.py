@@ -1,6 +1,7 @@
 """What a run's processes ask of the operating system: signals, cores, memory, a common end."""
 
 import ctypes
+import gc
 import os
 import platform
 import signal
@@ -46,6 +47,17 @@ def ignore_stop_signals() -> None:
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """For imports, which make many objects that all stay, and would be searched again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def keep_freed_memory() -> None:

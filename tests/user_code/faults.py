@@ -164,3 +164,12 @@ class Sleepy:
     def __call__(self, image):
         time.sleep(0.01)
         return image
+
+
+class BufferedTerm(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("weights", torch.zeros(8))
+
+    def forward(self, output, batch, step):
+        return output @ self.weights

@@ -153,7 +153,7 @@ def _without_paths(config: Config) -> Config:
 
 
 def _varying_keys(config: Config) -> list[str]:
-    by_setting = ["train.batch_size", "train.shards", "train.threads"]
+    by_setting = ["ranks", "train.batch_size", "train.shards", "train.threads"]
     return [*_NO_PART_OF_A_RECIPE, *(by_setting if config.benchmark.mode == "performance" else [])]
 
 
@@ -178,7 +178,7 @@ def _require_repeats(
             problem = f"is not complete. Finish it with: expframe resume {folder.path}"
         elif mode == "epoch_accuracy" or (mode == "performance") != is_speed:
             problem = f"ran with benchmark={mode}. Leave it out."
-        elif changes := _changes(configs[0], config, _varying_keys(config)):
+        elif changes := _changes(configs[0], config, ["train.threads", *_varying_keys(config)]):
             problem = f"differs from {folders[0].path} in {', '.join(changes)}. Name one recipe."
         elif result["data"] != results[0]["data"]:
             problem = f"used other data than {folders[0].path}. Leave it out."

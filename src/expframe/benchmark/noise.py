@@ -34,7 +34,8 @@ class Noise:
         error = statistics.fmean(map(self._error, values))
         # Seeds that agree exactly say only that the spread is below the figure's finest step.
         counts = samples > 0 and all(_is_whole(value * samples) for value in values)
-        step = max(counts / max(samples, 1), _LEAST_RELATIVE_SPREAD * abs(error), 1e-12)
+        size = min(error, 1 - error) if self._is_share else abs(error)
+        step = max(counts / max(samples, 1), _LEAST_RELATIVE_SPREAD * size, 1e-12)
         self._offset = _LINEAR_WITHIN_STEPS * step
         least = step / (error + self._offset) if self._is_logarithmic else step
 

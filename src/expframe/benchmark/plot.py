@@ -24,7 +24,7 @@ def plot_verdict(verdict: Verdict) -> bytes:
         axes = figure.add_subplot(rows, columns, number)
         _draw(axes, [c for c in comparisons if c["name"] == name])
         if number == 1:
-            axes.legend(frameon=False, fontsize="small")
+            figure.legend(loc="outside lower center", ncols=4, frameon=False)
     figure.savefig(png := io.BytesIO(), format="png", dpi=100)
     return png.getvalue()
 

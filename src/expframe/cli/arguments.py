@@ -102,7 +102,9 @@ class Arguments:
         else:
             self.composer.config(self.words)  # a mistake is told here as it would be in a run
             overrides = self.composer.completed(self.words)
-            if flags.cfg:
+            if flags.cfg == "job" and not (flags.package or flags.resolve):
+                print(self.composer.as_yaml(self.words), end="")
+            elif flags.cfg:
                 hydra.show_cfg(name, overrides, flags.cfg, flags.package, flags.resolve)
             else:
                 hydra.show_info(flags.info, name, overrides)

@@ -12,7 +12,7 @@ from expframe.errors import InputError, RunFailed
 from expframe.launch.place import folder_at
 from expframe.launch.points import Point, enrol, stored_points
 from expframe.launch.study import Command, Study, Trial, overrides_of
-from expframe.launch.sweep import Ending, check_points, run_jobs
+from expframe.launch.sweep import Ending, check_points, run_jobs, write_gate_files
 from expframe.runs.lock import locked
 
 _HOPELESS_TRIALS = 5
@@ -53,6 +53,7 @@ def search(
             points += [point_of(trial) for trial in study.trials[len(points) :]]
 
     ordered = sorted(endings.values(), key=lambda ending: ending.number)
+    write_gate_files(ordered, folder)
     tables.show_sweep(ordered, folder)
     if not (completed := [ending for ending in ordered if ending.result]):
         raise RunFailed("Every trial failed. See run.log in their folders.")

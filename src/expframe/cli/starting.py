@@ -8,12 +8,12 @@ from expframe.cli import tables
 from expframe.config.compose import Composer
 from expframe.config.schema import Config
 from expframe.config.sweeps import Slurm
-from expframe.errors import GateFailed, Interrupted, RunFailed
+from expframe.errors import GateFailed, InputError, Interrupted, RunFailed
 from expframe.launch.job import Job, run_job
 from expframe.launch.place import folder_at
 from expframe.launch.points import Point, enrol, with_candidates
 from expframe.launch.preflight import check_before_start
-from expframe.launch.sweep import Ending, check_points, run_jobs
+from expframe.launch.sweep import Ending, check_points, run_jobs, write_gate_files
 from expframe.runs.lock import locked
 from expframe.runs.result import gate_failures
 
@@ -28,7 +28,7 @@ def start_run(composer: Composer, overrides: Sequence[str]) -> None:
             return
         points = with_candidates([Point([], config)])
         check_points(points, None)
-        sweep(points, folder_at(place), None)
+        sweep(points, folder_at(place), None, is_one_recipe=True)
 
 
 def start_sweep(composer: Composer, overrides: Sequence[str]) -> None:
@@ -54,11 +54,18 @@ def run(config: Config, folder: Path) -> None:
 
 
 def sweep(
-    points: Sequence[Point], folder: Path, slurm: Slurm | None, may_add: bool = True
+    points: Sequence[Point],
+    folder: Path,
+    slurm: Slurm | None,
+    may_add: bool = True,
+    is_one_recipe: bool = False,
 ) -> list[Ending]:
     with locked(folder), telling_how_to_resume(folder):
         endings = run_jobs(enrol(points, folder, slurm, may_add), folder, slurm)
+        write_gate_files(endings, folder)
     tables.show_sweep(endings, folder)
+    if is_one_recipe and isinstance(mistake := endings[0].error, InputError):
+        raise mistake
     conclude(endings)
     return endings
 

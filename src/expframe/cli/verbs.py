@@ -12,6 +12,7 @@ from expframe.config.compose import Composer
 from expframe.config.keys import with_values
 from expframe.config.paths import data_paths, require_roots
 from expframe.config.schema import MOST_QAT_EPOCHS, Config
+from expframe.config.sweeps import Slurm
 from expframe.config.trust import claims_of
 from expframe.errors import InputError, require_extra
 from expframe.launch.job import choose_gpus
@@ -19,9 +20,11 @@ from expframe.launch.place import folder_at
 from expframe.launch.points import STUDY_FILE, SWEEP_FILE, Point, stored_points, stored_slurm
 from expframe.launch.preflight import check_before_start
 from expframe.launch.settle import settle
+from expframe.launch.sweep import check_points
 from expframe.runs.console import log
 from expframe.runs.folder import RunFolder
 
+_LAUNCHER_KEYS = ("hydra/launcher=", "hydra.launcher.")
 _UNUSED_IN_INFERENCE = ("callbacks", "data.mix", "script")
 
 
@@ -31,6 +34,11 @@ def train(arguments: Arguments) -> None:
 
 def resume(arguments: Arguments) -> None:
     folder, overrides = arguments.operand("resume DIR [overrides]")
+
+    if any(override.startswith("benchmark.candidates=") for override in overrides):
+        raise InputError("resume adds no seeds. Repeat the command with benchmark.candidates.")
+    of_hydra = [o for o in overrides if o.lstrip("+").startswith(_LAUNCHER_KEYS)]
+    overrides = [override for override in overrides if override not in of_hydra]
 
     def composer_on(stored: Config) -> Composer:
         return Composer.from_stored(arguments.composer.catalog, stored, overrides)
@@ -46,17 +54,40 @@ def resume(arguments: Arguments) -> None:
         command = stored_command(folder)
         arguments.require_trusted(command.claims, folder)
         composer = Composer(Catalog(command.config_dirs), command.config_name)
-        _start(composer, [*command.overrides, *overrides], is_sweep=True, study=folder)
+        is_local = "hydra/launcher=basic" in of_hydra
+        kept = [
+            o
+            for o in command.overrides
+            if not (is_local and o.lstrip("+").startswith(_LAUNCHER_KEYS))
+        ]
+        _start(composer, [*kept, *overrides, *of_hydra], is_sweep=True, study=folder)
     elif (folder / SWEEP_FILE).exists():
         stored, slurm = stored_points(folder), stored_slurm(folder)
-        if any(override.lstrip("+").startswith("hydra/launcher=") for override in overrides):
-            slurm = composer_on(stored[0].config).slurm(overrides)
-        elif slurm is not None:
+        if slurm is not None and "hydra/launcher=basic" not in of_hydra:
             arguments.require_trusted(slurm.claims, folder)
         points = [Point(point.overrides, amended(point.config)) for point in stored]
+        if slurm := _amended_slurm(slurm, of_hydra, arguments.composer):
+            check_points(points, slurm)
         sweep(points, folder, slurm, may_add=False)
+    elif of_hydra:
+        raise InputError(f"{folder} is one run, and a launcher is for sweeps. Drop {of_hydra[0]}.")
     else:
-        run(amended(RunFolder(folder).read_config()), folder)
+        config = amended(RunFolder(folder).read_config())
+        if config.benchmark.candidates > 1:
+            log.warning("This is one seed of a gate. For the verdict, resume %s.", folder.parent)
+        run(config, folder)
+
+
+def _amended_slurm(
+    stored: Slurm | None, overrides: Sequence[str], composer: Composer
+) -> Slurm | None:
+    if not overrides:
+        return stored
+    given = composer.slurm([*["hydra/launcher=slurm"] * (stored is not None), *overrides])
+    if given is None or stored is None:
+        return given
+    keys = (o.partition("=")[0].split(".") for o in overrides if "hydra.launcher." in o)
+    return stored.model_copy(update={key[2]: getattr(given, key[2]) for key in keys})
 
 
 def evaluate(arguments: Arguments) -> None:
@@ -74,8 +105,13 @@ def evaluate(arguments: Arguments) -> None:
         for key, path in data_paths(stored).items():
             if path and key.startswith("dataset.") and key not in {*keys, "dataset.train_file"}:
                 log.warning("%s is still %s. To use the new root's own, set it to null.", key, path)
-    if "quantize=qat" in overrides and (epochs := RunFolder(source).read_config().train.epochs):
-        overrides = [f"quantize.epochs={min(epochs, MOST_QAT_EPOCHS)}", *overrides]
+    trained = RunFolder(source).read_config().train
+    if (
+        {"quantize=qat", "quantize.mode=qat"} & {*overrides}
+        and trained.epochs
+        and not trained.max_steps
+    ):
+        overrides = [f"quantize.epochs={min(trained.epochs, MOST_QAT_EPOCHS)}", *overrides]
     # Last, because a recipe among the overrides brings its own epochs.
     _start(composer, [*overrides, "train.epochs=0"], arguments.flags.multirun)
 
@@ -176,7 +212,11 @@ def _for_inference(arguments: Arguments, source: Path, overrides: Sequence[str])
             f"{folder.script_file} built its own model, which the config does not describe. "
             "Name it with model=NAME or model._target_=FILE.CLASS."
         )
-    named = {override.key_or_group for override in arguments.composer.parse(overrides)}
+    named = {
+        override.key_or_group
+        for override in arguments.composer.parse(overrides)
+        if override.package is None
+    }
     unused = [*_UNUSED_IN_INFERENCE, *(named & {"model", "dataset"})]
     unused += [key for key in named if key.endswith("._target_")]
     claims = claims_of(stored).items()

@@ -34,9 +34,9 @@ class Catalog:
         setup_globals()
         if "name" not in JobRuntime().conf:
             JobRuntime().set("name", "expframe")
-        ConfigStore.instance().store("expframe_schema", _schema_defaults(), provider="expframe")
+        ConfigStore.instance().store("expframe_schema", _defaults(Config), provider="expframe")
         for group, name, kind in (("launcher", "slurm", Slurm), ("sweeper", "optuna", Search)):
-            ConfigStore.instance().store(name, kind().model_dump(), f"hydra/{group}")
+            ConfigStore.instance().store(name, _defaults(kind), f"hydra/{group}")
         SourcesRegistry.instance().register(UserFiles)
         search_path = create_config_search_path("pkg://expframe.conf")
         self.config_dirs = [str(Path(folder).resolve()) for folder in config_dirs]
@@ -88,8 +88,8 @@ class Catalog:
 
     def task_of(self, group: str, choice: str) -> str | None:
         """The task that a model, data set or experiment belongs to; None if it fits any."""
-        loaded = self.load(f"{group}/{choice}")
-        if loaded is None or group not in ("model", "dataset", "experiment"):
+        has_task = group in ("model", "dataset", "experiment")
+        if not has_task or (loaded := self.load(f"{group}/{choice}")) is None:
             return None
         if group == "dataset":
             task: str | None = OmegaConf.select(loaded.config, "task")
@@ -100,10 +100,12 @@ class Catalog:
         return str(chosen["/task"]) if "/task" in chosen else None
 
 
-def _schema_defaults() -> dict[str, Any]:
+def _defaults(section: type[BaseModel]) -> dict[str, Any]:
     """The keys that Hydra must know for an override to need no plus."""
     return {
-        name: field.default.model_dump() if isinstance(field.default, BaseModel) else field.default
-        for name, field in Config.model_fields.items()
+        name: _defaults(inner)
+        if isinstance(inner := field.default_factory, type) and issubclass(inner, BaseModel)
+        else field.get_default(call_default_factory=True)
+        for name, field in section.model_fields.items()
         if not field.is_required()
     }

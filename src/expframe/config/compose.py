@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import yaml
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
@@ -15,6 +16,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
+from omegaconf._utils import get_omega_conf_dumper
 
 from expframe.config.catalog import Catalog
 from expframe.config.checks import check_config
@@ -93,6 +95,13 @@ class Composer:
             config = check_config(plain, self.catalog.groups())
             self._require_one_task(config, choices)
         return with_script_pinned(with_absolute_paths(config))
+
+    def as_yaml(self, overrides: Sequence[str]) -> str:
+        """As Hydra's `--cfg job` has it, from the composition that was checked."""
+        with self._composed(overrides, RunMode.RUN) as composed:
+            plain: Any = OmegaConf.to_container(composed)
+        del plain["hydra"]
+        return yaml.dump(plain, Dumper=get_omega_conf_dumper(), allow_unicode=True, sort_keys=False)
 
     def place(self, overrides: Sequence[str], sweep: bool) -> Place:
         with self._composed(overrides, RunMode.MULTIRUN if sweep else RunMode.RUN) as composed:

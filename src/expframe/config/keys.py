@@ -42,6 +42,8 @@ _FREE_KEYS = (
     "script.file",
 )
 _FREE_PREFIXES = tuple(f"{key}." for key in _FREE_KEYS)
+# Under benchmark=performance the result is a speed, which these do change.
+_TIMED_PREFIXES = ("ranks.", "parallel.", "train.workers.", "eval.batch_size.", "data.cache_mb.")
 
 
 def flatten(node: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -83,7 +85,12 @@ def result_values(config: Config) -> dict[str, Any]:
     values = flatten(config.plain())
     if config.benchmark.mode == "full_accuracy":  # the other modes end a run early
         values["benchmark.mode"] = "none"
-    return {key: value for key, value in values.items() if not f"{key}.".startswith(_FREE_PREFIXES)}
+    timed = _TIMED_PREFIXES if config.benchmark.mode == "performance" else ()
+    return {
+        key: value
+        for key, value in values.items()
+        if f"{key}.".startswith(timed) or not f"{key}.".startswith(_FREE_PREFIXES)
+    }
 
 
 def result_changes(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:

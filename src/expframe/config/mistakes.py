@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.types import RunMode
-from omegaconf import OmegaConf
+from omegaconf import Container, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from expframe.config.catalog import Catalog
@@ -49,7 +49,7 @@ def explained(catalog: Catalog, config_name: str, overrides: Sequence[str]) -> I
         raise InputError(f"A config file is not valid YAML. Correct it:\n{error}") from None
     except (HydraException, OmegaConfBaseException, ValueError) as error:
         if unknown := re.match(r"Could not override '([^']+)'\.\nTo append", str(error)):
-            raise _unknown_override(unknown[1], catalog, config_name, overrides) from None
+            raise _unknown_override(unknown[1], catalog, _composed_so_far(error)) from None
         if doubled := re.match(r"Multiple values for (\S+)\. To override", str(error)):
             raise InputError(f"{doubled[1]} is a group with a default. Drop the '+'.") from None
         told = [str(e).split("\n    full_key")[0] for e in (error, error.__cause__) if e]
@@ -61,15 +61,14 @@ def _key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 
 
-def _unknown_override(
-    key: str, catalog: Catalog, config_name: str, overrides: Sequence[str]
-) -> InputError:
-    # Hydra applies values in order, so those before the culprit compose, as do all groups.
-    position = [_key_of(override) for override in overrides].index(key)
+def _composed_so_far(error: Exception) -> Container:
+    """Hydra applies the groups, and then the values in order until one fails."""
+    node: Container = getattr(error.__cause__, "parent_node")  # noqa: B009
+    return node._get_root()
+
+
+def _unknown_override(key: str, catalog: Catalog, composed: Container) -> InputError:
     groups = catalog.groups()
-    later_groups = [o for o in overrides[position:] if _key_of(o).split("@")[0] in groups]
-    sound = [*overrides[:position], *later_groups]
-    composed = catalog.loader.load_configuration(config_name, sound, RunMode.MULTIRUN)
     known = [
         k
         for k in all_keys(OmegaConf.to_container(composed))

@@ -45,6 +45,7 @@ class Section(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
+        defer_build=True,  # `--help` and `list` validate nothing
         allow_inf_nan=False,
         coerce_numbers_to_str=True,
         ser_json_inf_nan="constants",  # a component's own argument may be infinite
@@ -226,8 +227,8 @@ class Parallel(Section):
     layout: Literal["ddp", "fsdp"] = "ddp"
     """Set by the `parallel` group. fsdp: the replicas share one copy of the weights, gradients and
     optimiser state."""
-    tensor: TensorParallel = TensorParallel()
-    pipeline: PipelineParallel = PipelineParallel()
+    tensor: TensorParallel = Field(default_factory=TensorParallel)
+    pipeline: PipelineParallel = Field(default_factory=PipelineParallel)
     activation_checkpointing: bool = False
     """Compute each block's activations again in the backward pass, instead of keeping them."""
     backend: Literal["auto", "gloo", "nccl"] = "auto"
@@ -310,7 +311,7 @@ class Quantize(Section):
     calibration_rate: Annotated[float, Field(strict=True, gt=0, le=1)] = 0.05
     """The share of that difference by which each batch moves it."""
     epochs: Count | None = None
-    """The length of `qat`. null: `train.epochs`, and 25 at most."""
+    """The length of `qat`. null: as long as the float training, and 25 epochs at most."""
     lr: Positive = 5e-5
     """Adam's rate in `qat`. It falls along a cosine."""
     freeze_statistics_at: Fraction = 0.4
@@ -363,20 +364,20 @@ class Config(Section):
     callbacks: Components = {}
     """Callbacks by name, each a `_target_` and its arguments."""
     parameter_groups: Annotated[dict[str, ParameterGroup], BeforeValidator(_without_nulls)] = {}
-    data: Data = Data()
-    transforms: Transforms = Transforms()
-    init: Init = Init()
-    train: Train = Train()
-    bad_steps: BadSteps = BadSteps()
-    eval: Eval = Eval()
-    checkpoint: Checkpoint = Checkpoint()
-    log: Log = Log()
-    launch: Launch = Launch()
-    parallel: Parallel = Parallel()
-    cuda: Cuda = Cuda()
-    benchmark: Benchmark = Benchmark()
-    quantize: Quantize = Quantize()
-    script: Script = Script()
+    data: Data = Field(default_factory=Data)
+    transforms: Transforms = Field(default_factory=Transforms)
+    init: Init = Field(default_factory=Init)
+    train: Train = Field(default_factory=Train)
+    bad_steps: BadSteps = Field(default_factory=BadSteps)
+    eval: Eval = Field(default_factory=Eval)
+    checkpoint: Checkpoint = Field(default_factory=Checkpoint)
+    log: Log = Field(default_factory=Log)
+    launch: Launch = Field(default_factory=Launch)
+    parallel: Parallel = Field(default_factory=Parallel)
+    cuda: Cuda = Field(default_factory=Cuda)
+    benchmark: Benchmark = Field(default_factory=Benchmark)
+    quantize: Quantize = Field(default_factory=Quantize)
+    script: Script = Field(default_factory=Script)
 
     @property
     def trains(self) -> bool:

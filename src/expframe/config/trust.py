@@ -46,7 +46,11 @@ def claims_of(config: Config) -> Claims:
 def remember(claims: Claims) -> None:
     """The user runs these by their own command."""
     for claim in claims.values():
-        if not (isinstance(claim, Mapping) and _is_built_in(str(claim.get("_target_")))):
+        if not (
+            isinstance(claim, Mapping)
+            and _is_built_in(str(claim.get("_target_")))
+            and not _downloads(claim)
+        ):
             with suppress(OSError):  # without a home, the user is asked again
                 _marker(claim).parent.mkdir(parents=True, exist_ok=True, mode=0o700)
                 _marker(claim).touch()
@@ -56,7 +60,7 @@ def require_trusted(claims: Claims, folder: Path) -> None:
     refused = [told for told, claim in claims.items() if not _is_allowed(claim, folder)]
     if refused:
         raise InputError(
-            f"{folder} would run code that is neither a plugin's nor in your own files:\n  "
+            f"{folder} would run what is not known to be a plugin's or your own:\n  "
             + "\n  ".join(refused)
             + "\nIf you wrote it, or have read it and its arguments, add --trust."
         )
@@ -77,7 +81,14 @@ def _is_allowed(claim: Any, folder: Path) -> bool:
         own = (file for file in known_scripts().values() if folder not in file.resolve().parents)
         return claim in map(checksum, own)
     target = claim.get("_target_") if isinstance(claim, Mapping) else None
-    return isinstance(target, str) and (_is_built_in(target) or _is_users(target, folder))
+    if not isinstance(target, str) or _downloads(claim):
+        return False
+    return _is_built_in(target) or _is_users(target.replace(":", ".", 1), folder)
+
+
+def _downloads(node: Mapping[str, Any]) -> bool:
+    """It would unpack an archive of the writer's choice, wherever its root points."""
+    return bool(node.get("download") and (node.get("url") or node.get("checksum")))
 
 
 @cache
@@ -127,6 +138,11 @@ def _defines(statement: ast.stmt, names: list[str], package: str) -> bool:
     if isinstance(statement, ast.ClassDef | ast.FunctionDef) and statement.name == names[0]:
         methods = (part.name for part in statement.body if isinstance(part, ast.FunctionDef))
         return len(names) == 1 or (len(names) == 2 and names[1] in methods)
+    if isinstance(statement, ast.If | ast.Try):
+        inner = [*statement.body, *statement.orelse]
+        return any(_defines(part, names, package) for part in inner)
+    if isinstance(statement, ast.Assign):
+        return names in ([ast.unparse(target)] for target in statement.targets)
     if isinstance(statement, ast.ImportFrom) and len(names) == 1:
         is_own = statement.level > 0 or (statement.module or "").partition(".")[0] == package
         return is_own and names[0] in (alias.asname or alias.name for alias in statement.names)

@@ -2,6 +2,7 @@
 
 from expframe.data.arrays import open_hdf5, read_array
 from expframe.data.download import download_archive
+from expframe.data.drawing import side_by_side, to_picture
 from expframe.data.image_pairs import (
     HomographyPair,
     ImagePairs,
@@ -15,9 +16,7 @@ from expframe.data.images import (
     list_images,
     read_image,
     read_image_size,
-    side_by_side,
     size_of,
-    to_picture,
 )
 from expframe.data.listings import (
     SPLIT_NAMES,
@@ -29,24 +28,16 @@ from expframe.data.listings import (
     list_files,
     list_folder,
     listed_file,
-    read_lines,
-    read_path_rows,
-    read_rows,
     split_folder,
 )
+from expframe.data.lists import read_lines, read_path_rows, read_rows
+from expframe.data.outputs import output_paths, write_predictions_file
 from expframe.data.samples import class_facts
 from expframe.data.scenes import SHAPES, draw_scene
 from expframe.data.stacked import Stacked
 from expframe.data.transforms import Probability, Size, height_and_width
 from expframe.errors import abridge
-from expframe.files import (
-    cache_folder,
-    output_paths,
-    read_text,
-    read_yaml,
-    write_atomically,
-    write_predictions_file,
-)
+from expframe.files import cache_folder, parse_json, read_text, read_yaml, write_atomically
 from expframe.limits import require_text_size
 from expframe.problems import reading_on
 from expframe.seeding import generator
@@ -81,6 +72,7 @@ __all__ = [
     "listed_file",
     "open_hdf5",
     "output_paths",
+    "parse_json",
     "project",
     "read_array",
     "read_image",

@@ -14,6 +14,7 @@ from PIL import Image, UnidentifiedImageError
 from expframe.errors import InputError, require_extra
 from expframe.limits import require_pixels
 
+_MEASURED = ["BMP", "JPEG", "PNG", "PPM", "TIFF", "WEBP"]  # for others, OpenCV has a limit
 _DAMAGE = (OSError, EOFError, OverflowError, SyntaxError, TokenError, TypeError, ValueError)
 
 
@@ -27,7 +28,7 @@ def read_array(path: Path) -> NDArray[Any]:
             with Image.open(path, formats=["PPM"]) as image:
                 require_pixels(path, *image.size)
                 return np.array(image)
-        with suppress(UnidentifiedImageError), Image.open(path, formats=["PNG", "TIFF"]) as image:
+        with suppress(UnidentifiedImageError), Image.open(path, formats=_MEASURED) as image:
             require_pixels(path, *image.size)
         # Pillow would cut 16-bit colour to 8 bits.
         array = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)

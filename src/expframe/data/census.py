@@ -6,7 +6,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
 from PIL.Image import Image
+from torch import Tensor
 
 from expframe.data.samples import Draw, Samples
 from expframe.errors import InputError, abridge
@@ -75,5 +77,7 @@ def _files(samples: Samples) -> Iterator[str]:
 
 
 def _hashes(sample: Sample) -> Iterator[bytes]:
-    for image in (value for value in sample.values() if isinstance(value, Image)):
-        yield hashlib.blake2b(image.tobytes(), digest_size=12).digest()
+    for key, image in sample.items():
+        if key.startswith("image") and isinstance(image, Image | Tensor | np.ndarray):
+            pixels = image.float() if isinstance(image, Tensor) else image
+            yield hashlib.blake2b(np.asarray(pixels).tobytes(), digest_size=12).digest()

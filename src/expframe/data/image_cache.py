@@ -7,7 +7,6 @@ order, evicting one for another would gain nothing.
 import hashlib
 import mmap
 import multiprocessing
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -27,8 +26,8 @@ class ImageCache:
         self._used = np.frombuffer(mmap.mmap(-1, 8), np.uint64)
         self._lock = multiprocessing.get_context("fork").Lock()
 
-    def get(self, path: Path) -> Image.Image | None:
-        if (place := self._place(key := _key(path))) is None:
+    def get(self, name: str) -> Image.Image | None:
+        if (place := self._place(key := _key(name))) is None:
             return None
         own, start, width, height = self._slots[place].item()
         if own != key:
@@ -37,13 +36,13 @@ class ImageCache:
             "RGB", (width, height), self._pixels[start : start + 3 * width * height]
         )
 
-    def put(self, path: Path, image: Image.Image) -> None:
+    def put(self, name: str, image: Image.Image) -> None:
         size = 3 * image.width * image.height
         # It never waits, since a worker may have been ended while it held the lock.
         if int(self._used[0]) + size > len(self._pixels) or not self._lock.acquire(block=False):
             return
         try:
-            place, start = self._place(key := _key(path)), int(self._used[0])
+            place, start = self._place(key := _key(name)), int(self._used[0])
             if place is None or self._slots["key"][place] or start + size > len(self._pixels):
                 return
             self._pixels[start : start + size] = image.tobytes()
@@ -59,5 +58,5 @@ class ImageCache:
         return next((place for place in places if self._slots["key"][place] in (0, key)), None)
 
 
-def _key(path: Path) -> int:
-    return int.from_bytes(hashlib.blake2b(bytes(path), digest_size=8).digest()) or 1
+def _key(name: str) -> int:
+    return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest()) or 1

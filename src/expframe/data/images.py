@@ -1,7 +1,7 @@
-"""Finding, reading and showing images."""
+"""Finding and reading images."""
 
 import logging
-import math
+import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageDraw, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from expframe.data.image_cache import ImageCache
 from expframe.data.listings import list_files
@@ -47,20 +47,41 @@ def list_images(folder: Path, beside: Collection[str] = ()) -> list[Path]:
 
 def read_image(path: Path) -> Image.Image:
     """8-bit RGB, turned upright by its EXIF tag."""
-    if _cache is not None and (kept := _cache.get(Path(path))) is not None:
+    version = _version(path) if _cache is not None else None
+    if _cache is not None and version and (kept := _cache.get(version)) is not None:
         return kept
     with _opened(path) as file:
         image = ImageOps.exif_transpose(file)
-        if image.mode == "F":  # floats, which `convert` would take for levels out of 255
-            levels = np.nan_to_num(np.asarray(image))
-            levels = 255 * levels if levels.max() <= 1 else levels
-            image = Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
-        elif image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
-            image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
+        if image.mode == "F" or image.mode.startswith("I"):  # `convert` would clip these
+            is_16_bit = image.mode != "F" and (image.mode != "I" or file.format != "TIFF")
+            image = Image.fromarray(_as_bytes(np.asarray(image), is_16_bit, path))
         image = image.convert("RGB")
-    if _cache is not None:
-        _cache.put(Path(path), image)
+    if _cache is not None and version:
+        _cache.put(version, image)
     return image
+
+
+def _version(path: Path) -> str | None:
+    """Names a file's content. None for one so new that its clock may not show the next change."""
+    try:
+        own = Path(path).stat()
+    except (OSError, TypeError, ValueError):
+        return None
+    is_settled = abs(time.time() - own.st_ctime) > 2
+    return f"{own.st_dev} {own.st_ino} {own.st_size} {own.st_ctime_ns}" if is_settled else None
+
+
+def _as_bytes(levels: np.ndarray, is_16_bit: bool, path: Path) -> np.ndarray:
+    """A 32-bit file does not say what white is, so its largest value must."""
+    is_float, top = levels.dtype.kind == "f", np.nan_to_num(levels).max()
+    if is_16_bit or (not is_float and 255 < top < 2**16):
+        return (levels >> 8).clip(0, 255).astype(np.uint8)
+    if top > 300:  # resampling overshoots a little
+        raise InputError(
+            f"{path} has values up to {top:g}, and white is unknown. Scale it to 0..1."
+        )
+    scaled = np.nan_to_num(levels) * (255 if is_float and top < 2 else 1)
+    return np.asarray(scaled.round().clip(0, 255), np.uint8)
 
 
 def keep_decoded_images(megabytes: float) -> None:
@@ -74,7 +95,10 @@ def read_image_size(path: Path) -> tuple[int, int]:
     """The (width, height) that `read_image` would give, from the file's header."""
     with _opened(path) as file:
         # Asked for its EXIF tags, a PNG that has none before its pixels would be decoded whole.
-        has_tags = file.format != "PNG" or "exif" in file.info
+        # Pillow gives a TIFF's size upright already.
+        has_tags = file.format not in ("PNG", "TIFF") or (
+            file.format == "PNG" and "exif" in file.info
+        )
         is_on_its_side = has_tags and file.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
         return file.size[::-1] if is_on_its_side else file.size
 
@@ -120,25 +144,3 @@ def image_tensor(image: Image.Image | torch.Tensor) -> torch.Tensor:
     if not isinstance(image, torch.Tensor):
         image = torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1)
     return image / 255 if image.dtype == torch.uint8 else image
-
-
-def to_picture(image: Image.Image | torch.Tensor) -> Image.Image:
-    """An RGB picture of an image at any point of a pipeline. Normalised values are stretched."""
-    pixels = image_tensor(image).float()
-    low, high = min(float(pixels.min()), 0), max(float(pixels.max()), 1)
-    scaled = ((pixels - low) / (high - low) * 255).round().byte()
-    return Image.fromarray(scaled.expand(3, -1, -1).permute(1, 2, 0).contiguous().numpy())
-
-
-def side_by_side(panels: Mapping[str, Image.Image], columns: int) -> Image.Image:
-    """The panels in a grid, each under its title."""
-    title_height = 16
-    width = max(panel.width for panel in panels.values())
-    height = max(panel.height for panel in panels.values()) + title_height
-    columns = min(columns, len(panels))
-    sheet = Image.new("RGB", (width * columns, height * math.ceil(len(panels) / columns)))
-    for number, (title, panel) in enumerate(panels.items()):
-        left, top = number % columns * width, number // columns * height
-        sheet.paste(panel, (left, top + title_height))
-        ImageDraw.Draw(sheet).text((left + 3, top + 1), title, "white", font_size=12)
-    return sheet

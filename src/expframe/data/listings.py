@@ -1,6 +1,5 @@
-"""Finding a data set's files, and reading the lists that name them."""
+"""Finding a data set's files."""
 
-import csv
 import hashlib
 import logging
 import os
@@ -12,9 +11,6 @@ from pathlib import Path
 from typing import Literal
 
 from expframe.errors import InputError
-from expframe.files import read_text
-from expframe.limits import MOST_LINE_LENGTH
-from expframe.problems import reading_on
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +22,7 @@ SPLIT_NAMES = {"train": ("train",), "val": ("val", "valid", "validation"), "test
 
 def find_child(folder: Path, *names: str) -> Path | None:
     """The first of `names` that the folder holds, in any letter case."""
-    children = _spellings.__wrapped__(folder, 0) if folder.is_dir() else {}
+    children = _spellings(folder) if folder.is_dir() else {}
     return next(
         (folder / max(children[own]) for own in map(_plain, names) if own in children), None
     )
@@ -50,63 +46,6 @@ def list_files(folder: Path) -> list[Path]:
 def split_folder(root: Path, split: str) -> Path | None:
     folder = find_child(root, *SPLIT_NAMES[split])
     return folder if folder and folder.is_dir() else None
-
-
-def read_lines(file: Path) -> list[tuple[int, str]]:
-    """The lines that are neither blank nor comments, with their numbers."""
-    lines = read_text(file).split("\n")
-    if max(map(len, lines)) > MOST_LINE_LENGTH:
-        told = f"{file} has a line of over {MOST_LINE_LENGTH:,} characters."
-        raise InputError(f"{told} Check that it is the right file, with one entry a line.")
-    return [
-        (number, line.strip(" "))
-        for number, line in enumerate(lines, start=1)
-        if line.strip(" \t,;") and not line.startswith("#")
-    ]
-
-
-def read_rows(file: Path) -> list[tuple[int, list[str]]]:
-    """Each line's fields, which tabs, semicolons, commas or else spaces set apart. A field that
-    holds the separator stands in double quotes."""
-    # A spreadsheet may begin with a line that names its separator.
-    lines = [(n, line) for n, line in read_lines(file) if not re.fullmatch('"?sep=."?', line)]
-    bare = [re.sub(r'"[^"]*"', "", line.rstrip()) for _, line in lines]
-    # A comma in a few names is no separator, and a few short rows do not undo one.
-    common = (m for m in "\t;," if sum(m in line for line in bare) > len(bare) / 2)
-    is_header = bool(bare) and "." not in bare[0]
-    separator = next((m for m in "\t;," if m in bare[0]) if is_header else common, " ")
-    rows = []
-    for number, line in lines:
-        text = line.replace("\t", " ") if separator == " " else line
-        try:
-            (cells,) = csv.reader([text], delimiter=separator, skipinitialspace=True)
-        except csv.Error as error:
-            raise InputError(f"{file}, line {number}: {error}. Is this a text file?") from None
-        while cells and not cells[-1].strip():
-            cells.pop()
-        rows.append((number, [cell.strip() for cell in cells]))
-    return rows
-
-
-def read_path_rows(file: Path, columns: str) -> list[tuple[str, list[str]]]:
-    """Where each line stands, and the files that it names: one for each word of `columns`. Further
-    fields are dropped, and so is a header."""
-    count, rows = len(columns.split()), []
-    for position, (number, fields) in enumerate(read_rows(file)):
-        if position == 0 and not any("." in field for field in fields):
-            continue
-        names = fields if all("." in f for f in fields[:count]) else _joined_at_spaces(fields)
-        with reading_on():
-            if len(names) < count:
-                raise InputError(f"{file}, line {number}: write the files '{columns}'.")
-            rows.append((f"{file}, line {number}", names[:count]))
-    return rows
-
-
-def _joined_at_spaces(fields: list[str]) -> list[str]:
-    """Names with spaces and no quotes: each ends with a suffix."""
-    names = re.findall(r"(.+?\.[A-Za-z]\w{1,3})(?: |$)|(None)", " ".join(fields))
-    return [name or none for name, none in names]
 
 
 def find_list(root: Path, split: str) -> Path:
@@ -151,7 +90,7 @@ def _respelt(path: Path, name: str) -> Path | None:
         spellings = (
             [".."]
             if part == ".."
-            else _spellings(path, path.stat().st_mtime_ns).get(_plain(part), [])
+            else _known_spellings(path, path.stat().st_mtime_ns).get(_plain(part), [])
         )
         if part not in spellings and len(spellings) != 1:
             return None
@@ -160,7 +99,11 @@ def _respelt(path: Path, name: str) -> Path | None:
 
 
 @lru_cache(maxsize=64)
-def _spellings(folder: Path, changed: int) -> dict[str, list[str]]:
+def _known_spellings(folder: Path, changed_at: int) -> dict[str, list[str]]:
+    return _spellings(folder)
+
+
+def _spellings(folder: Path) -> dict[str, list[str]]:
     spellings: dict[str, list[str]] = {}
     for child in folder.iterdir():
         spellings.setdefault(_plain(child.name), []).append(child.name)

@@ -2,7 +2,7 @@
 
 import pickle
 import traceback
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,6 +12,8 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from expframe.data.samples import Draw, Samples
+from expframe.data.stacked import Stacked
+from expframe.data.tensors import map_tensors, tensors_in, to_device
 from expframe.errors import ExpframeError, RunFailed
 from expframe.processes import ignore_stop_signals, stop_signals_blocked
 from expframe.seeding import derive_seed, seed_host
@@ -31,7 +33,7 @@ class _SentByValue(list[Sample]):
 class Shard:
     indices: list[int]
     batch: Batch
-    samples: list[Sample]
+    samples: Sequence[Sample]
     """Empty unless the loader was asked to keep them."""
 
     def pin_memory(self) -> "Shard":
@@ -139,7 +141,9 @@ class _Reader(Dataset[list[Shard] | ExpframeError]):
     def _read(self, draws: list[Draw]) -> Shard:
         samples = self.samples.draw(draws)
         seed_host(derive_seed(draws[0].seed, "collate"))
-        kept = _SentByValue(samples if self.keep_samples else [])
+        kept: Sequence[Sample] = samples if self.keep_samples else []
+        # Pickled one by one, each of a stack's samples would take the whole stack along.
+        kept = kept if isinstance(kept, Stacked) else _SentByValue(kept)
         return Shard([int(draw) for draw in draws], self.collate(samples), kept)
 
 
@@ -158,31 +162,3 @@ def _threads(count: int) -> Iterator[None]:
     finally:
         if before != count:
             torch.set_num_threads(before)
-
-
-def to_device(value: Any, device: torch.device | str) -> Any:
-    # Only a copy to the GPU may return early: the host would read an unfinished one.
-    non_blocking = torch.device(device).type == "cuda"
-    return map_tensors(value, lambda tensor: tensor.to(device, non_blocking=non_blocking))
-
-
-def map_tensors(value: Any, function: Callable[[torch.Tensor], Any]) -> Any:
-    if isinstance(value, torch.Tensor):
-        return function(value)
-    if isinstance(value, Mapping):
-        return {key: map_tensors(item, function) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(map_tensors(item, function) for item in value)
-    return value
-
-
-def holds_nan(value: Any) -> bool:
-    # A sum is the quickest pass, and is a number unless there is a NaN or an infinity.
-    suspects = (t for t in tensors_in(value) if t.is_complex() or t.is_floating_point())
-    return any(tensor.sum().isnan() and tensor.isnan().any() for tensor in suspects)
-
-
-def tensors_in(value: Any) -> list[torch.Tensor]:
-    found: list[torch.Tensor] = []
-    map_tensors(value, found.append)
-    return found

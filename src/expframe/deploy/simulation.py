@@ -72,7 +72,8 @@ class Simulation(nn.Module):
                 f"{shape or 'of several'}. Make transforms.train and transforms.eval give that."
             )
         tensors = (own(model) if callable(own) else own for own in self._sources)
-        outputs = self.graph(*tensors, images)
+        with torch.autocast(images.device.type, enabled=False):  # integers need all 32 bits
+            outputs = self.graph(*tensors, images)
         return pytree.tree_unflatten(outputs, pytree.treespec_loads(self._outputs))
 
     @torch.no_grad()

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from expframe.config.schema import BadSteps
-from expframe.data.loading import tensors_in
+from expframe.data.tensors import tensors_in
 from expframe.engine.layouts import Layout, Outcome, Step
 from expframe.engine.progress import Progress
 from expframe.errors import BadStep, abridge

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from expframe.data.loading import holds_nan
+from expframe.data.tensors import holds_nan
 from expframe.errors import BadStep, InputError
 from expframe.files import require_format, write_atomically
 from expframe.runs.folder import CheckpointFile, RunFolder

@@ -12,8 +12,9 @@ from PIL.Image import Image
 from torch import nn
 
 from expframe.config.schema import Config, settled
-from expframe.data.loading import Shard, holds_nan, to_device
+from expframe.data.loading import Shard
 from expframe.data.samples import Draw, Samples
+from expframe.data.tensors import holds_nan, to_device
 from expframe.engine.devices import autocast, build_loader
 from expframe.engine.ranks import Ranks
 from expframe.engine.weights import copy_weights, weights_sha256

@@ -60,16 +60,21 @@ def _run_chain(objective: Objective, run: Run) -> None:
     from expframe.engine.quantization import plan_simulation, quantize, ship  # needs an extra
 
     simulation = plan_simulation(run, objective.model)
-    in_float = _first_stage("float", objective, run)
+    with objective.left_alike():
+        in_float = _first_stage("float", objective, run)
     if run.config.benchmark.mode in ("epoch_accuracy", "performance"):
         complete("float", in_float, objective, run)
         return
     stages = run.ranks.from_main(run.folder.read_result)["stages"] | {"float": in_float}
     run.ranks.from_main(lambda: run.folder.update_result(stages=stages))
     run, quantized, stage = quantize(run, objective, simulation, in_float)
+    if run.config.quantize.mode == "ptq":  # its epochs and its loss are none of training's
+        stage["history"], stages = [], stages | {"quantized": stage}
+        run.ranks.from_main(lambda: run.folder.update_result(stages=stages))
     shipped, onnx, quantization = ship(run, objective.model, quantized.model, simulation)
     quantized.model = shipped  # with the same weights
     steps_taken = {key: value for key, value in stage.items() if key != "metrics"}
+    steps_taken["history"] = stage["history"] or in_float["history"]
     complete("onnx", onnx, quantized, run, quantization=quantization, **steps_taken)
 
 
@@ -154,7 +159,10 @@ def _announce_stage(run: Run, objective: Objective) -> None:
 
 
 def _evaluate_only(name: str, objective: Objective, run: Run) -> Stage:
-    if stage := run.ranks.from_main(run.folder.read_result).get("stages", {}).get(name):
+    earlier = run.ranks.from_main(
+        lambda: run.folder.read_result() if run.folder.has_progress() else {}
+    )
+    if stage := earlier.get("stages", {}).get(name):
         return stage  # a later stage was interrupted
     reporter = Reporter(run, name, objective.model)
     reporter.start(step=0, is_resume=False)

@@ -1,6 +1,5 @@
 """`expframe check`: build everything and read all the data, without training."""
 
-import logging
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -10,15 +9,13 @@ import torch
 from PIL.Image import Image
 
 from expframe.config.instantiate import instantiate
-from expframe.config.keys import with_values
 from expframe.config.schema import Config, settled
 from expframe.data.build import build_order
 from expframe.data.census import Census, take_census, warn_of_shared_images
-from expframe.data.images import side_by_side
-from expframe.data.loading import to_device
+from expframe.data.drawing import side_by_side
 from expframe.data.order import StepPlan
 from expframe.data.samples import Draw, Samples
-from expframe.engine.assembly import build_model
+from expframe.data.tensors import to_device
 from expframe.engine.devices import choose_device
 from expframe.engine.experiment import assemble
 from expframe.engine.layouts.blocks import require_plan
@@ -26,12 +23,9 @@ from expframe.engine.objective import Objective
 from expframe.engine.optimizers import build_optimizer
 from expframe.engine.ranks import Ranks
 from expframe.engine.run import Run
-from expframe.engine.splits import build_data
 from expframe.problems import collecting_problems
 from expframe.runs.folder import RunFolder
 from expframe.task import Task
-
-log = logging.getLogger(__name__)
 
 _SHEET_SAMPLES = 16
 _SHEET_WIDTH = 1600
@@ -58,15 +52,6 @@ def inspect_experiment(config: Config, show: Callable[[Mapping[str, Census], Ima
     run.evaluator.draw(objective.model, run.data.validation[""], count=1)
 
 
-def inspect_plan(config: Config) -> None:
-    """Whether the model can be cut up as `parallel` asks. It is built without weights."""
-    unweighted = {"model.pretrained": False} if config.model.get("pretrained") else {}
-    config = with_values(config, {"seed": 0, **unweighted})
-    facts = build_data(config, None).facts
-    with torch.device("meta"):
-        require_plan(build_model(config, facts), config.parallel)
-
-
 def _try_a_batch(run: Run, objective: Objective) -> None:
     config, train = run.config, run.data.train
     assert train is not None
@@ -85,6 +70,6 @@ def _contact_sheet(samples: Samples, census: Census, task: Task) -> Image:
     panels = {}
     for index in (census.fit[place] for place in places):
         panel = task.draw(None, samples[Draw(index, seed=index)])
-        panel.thumbnail((_SHEET_WIDTH // 2, _SHEET_WIDTH // 4))
-        panels[f"{index}: {Path(samples.describe(index)).name}"] = panel
+        panel.thumbnail((_SHEET_WIDTH // 2, 300))
+        panels[f"{len(panels) + 1}. {Path(samples.describe(index)).name}"] = panel
     return side_by_side(panels, _SHEET_WIDTH // max(panel.width for panel in panels.values()))

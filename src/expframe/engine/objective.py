@@ -1,8 +1,8 @@
 """The model and the loss terms as one module, so that any wrapper covers both."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Protocol
 
 import torch
@@ -89,6 +89,15 @@ class Objective(nn.Module):
     def parameters_by_name(self) -> dict[str, nn.Parameter]:
         """The model's under their own names, and the terms' as `loss.term.name`."""
         return {name.removeprefix("model."): p for name, p in self.named_parameters()}
+
+    @contextmanager
+    def left_alike(self) -> Iterator[None]:
+        """What follows a stage must not be able to tell whether it was trained or loaded."""
+        flags = [(parameter, parameter.requires_grad) for parameter in self.parameters()]
+        yield
+        self.eval().zero_grad()
+        for parameter, flag in flags:
+            parameter.requires_grad_(flag)
 
     def enter_training(self, freeze_batch_norm: bool) -> None:
         self.train()

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from expframe.config.schema import Config
 from expframe.data.build import build_pipeline
-from expframe.data.loading import holds_nan, to_device
+from expframe.data.outputs import output_paths
+from expframe.data.tensors import holds_nan, to_device
 from expframe.engine.assembly import build_objective, build_task
 from expframe.engine.devices import choose_device, configure_kernels
 from expframe.engine.evaluation import Evaluator
@@ -13,7 +14,6 @@ from expframe.engine.initial_weights import with_initial_weights
 from expframe.engine.ranks import Ranks
 from expframe.engine.weights import read_weights, weights_file
 from expframe.errors import InputError, RunFailed
-from expframe.files import output_paths
 from expframe.seeding import seed_all
 
 

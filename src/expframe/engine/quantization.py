@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from expframe.config.keys import with_values
 from expframe.config.schema import MOST_QAT_EPOCHS, Config, settled
+from expframe.data.samples import Draw
 from expframe.deploy.calibration import layer_errors, mean_shift
 from expframe.deploy.grids import Scheme
 from expframe.deploy.runtime import Session, latencies, standing_in
@@ -43,6 +44,15 @@ def plan_simulation(run: Run, model: nn.Module) -> Simulation:
     )
     bits = (settings.weight_bits, settings.activation_bits)
     (images,) = spec.inputs.values()
+    for split, samples in run.data.splits().items():
+        batch = run.task.collate([samples[Draw(0)]])
+        (own,) = run.task.export_spec(model, batch).inputs.values()
+        if own.shape[1:] != images.shape[1:]:
+            raise InputError(
+                f"A quantised model takes images of one shape. Those of {split} are "
+                f"{list(own.shape[1:])}, and those of val {list(images.shape[1:])}. Train with "
+                "quantize=none, then run `expframe eval RUN quantize=qat` with one size."
+            )
     return Simulation(model, images, Scheme(settings.scheme, *bits, per_channel, settings.ranges))
 
 
@@ -129,6 +139,7 @@ def _stage_config(config: Config) -> Config:
         }
         adam = {"_target_": "torch.optim.Adam", "lr": settings.lr}
         values |= {"train.epochs": epochs, "optimizer": adam, "parameter_groups": frozen}
+        values |= {"train.max_steps": None} if settings.epochs else {}
     else:
         rate = settings.calibration_rate if settings.bias_correction else 0.0
         values |= {"optimizer": {"_target_": "torch.optim.SGD", "lr": rate}, "parameter_groups": {}}

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
@@ -11,6 +12,9 @@ import torch.distributed as dist
 from expframe.engine.pulse import Pulse
 
 T = TypeVar("T")
+
+# The supervisor ends a stalled run and can say who is to blame; the backends' timeouts cannot.
+NEVER = timedelta(days=7)
 
 
 @dataclass(frozen=True)

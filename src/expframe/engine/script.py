@@ -1,11 +1,12 @@
 """Experiments written in Python: the `settings` that a file's `run` gets."""
 
+import hashlib
 import logging
 import re
 import sys
 import types
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -108,7 +109,7 @@ class Settings:
         unused = ", ".join(keys for keys, own in replaced.items() if own is not None)
         log.info("Stage:    %s%s", name, unused and f", which does not use the config's {unused}")
         self._on_stage(run, objective)
-        with _left_alike(objective):
+        with objective.left_alike():
             own = adopted_optimizer(optimizer or build_optimizer(config, parameters), parameters)
             with own as adopted:
                 rates = schedule or instantiate("schedule", config.schedule)
@@ -143,16 +144,6 @@ class Settings:
         raise InputError(f"{self.config.script.file}: in settings.fit, {problem}.")
 
 
-@contextmanager
-def _left_alike(objective: Objective) -> Iterator[None]:
-    """What follows a stage must not be able to tell whether it was trained or loaded."""
-    flags = [(parameter, parameter.requires_grad) for parameter in objective.parameters()]
-    yield
-    objective.eval().zero_grad()
-    for parameter, flag in flags:
-        parameter.requires_grad_(flag)
-
-
 def run_script(
     run: Run, on_stage: Callable[[Run, Objective], None]
 ) -> tuple[str, Stage, Objective, Run]:
@@ -164,7 +155,10 @@ def run_script(
     module = sys.modules["expframe_script"] = types.ModuleType("expframe_script")
     module.__file__ = str(original)
     seed_all(settings.seed, "script")
-    exec(compile(run.ranks.from_main(copy.read_bytes), file, "exec"), module.__dict__)
+    code = run.ranks.from_main(copy.read_bytes)
+    if hashlib.sha256(code).hexdigest() != run.config.script.sha256:
+        raise InputError(f"{copy} is not the file that config.yaml describes. Restore it.")
+    exec(compile(code, file, "exec"), module.__dict__)
     if not callable(getattr(module, "run", None)):
         raise InputError(f"{original} has no function run(settings). Add one.")
     with suppress(_EnoughForTheGate):

@@ -8,11 +8,11 @@ import torch
 from torch import nn
 
 from expframe.config.schema import settled
-from expframe.data.loading import to_device
 from expframe.data.samples import Draw
+from expframe.data.tensors import to_device
 from expframe.deploy.export import to_onnx
-from expframe.deploy.runtime import mismatches
 from expframe.deploy.simulation import CHILD, restored, simulation_of
+from expframe.deploy.verification import mismatches
 from expframe.engine.run import Run
 from expframe.errors import RunFailed, abridge
 from expframe.files import write_atomically

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from expframe.config.schema import Train
-from expframe.data.loading import tensors_in
+from expframe.data.tensors import tensors_in
 from expframe.engine.larc import larc
 from expframe.engine.layouts import Layout
 from expframe.engine.no_compiler import without_compiler

@@ -18,7 +18,7 @@ from contextlib import suppress
 
 from expframe.errors import ExpframeError, RunFailed
 from expframe.launch.failures import as_failure
-from expframe.processes import die_with_parent, usable_cores
+from expframe.processes import collector_paused, die_with_parent, usable_cores
 from expframe.runs.provenance import installed_packages
 
 log = logging.getLogger(__name__)
@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 _REPORT_BYTES = 2**20
 
 
+@collector_paused()
 def preload(processes: int = 1, split_model: bool = False) -> None:
     """Does once what each of so many processes would otherwise do for itself."""
     importlib.import_module("expframe.launch.rank")

@@ -22,7 +22,9 @@ class LocalPool:
         self._waiting, self._folder, self._board = dict(jobs), folder, board
         self._running: dict[int, tuple[Child, Lease]] = {}
         self._slots = Slots([point.config for point in jobs.values()])
-        preload(sum(point.config.ranks for point in jobs.values()))
+        # What a job inherits counts towards the memory that benchmark=performance measures.
+        configs = (point.config for point in jobs.values())
+        preload(sum(own.ranks for own in configs if own.benchmark.mode != "performance"))
 
     def advance(self, stop: StopRequest) -> bool:
         """False once nothing is left to wait for."""

@@ -44,6 +44,6 @@ def _check_components(config: Config) -> None:
     for name, node in config.callbacks.items():
         check_arguments(f"callbacks.{name}", node)
     if config.parallel.model_ranks > 1 and not config.script.name:
-        from expframe.engine.inspection import inspect_plan  # imports torch
+        from expframe.engine.plan_check import inspect_plan  # imports torch
 
         inspect_plan(config)

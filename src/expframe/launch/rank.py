@@ -8,7 +8,6 @@ import socket
 import time
 import uuid
 from collections.abc import Sequence
-from datetime import timedelta
 from typing import Any
 
 import torch
@@ -19,14 +18,11 @@ from expframe.data.images import keep_decoded_images
 from expframe.engine.devices import choose_device
 from expframe.engine.experiment import run_experiment
 from expframe.engine.pulse import Pulse
-from expframe.engine.ranks import Ranks
+from expframe.engine.ranks import NEVER, Ranks
 from expframe.launch.cluster import Seat
 from expframe.processes import STOP_SIGNALS, end_forks_with_this_process, keep_freed_memory
 from expframe.runs.console import log
 from expframe.runs.folder import RunFolder
-
-# The supervisor ends a stalled run and can say who is to blame; the backends' timeouts cannot.
-_NEVER = timedelta(days=7)
 
 
 def run_rank(
@@ -58,9 +54,9 @@ def _join(config: Config, seat: Seat, device: torch.device, pulse: Pulse) -> Ran
         os.environ.setdefault("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
     with pulse.waiting_for_others():
         dist.init_process_group(
-            backend, store=_store(seat), rank=seat.rank, world_size=seat.size, timeout=_NEVER
+            backend, store=_store(seat), rank=seat.rank, world_size=seat.size, timeout=NEVER
         )
-        control: Any = None if backend == "gloo" else dist.new_group(backend="gloo", timeout=_NEVER)
+        control: Any = None if backend == "gloo" else dist.new_group(backend="gloo", timeout=NEVER)
     return Ranks(seat.rank, seat.size, device, pulse, control)
 
 
@@ -71,11 +67,11 @@ def _store(seat: Seat) -> dist.Store:
         is_host = seat.rank == 0
         listener = seat.listener if is_host else None
         return dist.TCPStore(
-            seat.host, seat.port, seat.size, is_host, _NEVER, master_listen_fd=listener
+            seat.host, seat.port, seat.size, is_host, NEVER, master_listen_fd=listener
         )
     host = f"[{seat.host}]" if ":" in seat.host else seat.host
     url = f"tcp://{host}:{seat.port}"
-    store: dist.Store = next(dist.rendezvous(url, seat.rank, seat.size, timeout=_NEVER))[0]
+    store: dist.Store = next(dist.rendezvous(url, seat.rank, seat.size, timeout=NEVER))[0]
     return dist.PrefixStore(_agree_on_attempt(store, seat), store)
 
 

@@ -24,6 +24,7 @@ from expframe.launch.board import Board
 from expframe.launch.failures import as_failure
 from expframe.launch.job import Job, run_job
 from expframe.launch.points import Point
+from expframe.launch.settle import as_in_baseline
 from expframe.launch.stop import StopRequest
 from expframe.runs.console import log, log_to_terminal
 from expframe.runs.folder import RunFolder
@@ -67,6 +68,7 @@ class SlurmPool:
         if (queue := _queue()) is None:
             raise RunFailed("squeue fails, so Slurm does not answer. Try again when it does.")
         self._open = {n for n in jobs if self._ids.get(str(n)) in queue}
+        self._adopted = {number: jobs[number] for number in self._open}
         new: dict[int, Job] = {}
         for number, point in jobs.items():
             if number in self._open:
@@ -74,7 +76,7 @@ class SlurmPool:
             elif self._run_folder(number).is_completed():
                 board.ended(number, None)
             else:
-                new[number] = Job(point.config, folder / str(number))
+                new[number] = self._job(number, point)
         for ranks in sorted({job.config.ranks for job in new.values()}):
             alike = [number for number, job in new.items() if job.config.ranks == ranks]
             for start in range(0, len(alike), _ARRAY_SIZE):
@@ -95,10 +97,21 @@ class SlurmPool:
                 self._board.started(number)
             elif state is None:
                 error = self._error_of(number)
+                has_failed = self._run_folder(number).read_result().get("status") == "failed"
+                if error and not has_failed and (point := self._adopted.pop(number, None)):
+                    job = self._job(number, point)  # it was still leaving after a cancellation
+                    self._submit({number: job}, job.config.ranks)
+                    continue
                 if not error or now - self._gone_since.setdefault(number, now) > _GRACE_SECONDS:
                     self._open.remove(number)
                     self._board.ended(number, error)
         return bool(self._open)
+
+    def _job(self, number: int, point: Point) -> Job:
+        folder = self._run_folder(number)
+        stored = folder.read_config() if folder.has_progress() else None
+        config = as_in_baseline(point.config, stored, may_drop_ranks=self._slurm.nodes == 1)
+        return Job(config, folder.path)
 
     def _submit(self, jobs: Mapping[int, Job], ranks: int) -> None:
         import submitit

@@ -18,6 +18,7 @@ from expframe.launch.preflight import check_before_start, check_components
 from expframe.launch.settle import settle
 from expframe.launch.slurm_pool import SlurmPool, check_for_slurm
 from expframe.launch.stop import listening_for_stop
+from expframe.runs.console import log
 from expframe.runs.folder import RunFolder
 from expframe.runs.result import Result, Verdict, gate_failures
 
@@ -80,16 +81,24 @@ def _judged(endings: Sequence[Ending], folder: Path) -> list[Ending]:
         groups.setdefault(key, []).append(ending)
 
     judged = {ending.number: ending for ending in endings}
-    outcomes: dict[str, Verdict | str] = {}
-    for group in groups.values():
-        first = group[0]
-        name = f"{first.name} and {len(group) - 1} more seeds" if group[1:] else first.name
-        if error := next((ending.error for ending in group if ending.error), None):
-            outcomes[name] = str(error)
-            continue
+    for group in (group for group in groups.values() if not any(e.error for e in group)):
         folders = [RunFolder(folder / str(ending.number)) for ending in group]
-        outcomes[name] = verdict = record_verdict(folders, first.point.config)
-        judged |= {ending.number: replace(ending, verdict=verdict) for ending in group}
+        try:
+            verdict = record_verdict(folders, group[0].point.config)
+        except InputError as error:
+            log.error("Job %d has no verdict: %s", group[0].number, error)
+            judged |= {e.number: replace(e, result={}, error=error) for e in group}
+        else:
+            judged |= {ending.number: replace(ending, verdict=verdict) for ending in group}
+    return list(judged.values())
+
+
+def write_gate_files(endings: Sequence[Ending], folder: Path) -> None:
+    """The sweep's own gate.xml and gate.md, with each verdict once."""
+    outcomes: dict[str, Verdict | str] = {}
+    for ending in (e for e in endings if e.point.config.benchmark.file):
+        is_told = any(ending.verdict is outcome for outcome in outcomes.values())
+        if (outcome := ending.verdict or (ending.error and str(ending.error))) and not is_told:
+            outcomes[" ".join([f"job {ending.number}", *ending.point.overrides])] = outcome
     if outcomes:
         write_summaries(folder, outcomes)
-    return list(judged.values())

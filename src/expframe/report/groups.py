@@ -74,7 +74,8 @@ def read_records(folders: Iterable[RunFolder], problems: list[str]) -> list[Reco
             problems.append(f"{folder.config_file}: the key {key} is not sound. Repair it.")
         else:
             values = result_values(config) | {"tags": config.tags}
-            settings = {key: value for key, value in values.items() if key not in _NO_SETTING}
+            ignored = ["seed"] if config.benchmark.mode == "performance" else _NO_SETTING
+            settings = {key: value for key, value in values.items() if key not in ignored}
             records.append(Record(folder, settings, result))
     return records
 

@@ -89,7 +89,7 @@ class Layout(ABC):
         self._buffers_at_start, self._terms = self._copy_buffers(), []
         self.objective.zero_grad()
         self._sum_gradients(step, loss_scale / step.samples)
-        if len(self.own_shards) > 1:
+        if self._buffers_after_first:
             self._set_buffers(self._buffers_after_first)
         self.ranks.copy_from_main(list(self.objective.buffers()))
 

@@ -8,7 +8,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.distributed.tensor import DTensor, distribute_tensor
 
-from expframe.data.loading import map_tensors
+from expframe.data.tensors import map_tensors
 from expframe.engine.ranks import Ranks
 
 
@@ -21,6 +21,10 @@ def count_pieces(tensor: Tensor) -> int:
         return 1
     axes = zip(tensor.device_mesh.shape, tensor.placements, strict=True)
     return math.prod(size for size, placement in axes if not placement.is_replicate())
+
+
+def is_cut(tensor: Tensor, axis: str) -> bool:
+    return isinstance(tensor, DTensor) and axis in (tensor.device_mesh.mesh_dim_names or ())
 
 
 def is_elsewhere(tensor: Tensor) -> bool:

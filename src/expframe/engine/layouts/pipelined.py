@@ -58,6 +58,8 @@ class Pipelined(Sharded):
                 target_mbs=[rows for _ in positions] if self._is_last else None,
                 return_outputs=False,
             )
+        if not all(map(torch.equal, self.objective.buffers(), self._buffers_at_start)):
+            raise InputError("A pipeline cannot train buffers that change. Use parallel=fsdp.")
 
     def _schedule(self, shape: torch.Size, shards: int) -> Schedule1F1B | ScheduleGPipe:
         """One for each shape, since an epoch's last batch has its own."""

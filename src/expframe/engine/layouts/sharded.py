@@ -19,11 +19,19 @@ from torch.distributed.tensor import DTensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 from expframe.config.schema import Config
+from expframe.engine.devices import is_exact
 from expframe.engine.layouts.base import Layout, Step
 from expframe.engine.layouts.blocks import blocks_of, plan_of
-from expframe.engine.layouts.pieces import count_pieces, gather_whole, is_elsewhere, local, piece_of
+from expframe.engine.layouts.pieces import (
+    count_pieces,
+    gather_whole,
+    is_cut,
+    is_elsewhere,
+    local,
+    piece_of,
+)
 from expframe.engine.objective import Objective
-from expframe.engine.ranks import Ranks
+from expframe.engine.ranks import NEVER, Ranks
 from expframe.engine.weights import Weights
 from expframe.errors import InputError
 
@@ -46,7 +54,10 @@ class Root(nn.Module):
 
 @cache
 def _mesh(device_type: str, shape: tuple[int, int, int]) -> DeviceMesh:
-    return init_device_mesh(device_type, shape, mesh_dim_names=("data", "pipeline", "tensor"))
+    mesh = init_device_mesh(device_type, shape, mesh_dim_names=("data", "pipeline", "tensor"))
+    for group in mesh.get_all_groups():
+        group.set_timeout(NEVER)
+    return mesh
 
 
 class Sharded(Layout):
@@ -148,16 +159,23 @@ class Sharded(Layout):
         root = self._roots[self.objective.model]
         is_fsdp = self._config.parallel.layout == "fsdp"
         rest = [p for p in root.parameters() if p.requires_grad and not (is_fsdp and p.ndim)]
-        if not rest or self.replicas == 1:
+        if rest and self.replicas > 1:
+            self._average(rest, over="data")
+        if self._config.parallel.tensor.size > 1 and not is_exact(self._config, self.ranks.device):
+            # Kernels that are not deterministic would let each rank's copy drift its own way.
+            whole = [p for p in root.parameters() if p.requires_grad and not is_cut(p, "tensor")]
+            self._average(whole, over="tensor")
+
+    def _average(self, parameters: Sequence[Tensor], over: str) -> None:
+        for parameter in (p for p in parameters if p.grad is None):
+            parameter.grad = torch.zeros_like(parameter)
+        gradients = [local(p.grad) for p in parameters if p.grad is not None]
+        if not gradients:
             return
-        for parameter in rest:
-            parameter.grad = (
-                torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
-            )
-        gradients = [local(p.grad) for p in rest if p.grad is not None]
-        flat = torch.cat([gradient.flatten() for gradient in gradients]).div_(self.replicas)
+        group = self._mesh.get_group(over)
+        flat = torch.cat([gradient.flatten() for gradient in gradients]).div_(group.size())
         with self.ranks.pulse.waiting_for_others():
-            dist.all_reduce(flat, group=self._mesh.get_group("data"))
+            dist.all_reduce(flat, group=group)
         for own, mean in zip(gradients, flat.split([g.numel() for g in gradients]), strict=True):
             own.copy_(mean.view_as(own))
 

@@ -79,9 +79,11 @@ def _read_split(root: Path, split: str, list_file: Path | None) -> Labelled:
                 "To score all of a folder with `expframe eval`, add +dataset.split=train."
             )
         raise InputError(message)
-    if broken := next((path for path, _ in labelled if not path.is_file()), None):
-        raise InputError(f"{broken} is a link to nothing. Repair or remove it.")
-    return labelled
+    broken = {path for path, _ in labelled if not path.is_file()}
+    for path in sorted(broken):
+        with reading_on():
+            raise InputError(f"{path} is a link to nothing. Repair or remove it.")
+    return [(path, name) for path, name in labelled if path not in broken]
 
 
 def _refuse_splits_as_classes(root: Path, labelled: Labelled) -> None:
@@ -102,6 +104,7 @@ def _read_folder(folder: Path) -> Labelled:
     paths = list_images(folder)
     if not paths:
         raise InputError(f"{folder} holds no images. Put them in one folder for each class.")
-    if loose := next((path for path in paths if path.parent == folder), None):
-        raise InputError(f"{loose} is in no class's folder. Move or remove it.")
-    return [(path, path.relative_to(folder).parts[0]) for path in paths]
+    for loose in (path for path in paths if path.parent == folder):
+        with reading_on():
+            raise InputError(f"{loose} is in no class's folder. Move or remove it.")
+    return [(path, path.relative_to(folder).parts[0]) for path in paths if path.parent != folder]

@@ -54,7 +54,7 @@ class Classification(Task):
         if isinstance(samples, Stacked) and type(self).check_sample is Classification.check_sample:
             for label in samples.batch["label"].aminmax():
                 self.check_sample({"label": int(label)})
-            return samples.batch
+            return samples.batch | {"label": samples.batch["label"].long()}
         images = [image_tensor(sample["image"]) for sample in samples]
         if len(shapes := {tuple(image.shape) for image in images}) > 1:
             raise InputError(

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 from expframe import InputError
@@ -94,10 +95,12 @@ def _rows(table: Path) -> Iterator[tuple[int, dict[str, str]]]:
         )
     for number, cells in rows:
         if len(cells) > len(header):
-            raise InputError(
-                f"{table}, line {number} has more cells than the header. "
-                "Put a value that holds the separator in double quotes."
-            )
+            with reading_on():
+                raise InputError(
+                    f"{table}, line {number} has more cells than the header. "
+                    "Put a value that holds the separator in double quotes."
+                )
+            continue
         padded = cells + [""] * len(header)
         yield number, {column: "" if at is None else padded[at] for column, at in places.items()}
 
@@ -106,17 +109,17 @@ def _entries(root: Path, table: Path, split: str) -> list[Entry]:
     images = find_child(root, "images", "JPEGImages") or root
     places = [split_folder(images, split), images, table.parent, split_folder(root, split), root]
     folders = [folder for folder in places if folder]
-    entries: dict[str, Entry] = {}
+    entries: dict[Path, Entry] = {}  # two spellings may name one image
+    locate = cache(lambda name: find_file(folders, name) or images / name)
     for number, row in _rows(table):
         where, name = f"{table}, line {number}", row["filename"].replace("\\", "/")
         with reading_on():
-            if name not in entries:
-                image = find_file(folders, name) or images / name
+            if (image := locate(name)) not in entries:
                 size = stated_size(row["width"], row["height"], where)
-                entries[name] = Entry(image, name, table, size)
+                entries[image] = Entry(image, name, table, size)
             if any(row[column] for column in ("class", *_CORNERS)):
                 if not row["class"]:
                     raise InputError(f"{where}: the box has no class. Fill it in.")
                 corners = tuple(to_number(row[column], where) for column in _CORNERS)
-                entries[name].boxes.append(Box(f"line {number}", row["class"], corners))
+                entries[image].boxes.append(Box(f"line {number}", row["class"], corners))
     return list(entries.values())

@@ -1,6 +1,5 @@
 """Annotations in COCO's JSON format."""
 
-import json
 import re
 from collections import Counter
 from pathlib import Path
@@ -13,7 +12,7 @@ from expframe.data import (
     find_child,
     find_file,
     list_folder,
-    read_text,
+    parse_json,
     reading_on,
     split_folder,
 )
@@ -36,12 +35,7 @@ class Coco(LabelledImages):
     ) -> None:
         given = {"train": train_file, "val": val_file, "test": test_file}[split]
         file = given or _annotation_file(root, split)
-        try:
-            content = json.loads(read_text(file))
-        except (ValueError, RecursionError) as error:
-            raise InputError(
-                f"{file} is cut off or is not JSON ({error}). Save it again."
-            ) from None
+        content = parse_json(file, "Save it again.")
         try:
             names = _category_names(content["categories"], file)
             entries = _entries(content, names, root, file, split)
@@ -101,7 +95,7 @@ def _entries(
                         f"{file}, {name}: the {key} {annotation[key]!r} is not declared there. "
                         "Declare it, or remove the annotation."
                     )
-            left, top, width, height = map(float, annotation["bbox"])
+            left, top, width, height = _bbox(annotation, f"{file}, {name}")
             entries[annotation["image_id"]].boxes.append(
                 Box(
                     name,
@@ -112,6 +106,14 @@ def _entries(
                 )
             )
     return list(entries.values())
+
+
+def _bbox(annotation: dict[str, Any], where: str) -> tuple[float, float, float, float]:
+    try:
+        left, top, width, height = map(float, annotation["bbox"])
+    except (KeyError, OverflowError, TypeError, ValueError):
+        raise InputError(f"{where} needs a bbox of four numbers. Correct or remove it.") from None
+    return left, top, width, height
 
 
 def _image_folder(root: Path, file: Path, split: str, some_names: list[str]) -> Path:

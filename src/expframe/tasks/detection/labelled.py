@@ -116,10 +116,12 @@ class LabelledImages:
         rows = []
         for box in entry.boxes:
             if box.name not in self._numbers:
-                raise InputError(
-                    f"{entry.source}, {box.id}: the class '{box.name}' is not among the model's "
-                    f"({abridge(self.classes)}). Rename or remove it."
-                )
+                with reading_on():
+                    raise InputError(
+                        f"{entry.source}, {box.id}: the class '{box.name}' is not among the "
+                        f"model's ({abridge(self.classes)}). Rename or remove it."
+                    )
+                continue
             left, top, right, bottom = box.corners
             fault = _fault(box.corners, size)
             if fault or max(-left, -top, right - size[0], bottom - size[1]) > _SLACK:

@@ -102,11 +102,10 @@ def _images(config: dict[str, Any], file: Path, split: str) -> list[Path]:
         if place.is_dir():
             images += list_images(place, beside=[".txt"])
         else:
-            lines = read_lines(place)
-            images += [
-                listed_file([place.parent, *bases], s.strip(), f"{place}, line {n}")
-                for n, s in lines
-            ]
+            for number, line in read_lines(place):
+                with reading_on():
+                    where = f"{place}, line {number}"
+                    images.append(listed_file([place.parent, *bases], line.strip(), where))
     return images
 
 

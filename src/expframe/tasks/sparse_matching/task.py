@@ -113,7 +113,9 @@ class SparseMatching(Task):
     def draw(self, prediction: Prediction | None, sample: Sample) -> Image.Image:
         if prediction is None:
             points0, points1 = (self._features(sample, side)["keypoints"] for side in (0, 1))
-            matches = np.zeros((0, 2), int)
+            labels = self.collate([sample]).get("labels")  # none under a pose
+            partners = np.zeros(0, int) if labels is None else labels[0, 0].numpy()
+            matches = np.stack([rows := np.flatnonzero(partners >= 0), partners[rows]], axis=1)
         else:
             points0, points1, matches = _arrays(prediction)
         geometry = geometry_of(sample, _size(sample, 0), self.tolerances)

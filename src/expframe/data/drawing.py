@@ -1,0 +1,31 @@
+"""Pictures for people to look at."""
+
+import math
+from collections.abc import Mapping
+
+import torch
+from PIL import Image, ImageDraw
+
+from expframe.data.images import image_tensor
+
+
+def to_picture(image: Image.Image | torch.Tensor) -> Image.Image:
+    """An RGB picture of an image at any point of a pipeline. Normalised values are stretched."""
+    pixels = image_tensor(image).float()
+    low, high = min(float(pixels.min()), 0), max(float(pixels.max()), 1)
+    scaled = ((pixels - low) / (high - low) * 255).round().byte()
+    return Image.fromarray(scaled.expand(3, -1, -1).permute(1, 2, 0).contiguous().numpy())
+
+
+def side_by_side(panels: Mapping[str, Image.Image], columns: int) -> Image.Image:
+    """The panels in a grid, each under its title."""
+    title_height = 16
+    width = max(panel.width for panel in panels.values())
+    height = max(panel.height for panel in panels.values()) + title_height
+    columns = min(columns, len(panels))
+    sheet = Image.new("RGB", (width * columns, height * math.ceil(len(panels) / columns)))
+    for number, (title, panel) in enumerate(panels.items()):
+        left, top = number % columns * width, number // columns * height
+        sheet.paste(panel, (left, top + title_height))
+        ImageDraw.Draw(sheet).text((left + 3, top + 1), title, "white", font_size=12)
+    return sheet
