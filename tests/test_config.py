@@ -58,7 +58,7 @@ KEYS = list(all_keys(expframe.compose().plain()))
         ("dataset.root=data", "Pick one that does: cifar10, image_folder."),
         ("+model=mlp", "Drop the '+'"),
         ("+loss.own._target_=torch.nn.CrossEntropyLoss", "with (output, batch, step)"),
-        ("--out=folder", "Only predict takes --out"),
+        ("--out=folder", "takes no --out"),
         ("check", "The verb comes first"),
         ("hydra.sweep.dir=x", "folder is hydra.run.dir"),
         ("-m hydra.run.dir=x", "folder is hydra.sweep.dir"),

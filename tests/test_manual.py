@@ -66,8 +66,14 @@ def test_fine_tuning_survives_kills_on_both_sides_of_the_unfreezing(cli, tmp_pat
     ]
     words += ["data.holdout=0.004", "train.epochs=2", "train.threads=1", "log.pictures=0"]
     cli(*words, "hydra.run.dir=whole")
-    second = "+callbacks.second={_target_:faults.Strike,step:5,action:kill_run,rank:0,marker:m}"
-    words += [*strike(3, "kill_run"), second, "checkpoint.every_steps=2", "hydra.run.dir=killed"]
+    fault = "_target_:faults.Strike,step:5,action:kill_run_once_saved,rank:0,marker:m"
+    second = f"+callbacks.second={{{fault}}}"
+    words += [
+        *strike(3, "kill_run_once_saved"),
+        second,
+        "checkpoint.every_steps=2",
+        "hydra.run.dir=killed",
+    ]
     cli(*words, status=KILLED)
     assert "Resuming after step 2" in cli(*words, status=KILLED)
     assert "Resuming after step 4" in cli(*words)

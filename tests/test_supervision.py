@@ -109,7 +109,7 @@ def test_a_restart_goes_on_from_the_last_checkpoint(start, tmp_path, unbroken):
 def test_no_process_outlives_a_killed_supervisor(start, tmp_path):
     command = start(*RECIPE, *strike(2, "hang"))
     wait_until((tmp_path / "run/struck").exists)
-    assert len(command.processes()) == 5  # with two ranks and their workers
+    assert len(command.processes()) == 7  # two ranks, with a worker for each of two splits
     os.kill(command.pid, signal.SIGKILL)
     ended(command, -signal.SIGKILL)
 

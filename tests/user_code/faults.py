@@ -3,6 +3,7 @@
 import os
 import resource
 import signal
+import threading
 import time
 
 import numpy as np
@@ -37,6 +38,12 @@ class Strike(expframe.Callback):
     def kill_run(self, context):
         os.kill(os.getppid(), signal.SIGKILL)
         time.sleep(60)
+
+    def kill_run_once_saved(self, context):
+        for thread in threading.enumerate():
+            if thread.name.startswith("ThreadPoolExecutor"):
+                thread.join(60)
+        self.kill_run(context)
 
     def kill_rank(self, context):
         os.kill(os.getpid(), signal.SIGKILL)

@@ -121,7 +121,10 @@ def unknown_key_message(key: str, known: Iterable[str]) -> str:
     depth = next(n for n in range(len(parts)) if ".".join(parts[: n + 1]) not in keys)
     parent = "".join(f"{part}." for part in parts[:depth])
     siblings = {k.removeprefix(parent).split(".")[0] for k in keys if k.startswith(parent)}
-    elsewhere = sorted((k for k in keys if k.split(".")[-1] == parts[-1]), key=len)
+    elsewhere = sorted(
+        (k for k in keys if k.split(".")[-1] == parts[-1]),
+        key=lambda k: (k.startswith("quantize."), len(k)),
+    )
     if near := difflib.get_close_matches(parts[depth], sorted(siblings), n=1):
         respelt = ".".join([*parts[:depth], near[0], *parts[depth + 1 :]])
         hint = f"Did you mean '{respelt if respelt in keys else parent + near[0]}'?"

@@ -18,6 +18,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import entry_points
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,6 @@ _TORCH_CLASS = re.compile(r"(torch\.optim|torch\.nn|torchvision\.transforms(\.v2
 _OWN_COMPONENTS = re.compile(
     r"expframe\.(tasks|trackers|models|data\.samplers|data\.transforms|engine\.schedules)\."
 )
-_OWN_FUNCTIONS = {"expframe.tasks.classification.models.timm_model"}
 
 Claims = dict[str, Any]
 """What would run, each under the words that tell the user of it."""
@@ -93,10 +93,15 @@ def _downloads(node: Mapping[str, Any]) -> bool:
 
 @cache
 def _is_built_in(target: str) -> bool:
-    if _TORCH_CLASS.fullmatch(target) or target in _OWN_FUNCTIONS:
+    if _TORCH_CLASS.fullmatch(target):
         return True
     found = _definition(target) if _OWN_COMPONENTS.match(target) else None
-    return found is not None and isinstance(found[1], ast.ClassDef)
+    if found is None or isinstance(found[1], ast.ClassDef):
+        return found is not None
+    configs = Path(str(files("expframe.conf"))).rglob(
+        "*.yaml"
+    )  # a function, if one of them names it
+    return any(f"_target_: {target}\n" in config.read_text() for config in configs)
 
 
 def _is_users(target: str, folder: Path) -> bool:

@@ -2,6 +2,7 @@
 
 import pickle
 import traceback
+import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -56,6 +57,8 @@ class Loader:
         self._device, self._workers = device, workers
         self._pin_memory = pin_memory and device.type == "cuda"
         self._pools: dict[_Reader, tuple[DataLoader[Any], _Requests]] = {}
+        # Collected in a cycle, a pool would lose its queues before it could dismiss its workers.
+        weakref.finalize(self, self._pools.clear)
 
     def load(
         self,

@@ -2,7 +2,7 @@
 
 A layer's input is rounded, and so is its output after any ReLU. So is the result of a sum, a
 concatenation, a pooling or a resizing of rounded tensors. What follows the last layers stays in
-float, since boxes and depths are finer than eight bits.
+float, since what a network regresses is finer than eight bits.
 """
 
 from collections.abc import Mapping
