@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -22,17 +23,14 @@ def run(*words: object, statuses: tuple[int, ...] = (0,)) -> Figures:
     counted once. A last line of JSON, or a run in `run/`, adds its figures."""
     with tempfile.TemporaryDirectory() as folder, Path(folder, "output").open("w+") as output:
         command, environment = [sys.executable, *map(str, words)], {"PYTHONPATH": str(HERE)}
-        began, memory = time.time(), 0
-        process = psutil.Popen(
+        began, peaks, ended = time.time(), [0], threading.Event()
+        process = subprocess.Popen(
             command, cwd=folder, env=os.environ | environment, stdout=output, stderr=output
         )
-        while process.poll() is None:
-            with suppress(subprocess.TimeoutExpired, psutil.Error):
-                process.communicate(timeout=0.5)
-            with suppress(psutil.Error):
-                family = [process, *process.children(recursive=True)]
-                memory = max(memory, sum(own.memory_full_info().pss for own in family))
-        figures = {"seconds": time.time() - began, "memory": memory / 1e6}
+        threading.Thread(target=_watch_memory, args=(process.pid, peaks, ended)).start()
+        process.wait()
+        figures = {"seconds": time.time() - began, "memory": max(peaks) / 1e6}
+        ended.set()
         lines = Path(output.name).read_text().splitlines() or [""]
         assert process.returncode in statuses, "\n".join(lines[-30:])
         figures |= json.loads(lines[-1]) if lines[-1].startswith("{") else {}
@@ -45,6 +43,13 @@ def run(*words: object, statuses: tuple[int, ...] = (0,)) -> Figures:
         if "first_step" in figures:
             figures["first_step"] -= began
         return figures
+
+
+def _watch_memory(pid: int, peaks: list[int], ended: threading.Event) -> None:
+    while not ended.wait(2):  # a look takes time from the run
+        with suppress(psutil.Error):
+            family = [leader := psutil.Process(pid), *leader.children(recursive=True)]
+            peaks.append(sum(own.memory_full_info().pss for own in family))
 
 
 def expframe(*words: object) -> Figures:
@@ -64,7 +69,7 @@ def in_turns(
         values = {who: sorted(figures[name] for figures in own) for who, own in runs.items()}
         first = statistics.median(next(iter(values.values())))
         for who, own in values.items():
-            median, spread = statistics.median(own), f"({own[0]:.4g} to {own[-1]:.4g})"
+            median, spread = statistics.median(own), f"({own[0]:.5g} to {own[-1]:.5g})"
             print(
-                f"  {name:<11}{who:<22}{median:<9.4g}{spread:<22}{first / median:.2f}", flush=True
+                f"  {name:<11}{who:<22}{median:<11.5g}{spread:<24}{first / median:.2f}", flush=True
             )

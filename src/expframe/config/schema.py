@@ -129,7 +129,7 @@ class Train(Section):
     channels_last: bool = False
     """Store convolution weights channels-last, which is faster for most networks."""
     fused: bool = True
-    """Use the fused kernel of Adam and AdamW. A run that has begun keeps the one that it has."""
+    """Use the fused kernel of SGD, Adam and AdamW. A run that has begun keeps its own."""
     compile: bool = False
     """Train the model through `torch.compile`. Outside the promise of the same bits."""
     profile: bool = False

@@ -4,7 +4,7 @@ import pickle
 import traceback
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -138,8 +138,13 @@ class _Reader(Dataset[list[Shard] | ExpframeError]):
 
     def read_on_one_thread(self, request: list[list[Draw]]) -> list[Shard]:
         """A worker has one thread, and sums such as an image's mean round by the thread count."""
-        with _threads(1):
+        # A change of threads empties oneDNN's cache of kernels, and a stack can do without.
+        with nullcontext() if self.is_independent_of_threads else _threads(1):
             return [self._read(draws) for draws in request]
+
+    @property
+    def is_independent_of_threads(self) -> bool:
+        return self.samples.is_stacking and self.collate.__module__.startswith("expframe.")
 
     def _read(self, draws: list[Draw]) -> Shard:
         samples = self.samples.draw(draws)

@@ -97,6 +97,8 @@ class Samples(Dataset[Sample]):
     def __init__(self, parts: Sequence[Part], pipeline: Callable[[Sample], Sample]) -> None:
         self.parts = list(parts)
         self.pipeline = pipeline
+        self.is_stacking = False
+        """Whether the last draws came as one stack."""
         is_fit = len(parts) == 1 and parts[0].reads_stacked
         self._stacked: StackedPipeline | None = (
             getattr(pipeline, "stacked", None) if is_fit else None
@@ -120,7 +122,8 @@ class Samples(Dataset[Sample]):
         if self._stacked is not None and draws and 0 <= min(draws) <= max(draws) < len(self):
             (part,) = self.parts
             arrays = part.source.read_stacked(part.indices[draws])
-            if arrays["image"].shape[1:] == (3, *self._stacked.size):
+            self.is_stacking = arrays["image"].shape[1:] == (3, *self._stacked.size)
+            if self.is_stacking:
                 images = self._stacked(arrays.pop("image"), [draw.seed for draw in draws])
                 return Stacked(
                     {"image": images} | {k: torch.as_tensor(v) for k, v in arrays.items()}

@@ -4,13 +4,14 @@ It draws each sample's numbers as the transforms themselves would, and so gives 
 small images that is several times as fast, and needs no import of torchvision.
 """
 
-import random
+import _random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, overload
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
@@ -90,29 +91,38 @@ class StackedPipeline:
         return cls(size, given.get("pixels"), given.get("p"), mean, std)
 
     def __call__(self, pixels: Pixels, seeds: Sequence[int]) -> torch.Tensor:
+        """Each pixel is computed alone, so the number of threads does not matter."""
+        images = torch.from_numpy(np.array(pixels))
         if self.shift is not None:
-            pixels = _shifted(pixels, seeds, self.shift)
+            images = _shifted(images, seeds, self.shift)
         if self.flip is not None:
-            pixels = _flipped(pixels, seeds, self.flip)
-        images = torch.from_numpy(np.ascontiguousarray(pixels, np.float32))
-        return images.div_(255).sub_(self.mean).div_(self.std)
+            chosen = (_torch_draws(seeds) < self.flip).nonzero()[:, 0]
+            images.numpy()[chosen.numpy()] = images.index_select(0, chosen).flip(3).numpy()
+        return images.contiguous().float().div_(255).sub_(self.mean).div_(self.std)
 
 
-def _shifted(pixels: Pixels, seeds: Sequence[int], margin: int) -> Pixels:
-    generators = map(random.Random, seeds)
-    top, left = np.array(
-        [(g.randint(0, 2 * margin), g.randint(0, 2 * margin)) for g in generators]
-    ).T
-    padded = np.pad(pixels, [(0, 0), (0, 0), (margin, margin), (margin, margin)], "reflect")
-    windows = sliding_window_view(padded, pixels.shape[2:], axis=(2, 3))
-    shifted: Pixels = windows[np.arange(len(pixels)), :, top, left]
-    return shifted
+def _shifted(images: torch.Tensor, seeds: Sequence[int], margin: int) -> torch.Tensor:
+    top, left = _python_draws(seeds, 2 * margin + 1).T
+    padded = F.pad(images, [margin] * 4, "reflect").numpy()
+    windows = sliding_window_view(padded, tuple(images.shape[2:]), axis=(2, 3))
+    return torch.from_numpy(windows[np.arange(len(images)), :, top, left])
 
 
-def _flipped(pixels: Pixels, seeds: Sequence[int], chance: float) -> Pixels:
+def _python_draws(seeds: Sequence[int], count: int) -> NDArray[np.int64]:
+    """For each seed, the first two of `random.randrange(count)`, at half its cost."""
+    generator, bits = _random.Random(), count.bit_length()
+    draws: list[int] = []
+    for done, seed in enumerate(seeds, start=1):
+        generator.seed(seed)
+        while len(draws) < 2 * done:
+            if (draw := generator.getrandbits(bits)) < count:
+                draws.append(draw)
+    return np.array(draws).reshape(-1, 2)
+
+
+def _torch_draws(seeds: Sequence[int]) -> torch.Tensor:
+    """For each seed, the first `torch.rand(1)`."""
     generator, draws = torch.Generator(), torch.empty(len(seeds))
     for draw, seed in zip(draws.unbind(), seeds, strict=True):
         draw.uniform_(generator=generator.manual_seed(seed))
-    chosen, pixels = (draws < chance).numpy(), pixels.copy()
-    pixels[chosen] = pixels[chosen][..., ::-1]
-    return pixels
+    return draws

@@ -57,6 +57,9 @@ def build_optimizer(
         )
     for group, (factor, _, frozen_epochs) in zip(optimizer.param_groups, groups, strict=True):
         group.update(base_lr=group["lr"] * factor, frozen_epochs=frozen_epochs)
+        # Fused SGD fails on a parameter whose first gradient comes later than the others'.
+        for parameter in group["params"] if group.get("fused") and group.get("momentum") else ():
+            optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
     return optimizer
 
 
@@ -90,8 +93,8 @@ def _scaled_by_batch(node: dict[str, Any], batch_size: int) -> dict[str, Any]:
 def _can_fuse(config: Config, target: object, parameters: Mapping[str, nn.Parameter]) -> bool:
     return (
         config.train.fused
-        and target in (torch.optim.Adam, torch.optim.AdamW)
-        and not config.optimizer.keys() & {"foreach", "differentiable"}
+        and target in (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD)
+        and not config.optimizer.keys() & {"foreach", "differentiable", "dampening"}
         and not config.parallel.splits_model
         and all(parameter.is_floating_point() for parameter in parameters.values())
     )

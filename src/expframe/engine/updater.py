@@ -73,6 +73,11 @@ class Updater:
     def step(self, number: int, reevaluate: Callable[[], float]) -> None:
         if self._clip_norm is not None:
             self._layout.clip(self._parameters(), self._clip_norm, self._norm)
+        for group in (group for group in self._optimizer.param_groups if group.get("fused")):
+            for parameter in (
+                p for p in group["params"] if p.grad is not None and p.grad.is_sparse
+            ):
+                parameter.grad = parameter.grad.to_dense()  # as an embedding may give
         with self._layer_rates(), without_compiler(self._optimizer):
             self._optimizer.step(reevaluate) if self._reevaluates else self._optimizer.step()
         if self.average is not None:
