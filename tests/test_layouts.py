@@ -111,16 +111,16 @@ def test_the_ranks_of_a_replica_get_the_same_images(cli, tmp_path):
         [
             *TINY,
             "model.width=32",
-            "train.larc=0.02",
             "+parameter_groups.early={match:trunk.5,frozen_epochs:1}",
         ],
+        [*TINY, "train.larc=0.02", "train.max_steps=3"],  # its norms round differently
         TINY_DETECTION,
         TINY_DEPTH,
         [*TINY_SPARSE, "model=superglue", "model.layers=1"],
         TINY_SPARSE,
         TINY_DENSE,
     ],
-    ids=["classification", "detection", "depth", "superglue", "sparse", "dense"],
+    ids=["classification", "larc", "detection", "depth", "superglue", "sparse", "dense"],
 )
 def test_fsdp_trains_every_task(cli, tmp_path, recipe):
     recipe = [*recipe, "train.channels_last=false", "train.fused=false"]  # FSDP uses neither

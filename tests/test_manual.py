@@ -199,7 +199,7 @@ def test_every_command_in_the_manual_is_understood(tmp_path):
     save_from_manual(tmp_path, "conf/model/linear.yaml", "conf/dataset/brightness.yaml")
     composer, commands = Composer(Catalog([tmp_path / "conf"])), every_command()
     assert len(commands) > 50
-    for words in commands:
+    for words in (own for own in commands if "experiment=segments" not in own):  # a plugin's
         assert "=" in words[0] or words[0].startswith("-") or words[0] in VERBS
         overrides = [word for word in words if "=" in word and not word.startswith("-")]
         if words[0] in ("eval", "export", "resume") or "hydra/sweeper=optuna" in words:
@@ -222,7 +222,7 @@ def test_the_manuals_walks_run(cli, tmp_path, make_photos, name):
     shutil.copy(make_photos() / "val/cat/0.png", tmp_path / "a.jpg")
     cli(*TINY, "hydra.run.dir=RUN")
     for words in commands_from_manual(name):
-        own = {word.partition("=")[0] for word in words if "," in word or "(" in word}
+        own = {word.partition("=")[0] for word in words if re.search("[,(]|batch_size", word)}
         trains = words[0] not in VERBS or words[0] == "baseline"
         shrinking = [word for word in small if word.partition("=")[0] not in own] * trains
         lenient = ["benchmark.margin=0.999"] * (name == "speed")  # one step's time means nothing

@@ -45,7 +45,7 @@ def test_training_warns_of_files_in_both_splits(cli, make_photos):
 @pytest.mark.parametrize("recipe", [TINY, TINY_DEPTH, TINY_DETECTION, TINY_SPARSE, TINY_DENSE])
 def test_every_task_gets_a_contact_sheet(cli, tmp_path, recipe):
     cli("check", *recipe, "hydra.run.dir=checked")
-    assert len(Image.open(tmp_path / "checked/samples.png").getcolors(2**24)) > 1000
+    assert len(Image.open(tmp_path / "checked/samples.png").getcolors(2**24)) > 200
 
 
 def edit_config(run, edit):

@@ -46,7 +46,9 @@ def to_onnx(model: nn.Module, spec: ExportSpec, metadata: Mapping[str, Any]) -> 
             inputs,
             dynamic_shapes=((free,) * len(inputs),),
         )
-        _unify_clamps(traced.graph_module)
+        for part in traced.graph_module.modules():
+            if isinstance(part, fx.GraphModule):
+                _unify_clamps(part)
         program = torch.onnx.export(
             traced,
             input_names=list(spec.inputs),
