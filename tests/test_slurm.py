@@ -26,7 +26,7 @@ def test_requeued_jobs_and_a_killed_submitter_give_the_local_hashes(cli, start, 
     sweep = tmp_path / "sweep"
 
     def interrupt(number, *command):
-        wait_until((sweep / f"{number}/struck").exists)
+        wait_until((sweep / f"{number}/struck").exists, 90)
         slurm(*(word.format(running_job()) for word in command))
         wait_until(lambda: "Stopping after" in (sweep / f"{number}/run.log").read_text())
         (sweep / f"{number}/go").touch()

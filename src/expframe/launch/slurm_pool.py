@@ -132,8 +132,11 @@ class SlurmPool:
             srun_args=[f"--cpus-per-task={slurm.cpus_per_task}"],  # some versions don't pass it on
             additional_parameters=own | slurm.additional_parameters,
         )
+        # The variables of a job that submits must not reach the jobs, and the cluster's must.
+        cluster = {key: os.environ[key] for key in os.environ if key.startswith("SLURM_CONF")}
         try:
             with submitit.helpers.clean_env():
+                os.environ.update(cluster)
                 limits = [slurm.max_num_timeout] * len(jobs)
                 submitted = executor.map_array(_run_task, list(jobs.values()), limits)
         except (FailedJobError, FailedSubmissionError) as error:
