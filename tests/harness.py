@@ -47,7 +47,13 @@ TINY_DENSE = ["experiment=demo_dense", *_BRIEF, *_FEW]
 # Importing torch takes longer than most tests, so commands are forked from a process that has it.
 _WARM = multiprocessing.get_context("forkserver")
 _WARM.set_forkserver_preload(
-    ["expframe.cli.main", "expframe.cli.verbs", "expframe.launch.rank", "torchvision", "timm"]
+    [
+        "expframe.cli.dispatch",
+        "expframe.cli.starting",
+        "expframe.launch.rank",
+        "torchvision",
+        "timm",
+    ]
 )
 
 

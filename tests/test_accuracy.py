@@ -99,3 +99,30 @@ def test_the_dense_recipes_beat_dis(score, model):
         for words in (["eval", "run"], ["model=dis"])
     )
     assert learned < dis
+
+
+@pytest.mark.parametrize(
+    ("recipe", "data", "metric", "allowed", "more"),
+    [
+        ("cifar10_quick", CIFAR, "accuracy", 0.01, ["ranks=2"]),
+        ("nyu_quick", "depth/nyu_small", "abs_rel", 0.01, ["quantize.epochs=3"]),
+        ("bccd_quick", "detection/bccd", "ap50", 0.02, ["quantize.epochs=4"]),
+    ],
+)
+def test_the_shipped_file_keeps_the_score(score, tmp_path, recipe, data, metric, allowed, more):
+    words = [f"experiment={recipe}", "quantize=qat", f"train.monitor={metric}", *more]
+    score("run", *words, f"quantize.max_drop={allowed}", on=data)
+    result = result_of(tmp_path / "run")
+    simulated, own = result["stages"]["quantized"]["metrics"][metric], result["quantization"]
+    for metrics in (result["metrics"], own["unoptimized_metrics"]):
+        assert metrics[metric] == pytest.approx(simulated, abs=0.005)
+    assert own["bytes"]["onnx"] <= 0.3 * own["bytes"]["float"]
+
+
+def test_qat_beats_calibration_at_four_bits(score):
+    score("float", "experiment=cifar10_quick", on=CIFAR)
+    words = ["eval", "float", "quantize.weight_bits=4", "quantize.scheme=pact2"]
+    calibrated = score("ptq", *words, "quantize=ptq")["accuracy"]
+    assert (
+        score("qat", *words, "quantize=qat", "quantize.epochs=10")["accuracy"] > calibrated + 0.03
+    )

@@ -42,3 +42,16 @@ def test_a_demo_with_synchronised_batch_norm(cli, tmp_path, demo):
     cli(f"experiment={demo}", *words)
     history = result_of(tmp_path / "run")["history"]
     assert history[-1]["loss"] < history[0]["loss"] * 0.9
+
+
+def test_a_demo_under_fsdp(cli, tmp_path, demo):
+    ranks = f"ranks={min(torch.cuda.device_count(), 2)}"
+    cli(f"experiment={demo}", "device=cuda", ranks, "parallel=fsdp", "hydra.run.dir=run")
+    history = result_of(tmp_path / "run")["history"]
+    assert history[-1]["loss"] < history[0]["loss"] * 0.9
+
+
+def test_a_demo_is_quantised_on_the_gpu_and_shipped_for_the_cpu(cli, demo):
+    if demo in ("demo_sparse", "demo_dense"):
+        pytest.skip("matchers are not quantised")
+    cli(f"experiment={demo}", "device=cuda", "quantize=qat", "quantize.max_drop=0.05")

@@ -193,3 +193,12 @@ def test_the_search_closes_in_on_the_optimum(tmp_path, direction):
 )
 def test_a_mistake_in_the_launcher_or_sweeper_is_named(cli, words, told):
     assert told in cli(*words, status=2)
+
+
+def test_a_sweep_planned_for_slurm_can_be_finished_here(cli, tmp_path):
+    cli(*SWEEP, "seed=0,1", "train.epochs=1")
+    file = tmp_path / "sweep/sweep.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"slurm": {"nodes": 2}}))
+    assert "--trust" in cli("resume", "sweep", status=2)
+    cli("resume", "sweep", "hydra/launcher=basic")
+    assert json.loads(file.read_text())["slurm"] is None

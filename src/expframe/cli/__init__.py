@@ -1,1 +1,1 @@
-"""Verbs and messages. Only `check` and `predict` import torch into this process."""
+"""Verbs and messages. Only `check`, `predict` and `export` import torch into this process."""

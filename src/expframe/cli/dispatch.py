@@ -14,14 +14,14 @@ from expframe.runs.console import log, log_to_terminal
 
 # Imported when used, so that a question or a typo is answered at once.
 VERBS = {
-    "resume": "verbs:resume",
-    "check": "verbs:check",
-    "eval": "verbs:evaluate",
-    "predict": "verbs:predict",
-    "export": "verbs:export",
+    "resume": "resuming:resume",
+    "check": "checking:check",
+    "eval": "inference:evaluate",
+    "predict": "inference:predict",
+    "export": "inference:export",
     "baseline": "baselines:baseline",
-    "report": "verbs:report",
-    "script": "verbs:train",
+    "report": "reporting:report",
+    "script": "starting:train",
     "list": "choices:list_choices",
     "new": "new:new",
 }
@@ -66,7 +66,7 @@ def _dispatch(words: list[str]) -> None:
         return
     if not is_verb:
         arguments.composer.asks_for_sweep(arguments.words)  # meets a typo before more is imported
-    resolve_name(f"expframe.cli.{VERBS[words[0]] if is_verb else 'verbs:train'}")(arguments)
+    resolve_name(f"expframe.cli.{VERBS[words[0]] if is_verb else 'starting:train'}")(arguments)
 
 
 def _report(error: ExpframeError) -> int:

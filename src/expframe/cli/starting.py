@@ -5,10 +5,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from expframe.cli import tables
+from expframe.cli.arguments import Arguments
 from expframe.config.compose import Composer
 from expframe.config.schema import Config
 from expframe.config.sweeps import Slurm
-from expframe.errors import GateFailed, InputError, Interrupted, RunFailed
+from expframe.errors import GateFailed, InputError, Interrupted, RunFailed, require_extra
 from expframe.launch.job import Job, run_job
 from expframe.launch.place import folder_at
 from expframe.launch.points import Point, enrol, with_candidates
@@ -18,7 +19,25 @@ from expframe.runs.lock import locked
 from expframe.runs.result import gate_failures
 
 
-def start_run(composer: Composer, overrides: Sequence[str]) -> None:
+def train(arguments: Arguments) -> None:
+    start(arguments.composer, arguments.words, arguments.flags.multirun)
+
+
+def start(
+    composer: Composer, overrides: Sequence[str], is_sweep: bool, study: Path | None = None
+) -> None:
+    if not (is_sweep or composer.asks_for_sweep(overrides)):
+        _start_run(composer, overrides)
+    elif settings := composer.search(overrides):
+        require_extra("optuna", "hydra/sweeper=optuna")
+        from expframe.cli.searching import search
+
+        search(composer, overrides, settings, study)
+    else:
+        _start_sweep(composer, overrides)
+
+
+def _start_run(composer: Composer, overrides: Sequence[str]) -> None:
     config = composer.config(overrides)
     with composer.naming_origins(overrides):
         check_before_start(config)
@@ -31,7 +50,7 @@ def start_run(composer: Composer, overrides: Sequence[str]) -> None:
         sweep(points, folder_at(place), None, is_one_recipe=True)
 
 
-def start_sweep(composer: Composer, overrides: Sequence[str]) -> None:
+def _start_sweep(composer: Composer, overrides: Sequence[str]) -> None:
     points, slurm = with_candidates(points_of(composer, overrides)), composer.slurm(overrides)
     check_points(points, slurm)
     sweep(points, folder_at(composer.place(overrides, sweep=True)), slurm)

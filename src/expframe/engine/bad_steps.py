@@ -25,7 +25,7 @@ class Guard:
     def accepts(self, step: Step, outcome: Outcome, may_overflow: bool, progress: Progress) -> bool:
         """False if the step is to be skipped. Raises if the run is to stop."""
         settings, mean = self._settings, progress.running_loss
-        loss, norm = outcome.loss, outcome.gradient_norm
+        loss, norm = outcome.loss, outcome.norm
         if math.isfinite(loss) and not math.isfinite(norm) and may_overflow:
             log.debug("Step %d overflowed fp16; the loss scale is halved", step.number + 1)
             return False

@@ -27,10 +27,7 @@ from expframe.engine.reporter import Reporter, build_callbacks
 from expframe.engine.run import Run
 from expframe.engine.script import run_script
 from expframe.engine.splits import build_data
-from expframe.engine.weights import (
-    read_weights,
-    weights_file,
-)
+from expframe.engine.weights import read_weights, weights_file
 from expframe.processes import usable_cores
 from expframe.runs.folder import RunFolder
 from expframe.runs.journal import Journal
@@ -65,17 +62,21 @@ def _run_chain(objective: Objective, run: Run) -> None:
     if run.config.benchmark.mode in ("epoch_accuracy", "performance"):
         complete("float", in_float, objective, run)
         return
-    stages = run.ranks.from_main(run.folder.read_result)["stages"] | {"float": in_float}
-    run.ranks.from_main(lambda: run.folder.update_result(stages=stages))
+    _record_stage(run, "float", in_float)
     run, quantized, stage = quantize(run, objective, simulation, in_float)
     if run.config.quantize.mode == "ptq":  # its epochs and its loss are none of training's
-        stage["history"], stages = [], stages | {"quantized": stage}
-        run.ranks.from_main(lambda: run.folder.update_result(stages=stages))
+        stage["history"] = []
+    _record_stage(run, "quantized", stage)
     shipped, onnx, quantization = ship(run, objective.model, quantized.model, simulation)
     quantized.model = shipped  # with the same weights
     steps_taken = {key: value for key, value in stage.items() if key != "metrics"}
     steps_taken["history"] = stage["history"] or in_float["history"]
     complete("onnx", onnx, quantized, run, quantization=quantization, **steps_taken)
+
+
+def _record_stage(run: Run, name: str, stage: Stage) -> None:
+    if run.ranks.is_main:
+        run.folder.update_result(stages=run.folder.read_result()["stages"] | {name: stage})
 
 
 def _can_train(objective: Objective, run: Run) -> bool:

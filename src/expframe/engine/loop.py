@@ -93,11 +93,7 @@ def fit(
             line.show(progress.step, outcome.loss)
             reporter.call("on_step", progress.step, outcome.losses)
             if timetable.logs(progress.step):
-                scalars = {
-                    **outcome.losses,
-                    "lr": updater.rate,
-                    "gradient_norm": outcome.gradient_norm,
-                }
+                scalars = {**outcome.losses, "lr": updater.rate, "gradient_norm": outcome.norm}
                 reporter.log(progress.step, timetable.epoch_of(progress.step), scalars)
             seconds = watch.lap("compute") + loading
             if step.number >= timed_from:

@@ -42,7 +42,8 @@ class Outcome:
 
     terms: dict[str, float]
     """Means over the global batch."""
-    gradient_norm: float
+    norm: float
+    """Of the gradient."""
     stop_signal: int
 
     @property
