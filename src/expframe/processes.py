@@ -60,13 +60,13 @@ def collector_paused() -> Iterator[None]:
         gc.enable()
 
 
-def keep_freed_memory() -> None:
+def keep_freed_memory(keeps: bool = True) -> None:
     """glibc hands a step's activations back to the kernel, and faults them in again page by page
-    for the next step. Keeping them is faster."""
+    for the next step. Keeping them is faster; not keeping them lowers the peak."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)  # the most that it accepts
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**25 if keeps else 2**18)  # it accepts no more
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**30 if keeps else 2**24)
 
 
 def usable_cores() -> int:

@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 # The supervisor ends a stalled run and can say who is to blame; the backends' timeouts cannot.
 NEVER = timedelta(days=7)
+_BUCKET_ELEMENTS = 2**23
 
 
 @dataclass(frozen=True)
@@ -61,10 +62,11 @@ class Ranks:
     def copy_from_main(self, tensors: Sequence[torch.Tensor]) -> None:
         if self.size == 1:
             return
-        by_type = defaultdict(list)
+        buckets, elements = defaultdict(list), 0
         for tensor in tensors:
-            by_type[tensor.dtype].append(tensor)
-        for alike in by_type.values():
+            elements += tensor.numel()
+            buckets[tensor.dtype, elements // _BUCKET_ELEMENTS].append(tensor)
+        for alike in buckets.values():
             flat = torch.cat([tensor.reshape(-1) for tensor in alike])
             with self.pulse.waiting_for_others():
                 dist.broadcast(flat.view(torch.uint8), src=0)

@@ -33,7 +33,7 @@ def run_rank(
         signal.signal(number, lambda heard, _: pulse.request_stop(heard))
     faulthandler.register(signal.SIGUSR2, stacks)
     faulthandler.enable()
-    keep_freed_memory()
+    keep_freed_memory(not config.parallel.splits_model)
     end_forks_with_this_process()
     keep_decoded_images(config.data.cache_mb / seat.neighbours)
     if seat.rank > 0:

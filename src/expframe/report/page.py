@@ -37,7 +37,8 @@ def as_html(report: Report) -> str:
 
 def _section(table: Table) -> Iterator[str]:
     yield f"<h2>{escape(table.task)}</h2>"
-    yield f'<p class="note">{escape(table.caption.partition(": ")[2].capitalize())}.</p>'
+    caption = table.caption.partition(": ")[2]
+    yield f'<p class="note">{escape(caption[0].upper() + caption[1:])}.</p>'
     yield _table(table.columns, table.cells, sortable=True)
     yield from _curves(table)
     yield from _pictures(table)

@@ -77,8 +77,9 @@ class Sharded(Layout):
         self._whole, self._optimizer = objective, optimizer
         self._roots: dict[nn.Module, Root] = {}
 
-        self.objective = self._cut_copy()
-        self._twin = self._cut_copy().model if config.train.ema else None
+        self._shapes = [parameter.shape for parameter in objective.parameters()]
+        self._twin = self._cut_copy(shares_weights=False).model if config.train.ema else None
+        self.objective = self._cut_copy(shares_weights=True)
         state = optimizer.state_dict()
         self._hand_optimizer(objective, self.objective)
         self.load_optimizer_state(optimizer, state)
@@ -144,13 +145,16 @@ class Sharded(Layout):
         terms = self.whole_state(self.objective.loss)
         is_reused = self._config.script.name is not None  # a script may go on with its optimiser
         state = self.optimizer_state(self._optimizer) if is_reused else None
-        weights, terms, state = self.ranks.from_main(lambda: (weights, terms, state))
+        state = self.ranks.from_main(lambda: state)
         self._optimizer.state.clear()
-        self._hand_optimizer(self.objective, self._whole)
-        for module, own in ((self._whole.model, weights), (self._whole.loss, terms)):
-            for name, parameter in module.named_parameters():
-                parameter.data = own[name].to(self.ranks.device)
-            module.load_state_dict(own)
+        self.objective.zero_grad()
+        self._hand_optimizer(self.objective, whole := self._whole)
+        for parameter, shape in zip(whole.parameters(), self._shapes, strict=True):
+            parameter.data = parameter.new_empty(shape)
+        if self.ranks.is_main:
+            whole.model.load_state_dict(weights)
+            whole.loss.load_state_dict(terms)
+        self.ranks.copy_from_main([*whole.parameters(), *whole.buffers()])
         if state is not None:
             self._optimizer.load_state_dict(state)
 
@@ -184,8 +188,10 @@ class Sharded(Layout):
         for position in range(len(step.shards)):
             self._backward_shard(through_root, step, position, factor)
 
-    def _cut_copy(self) -> Objective:
-        shared = {id(self._whole.task): self._whole.task}
+    def _cut_copy(self, shares_weights: bool) -> Objective:
+        shared: dict[int, Any] = {id(self._whole.task): self._whole.task}
+        for parameter in self._whole.parameters() if shares_weights else ():
+            shared[id(parameter)] = nn.Parameter(parameter.detach(), parameter.requires_grad)
         objective = copy.deepcopy(self._whole, shared).to(memory_format=torch.contiguous_format)
         plan, blocks = plan_of(objective.model), blocks_of(objective.model)
         if self._config.parallel.tensor.size > 1:
