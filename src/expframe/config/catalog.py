@@ -1,6 +1,7 @@
 """Where configs are found, and what each group offers."""
 
 from collections.abc import Sequence
+from importlib.resources import files
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -16,6 +17,7 @@ from hydra.plugins.config_source import ConfigResult
 from omegaconf import OmegaConf
 from pydantic import BaseModel
 
+from expframe.config.own_files import OwnFiles
 from expframe.config.schema import Config
 from expframe.config.sweeps import Search, Slurm
 from expframe.config.user_files import UserFiles
@@ -37,8 +39,9 @@ class Catalog:
         ConfigStore.instance().store("expframe_schema", _defaults(Config), provider="expframe")
         for group, name, kind in (("launcher", "slurm", Slurm), ("sweeper", "optuna", Search)):
             ConfigStore.instance().store(name, _defaults(kind), f"hydra/{group}")
-        SourcesRegistry.instance().register(UserFiles)
-        search_path = create_config_search_path("pkg://expframe.conf")
+        for source in (OwnFiles, UserFiles):
+            SourcesRegistry.instance().register(source)
+        search_path = create_config_search_path(f"expframe://{files('expframe.conf')}")
         self.config_dirs = [str(Path(folder).resolve()) for folder in config_dirs]
         for folder in self.config_dirs:
             if not Path(folder).is_dir():
