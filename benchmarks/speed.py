@@ -77,7 +77,7 @@ def scale() -> None:
         f"{count} samples": lambda _, count=count: expframe(*own, f"dataset.train_samples={count}")
         for count in (40_000, 4000)
     }
-    in_turns("Ten times the samples", contenders, "stage", "memory", repeats=1)
+    in_turns("Ten times the samples", contenders, "stage", "largest", repeats=1)
 
 
 def options() -> None:

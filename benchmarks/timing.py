@@ -28,8 +28,10 @@ def run(*words: object, statuses: tuple[int, ...] = (0,)) -> Figures:
             command, cwd=folder, env=os.environ | environment, stdout=output, stderr=output
         )
         threading.Thread(target=_watch_memory, args=(process.pid, peaks, ended)).start()
-        process.wait()
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
         figures = {"seconds": time.time() - began, "memory": max(peaks) / 1e6}
+        figures["largest"] = usage.ru_maxrss * 1024 / 1e6  # of one process, and exact
         ended.set()
         lines = Path(output.name).read_text().splitlines() or [""]
         assert process.returncode in statuses, "\n".join(lines[-30:])

@@ -1,5 +1,6 @@
 """How large and how deep a file may be. Beyond these it is refused before memory is spent on it."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ _MOST_BYTES = {".json": 8 * 10**9, ".xml": 50 * 10**6, ".yaml": 10 * 10**6, ".ym
 _MOST_OTHER_TEXT_BYTES = 2 * 10**9
 _MOST_YAML_DEPTH = 50
 _MOST_YAML_VALUES = 200_000
+_MAY_BE_DEEP = re.compile(r"[*\[{]|[ \t?:-]{24}")
 
 FAST_YAML: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -32,6 +34,9 @@ def require_text_size(path: Path) -> None:
 
 def require_modest_yaml(path: Path, text: str) -> None:
     """An alias counts as all that it stands for, since a few lines of them can name billions."""
+    is_short = len(text) < _MOST_YAML_VALUES
+    if is_short and not _MAY_BE_DEEP.search(text.replace("[]", "").replace("{}", "")):
+        return  # as a run's config is, of which a report reads thousands
     values, sizes = 0, dict[str | None, int]()
     unclosed: list[tuple[str | None, int]] = []
     for event in yaml.parse(text, FAST_YAML):
