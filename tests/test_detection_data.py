@@ -97,7 +97,7 @@ def test_bad_boxes_are_all_listed_and_counted(tmp_path, reader):
             '"category_id": 8',
             "8 is not",
         ),
-        (Coco, "Annotations/instances_train.json", '"bbox"', '"box"', "COCO's format"),
+        (Coco, "Annotations/instances_train.json", '"bbox"', '"box"', "a bbox of four numbers"),
         (
             Coco,
             "Annotations/instances_train.json",

@@ -75,8 +75,8 @@ def test_large_checkpoints_are_written_in_the_background_and_resume(train):
     large += ["+model.hidden=[1024]", "optimizer.lr=0.01", "checkpoint.every_steps=4"]
     whole = train("whole", *large)
     assert checkpoints_of(whole)[-1].stat().st_size > 20e6
-    train("killed", *large, *strike(5, "kill_run"), status=-signal.SIGKILL)
-    assert outcome_of(train("killed", *large, *strike(5, "kill_run"))) == outcome_of(whole)
+    train("killed", *large, *strike(5, "kill_run_at_once"), status=-signal.SIGKILL)
+    assert outcome_of(train("killed", *large, *strike(5, "kill_run_at_once"))) == outcome_of(whole)
     full = train("full", *large, *strike(3, "fill_disk"), status=1)
     assert "Free some space" in result_of(full)["error"]
 

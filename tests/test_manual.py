@@ -66,10 +66,10 @@ def test_fine_tuning_survives_kills_on_both_sides_of_the_unfreezing(cli, tmp_pat
     ]
     words += ["data.holdout=0.004", "train.epochs=2", "train.threads=1", "log.pictures=0"]
     cli(*words, "hydra.run.dir=whole")
-    fault = "_target_:faults.Strike,step:5,action:kill_run_once_saved,rank:0,marker:m"
+    fault = "_target_:faults.Strike,step:5,action:kill_run,rank:0,marker:m"
     second = f"+callbacks.second={{{fault}}}"
     words += [
-        *strike(3, "kill_run_once_saved"),
+        *strike(3, "kill_run"),
         second,
         "checkpoint.every_steps=2",
         "hydra.run.dir=killed",

@@ -35,15 +35,16 @@ class Strike(expframe.Callback):
             marker.touch()
             getattr(self, self.action)(context)
 
-    def kill_run(self, context):
+    def kill_run_at_once(self, context):
         os.kill(os.getppid(), signal.SIGKILL)
         time.sleep(60)
 
-    def kill_run_once_saved(self, context):
+    def kill_run(self, context):
+        """Once a save in the background is done, so that a test knows where it will resume."""
         for thread in threading.enumerate():
             if thread.name.startswith("ThreadPoolExecutor"):
                 thread.join(60)
-        self.kill_run(context)
+        self.kill_run_at_once(context)
 
     def kill_rank(self, context):
         os.kill(os.getpid(), signal.SIGKILL)

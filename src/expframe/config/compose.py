@@ -1,6 +1,5 @@
 """Composing overrides with Hydra into checked configs, for one run or for a sweep."""
 
-import copy
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -43,7 +42,7 @@ class Composer:
     def __init__(self, catalog: Catalog, config_name: str = "config") -> None:
         self.catalog = catalog
         self.config_name = config_name
-        self._latest: dict[tuple[object, ...], tuple[DictConfig, DictConfig]] = {}
+        self._latest: dict[tuple[object, ...], tuple[DictConfig, Any]] = {}
         """A run asks three questions of one composition, which takes a quarter of a second."""
 
     @classmethod
@@ -157,9 +156,9 @@ class Composer:
             with explained(self.catalog, self.config_name, overrides):
                 if (key := (mode, *overrides)) not in self._latest:
                     new = self.catalog.loader.load_configuration(self.config_name, overrides, mode)
-                    self._latest = {key: (new, copy.deepcopy(new))}
-                composed, for_hydra = self._latest[key]
-                HydraConfig.instance().set_config(for_hydra)  # for ${hydra:...}
+                    HydraConfig.instance().set_config(new)  # for ${hydra:...}
+                    self._latest = {key: (new, HydraConfig.instance().cfg)}
+                composed, HydraConfig.instance().cfg = self._latest[key]
                 yield composed
         finally:
             HydraConfig.instance().cfg = callers
