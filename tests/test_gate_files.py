@@ -100,3 +100,11 @@ def test_nvidias_one_epoch_check_can_fail(cli, nvidia):
     (file,) = nvidia.glob("*/*19.01_training_fp32*")
     gate = ["benchmark=performance", f"benchmark.file={file}"]
     assert "timed on another machine" in cli(*TINY_DETECTION, *gate, status=2)
+
+
+@pytest.mark.parametrize("loss", ["null", "NaN", "Infinity", '"n/a"'])
+def test_a_loss_that_is_no_number_is_no_placeholder(tmp_path, loss):
+    metrics = f'{{"train.loss": [{loss}], "val.acc": [0.1]}}'
+    (tmp_path / "b.json").write_text(f'{{"metric_keys": [], "metrics": {metrics}}}')
+    with pytest.raises(expframe.InputError, match=r"b\.json"):
+        Baseline.read(tmp_path / "b.json")

@@ -18,7 +18,7 @@ def from_nvidia(content: dict[str, Any], path: Path) -> dict[str, Any]:
     try:
         is_speed = "images_per_second" in content["metric_keys"]
         own = _speeds(content["metrics"], path) if is_speed else _curves(content["metrics"])
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
+    except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
         raise InputError(
             f"{path} begins like one of NVIDIA's baselines, and its 'metrics' are not as in those "
             f"({error!r}). Fetch it again."
@@ -28,7 +28,7 @@ def from_nvidia(content: dict[str, Any], path: Path) -> dict[str, Any]:
 
 def _curves(metrics: dict[str, list[Any]]) -> dict[str, Any]:
     epochs = [
-        {"ap": score} | ({} if loss in (None, loss and int(loss)) else {"loss": loss})
+        {"ap": score} | ({} if float(loss).is_integer() else {"loss": loss})
         for loss, score in zip(*(metrics[key] for key in _CURVES), strict=True)
     ]  # a whole-number loss is a placeholder
     run = {"epochs": epochs, "final": epochs[-1]}

@@ -75,7 +75,7 @@ def _as_bytes(levels: np.ndarray, is_16_bit: bool, path: Path) -> np.ndarray:
     """A 32-bit file does not say what white is, so its largest value must."""
     is_float, top = levels.dtype.kind == "f", np.nan_to_num(levels).max()
     if is_16_bit or (not is_float and 255 < top < 2**16):
-        return (levels >> 8).clip(0, 255).astype(np.uint8)
+        return np.asarray((levels >> 8).clip(0, 255), np.uint8)
     if top > 300:  # resampling overshoots a little
         raise InputError(
             f"{path} has values up to {top:g}, and white is unknown. Scale it to 0..1."

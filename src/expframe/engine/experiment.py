@@ -160,11 +160,11 @@ def _announce_stage(run: Run, objective: Objective) -> None:
 
 
 def _evaluate_only(name: str, objective: Objective, run: Run) -> Stage:
-    earlier = run.ranks.from_main(
-        lambda: run.folder.read_result() if run.folder.has_progress() else {}
+    has_progress, earlier = run.ranks.from_main(
+        lambda: (run.folder.has_progress(), run.folder.read_result())
     )
-    if stage := earlier.get("stages", {}).get(name):
-        return stage  # a later stage was interrupted
+    if has_progress and name in earlier.get("stages", {}):
+        return earlier["stages"][name]  # a later stage was interrupted
     reporter = Reporter(run, name, objective.model)
     reporter.start(step=0, is_resume=False)
     started, is_timed = time.perf_counter(), run.config.benchmark.mode == "performance"

@@ -67,7 +67,7 @@ def _try_a_batch(run: Run, objective: Objective) -> None:
 def _contact_sheet(samples: Samples, census: Census, task: Task) -> Image:
     """Samples from all over the set, as the model will get them, with their labels."""
     places = np.unique(np.linspace(0, len(census.fit) - 1, _SHEET_SAMPLES).astype(int))
-    panels = {}
+    panels: dict[str, Image] = {}
     for index in (census.fit[place] for place in places):
         panel = task.draw(None, samples[Draw(index, seed=index)])
         panel.thumbnail((_SHEET_WIDTH // 2, 300))
