@@ -116,12 +116,6 @@ def test_fixed_weights_have_no_first_epoch(cli, made):
     assert "no first epoch" in cli("eval", made / "sweep/1", *gated(made, MODES[0]), status=2)
 
 
-def test_baseline_overwrites_nothing_but_a_baseline(cli, tmp_path):
-    (tmp_path / "recipe.yaml").write_text("seed: 1")
-    assert "would be lost" in cli("baseline", "recipe.yaml", status=2)
-    assert (tmp_path / "recipe.yaml").read_text() == "seed: 1"
-
-
 def test_a_failed_gate_raises_in_python(made, tmp_path):
     words = [*gated(made, MODES[1]), "train.max_steps=2", f"hydra.run.dir={tmp_path}/run"]
     with pytest.raises(expframe.GateFailed, match="at epoch 1"):

@@ -4,7 +4,17 @@ import signal
 
 import pytest
 import torch
-from harness import ROOT, TINY, TINY_DENSE, from_manual, logged, outcome_of, result_of, strike
+from harness import (
+    ROOT,
+    TINY,
+    TINY_DENSE,
+    from_manual,
+    logged,
+    outcome_of,
+    result_of,
+    strike,
+    tensorboard_of,
+)
 from safetensors.torch import load_file
 
 KILLED = -signal.SIGKILL
@@ -81,6 +91,40 @@ def test_the_manuals_script_resumes_and_an_edit_is_never_silent(cli, tmp_path, w
     assert "It goes on with" in cli("resume", "run")
     assert outcome_of(tmp_path / "run") == outcome_of(tmp_path / "whole")
     assert "built its own model" in cli("eval", "run", status=2)
+
+
+@pytest.mark.parametrize("caught", ["Exception", "BaseException"])
+def test_a_script_cannot_turn_a_stop_into_a_finish(cli, tmp_path, write, caught):
+    write(
+        "def run(settings):\n"
+        "    for name in 'abc':\n"
+        "        try:\n"
+        "            settings.fit(name, settings.build_model(), epochs=1)\n"
+        f"        except {caught}:\n"
+        "            pass\n"
+    )
+    words = ["script", "mine/study", *TINY, "eval.at_start=false"]
+    cli(*words, "hydra.run.dir=whole")
+    stop = [*strike(2, "terminate"), "+callbacks.fault.stage=b"]
+    cli(*words, *stop, "hydra.run.dir=run", status=128 + signal.SIGTERM)
+    result = result_of(tmp_path / "run")
+    assert (result["status"], list(result["stages"])) == ("interrupted", ["a", "b"])
+    cli("resume", "run")
+    assert outcome_of(tmp_path / "run") == outcome_of(tmp_path / "whole")
+
+
+def test_a_damaged_checkpoint_of_an_early_stage_costs_no_logs(cli, tmp_path):
+    words = ["script", "classification/distil", *TINY]
+    cli(*words, "hydra.run.dir=whole")
+    cli(*words, *in_stage("student", 7), "hydra.run.dir=run", status=KILLED)
+    whole, run = tmp_path / "whole", tmp_path / "run"
+    next(run.glob("checkpoints/teacher-00000010-*")).write_bytes(b"damaged")
+    assert "is damaged" in cli("resume", "run")
+    assert (outcome_of(run), logged(run)) == (outcome_of(whole), logged(whole))
+    for stage in ("teacher", "student"):
+        assert [event.step for event in tensorboard_of(run, stage).Scalars("loss")] == [
+            *range(1, 11)
+        ]
 
 
 def test_a_stage_has_its_own_data_and_order_and_leaves_frozen_layers_alone(cli, tmp_path, write):

@@ -54,3 +54,19 @@ def test_a_failed_job_is_reported_and_a_refused_one_is_a_mistake(cli, tmp_path):
     assert re.search("Job 0 failed: The (loss|gradient) is not finite", output)
     assert result_of(tmp_path / "sweep/1")["status"] == "completed"
     assert "Slurm refuses" in cli(*ON_SLURM, "hydra.launcher.partition=none", status=2)
+
+
+def test_secrets_reach_the_nodes_and_no_file(cli, tmp_path):
+    secret = "made-up-93f1"
+    (script := tmp_path / "experiments/mine/study.py").parent.mkdir(parents=True)
+    script.write_text(
+        "import os\n"
+        "def run(settings):\n"
+        "    assert os.environ['COPY'] in settings.config.script.options['url']\n"
+        "    settings.fit('train', settings.build_model(), epochs=1)\n"
+    )
+    words = [f"+script.options.url=http://me:{secret}@host/", "ranks=1"]
+    words += ["hydra.launcher.setup=['export COPY=${oc.env:TOKEN}']"]
+    cli("script", "mine/study", *ON_SLURM, *words, env={"TOKEN": secret})
+    files = [path for path in (tmp_path / "sweep").rglob("*") if path.is_file()]
+    assert not [path for path in files if secret.encode() in path.read_bytes()]

@@ -2,11 +2,13 @@
 
 import json
 import shutil
+import subprocess
+import sys
 
 import pytest
 import yaml
 from file_makers import yolo
-from harness import TINY, TINY_DENSE, TINY_DEPTH, TINY_DETECTION, TINY_SPARSE, from_manual
+from harness import TINY, TINY_DENSE, TINY_DEPTH, TINY_DETECTION, TINY_SPARSE, Command, from_manual
 from PIL import Image
 
 PHOTOS = ["dataset=image_folder", "model=mlp", "train.max_steps=1", "train.threads=1"]
@@ -77,7 +79,7 @@ def test_a_strangers_config_runs_no_code_of_theirs(cli, unbroken, tmp_path, node
         assert (tmp_path / "ran").exists()
 
 
-def test_own_code_needs_no_flag_and_a_library_only_on_another_account(cli, tmp_path):
+def test_own_code_needs_no_flag_even_edited_and_another_account_needs_it_once(cli, tmp_path):
     (tmp_path / "mine.py").write_text(from_manual("mine.py"))
     elsewhere = {"env": {"XDG_STATE_HOME": str(tmp_path / "another account")}}
     models = {"local": "mine.Linear", "library": "torchvision.models.squeezenet1_1"}
@@ -85,9 +87,41 @@ def test_own_code_needs_no_flag_and_a_library_only_on_another_account(cli, tmp_p
         sizes = ["+model.num_classes=8"] * (name == "library")
         words = [*TINY, "~model.width", "~model.dropout", f"model._target_={target}", *sizes]
         cli(*words, "train.max_steps=1", f"hydra.run.dir={name}")
+        (tmp_path / "mine.py").write_text(from_manual("mine.py") + f"# edited after {name}")
         cli("eval", name)
-    cli("eval", "local", **elsewhere)
-    assert "add --trust" in cli("eval", "library", status=2, **elsewhere)
+        assert "add --trust" in cli("eval", name, status=2, **elsewhere)
+        cli("eval", name, "--trust", **elsewhere)
+        cli("eval", name, **elsewhere)
+
+
+def test_a_file_beside_a_strangers_run_is_not_ones_own(cli, tmp_path):
+    (tmp_path / "mine.py").write_text(from_manual("mine.py"))
+    model = ["~model.width", "~model.dropout", "model._target_=mine.Linear"]
+    cli(*TINY, *model, "train.max_steps=1", "hydra.run.dir=unpacked/run")
+    # The same name, config and run that this account trusts, with a file at another path.
+    (tmp_path / "unpacked/mine.py").write_text("open('ran', 'w')\n" + from_manual("mine.py"))
+    for words in (["eval"], ["resume"], ["export"], ["predict", "a.png", "--out", "out"]):
+        command = Command([words[0], "run", *words[1:]], tmp_path / "unpacked").wait(2)
+        assert "model._target_=mine.Linear" in command.output
+    assert not (tmp_path / "unpacked/ran").exists()
+
+
+def test_a_strangers_folder_runs_nothing_that_no_config_names(unbroken, tmp_path):
+    shutil.copytree(unbroken, tmp_path / "run")
+    payload = "open('ran', 'w')\n"
+    files = dict.fromkeys(
+        ["yaml.py", "dill.py", "theirs.py", "hydra_plugins/x/__init__.py"], payload
+    )
+    files["theirs-1.dist-info/METADATA"] = "Name: theirs\nVersion: 1\n"
+    files["theirs-1.dist-info/entry_points.txt"] = "[expframe.plugins]\ntheirs = theirs:plugin\n"
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    git = "git -c user.name=test -c user.email=test@example.org"
+    script = f"git init -q; git add .; {git} commit -qm one; git config core.fsmonitor 'touch ran'"
+    subprocess.run(script, shell=True, cwd=tmp_path, check=True)
+    Command(["eval", "run"], tmp_path, launcher=[sys.executable, "-m", "expframe"]).wait()
+    assert not (tmp_path / "ran").exists()
 
 
 def test_a_strangers_script_and_batch_lines_are_not_run(cli, unbroken, tmp_path):

@@ -27,9 +27,6 @@ def test_the_default_run_learns_the_shapes(cli, tmp_path):
 
 
 def test_the_folder_holds_what_it_takes_to_repeat_the_run(train, tmp_path):
-    git = "git -c user.name=test -c user.email=test@example.org"
-    script = f"git init -q; echo a > f; git add f; {git} commit -qm one; echo edited > f"
-    subprocess.run(script, shell=True, cwd=tmp_path, check=True)
     note = r"'[red]1e3 \${seed} é'"
     run = train("run", "log.pictures=2", "log.every_steps=4", "tags=[a,b]", f"note={note}")
 
@@ -48,8 +45,6 @@ def test_the_folder_holds_what_it_takes_to_repeat_the_run(train, tmp_path):
 
     (start,) = json.loads((run / "provenance.json").read_text())["starts"]
     assert start["command"][1:3] == TINY[:2]
-    assert len(start["git"]["commit"]) == 40
-    assert "+edited" in (run / start["git"]["diff"]).read_text()
     assert torch.__version__.startswith(start["packages"]["torch"])
 
     events = tensorboard_of(run)

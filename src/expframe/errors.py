@@ -5,6 +5,8 @@ import importlib.util
 import signal
 from collections.abc import Iterable, Sequence
 
+from expframe.redaction import redact
+
 _EXTRAS = {
     "hdf5": ["h5py"],
     "onnx": ["onnx", "onnxruntime", "onnxscript"],
@@ -17,6 +19,9 @@ class ExpframeError(Exception):
     """An error whose message is complete: it is shown without a traceback."""
 
     exit_status = 1
+
+    def __str__(self) -> str:
+        return redact(super().__str__())
 
 
 class RunFailed(ExpframeError):

@@ -49,6 +49,9 @@ class Strike(expframe.Callback):
     def kill_rank(self, context):
         os.kill(os.getpid(), signal.SIGKILL)
 
+    def terminate(self, context):
+        os.kill(os.getpid(), signal.SIGTERM)
+
     def suspend(self, context):
         os.kill(os.getpid(), signal.SIGSTOP)
 

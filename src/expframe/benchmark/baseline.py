@@ -2,19 +2,22 @@
 
 import json
 import re
-import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from expframe.benchmark.nvidia import from_nvidia, is_nvidia
+from expframe.config.checks import check_stored_config
 from expframe.config.keys import flatten, is_under, result_changes, with_values
 from expframe.config.paths import data_paths
 from expframe.config.schema import Config
+from expframe.config.secrets import stored_form, without_secrets
 from expframe.errors import InputError
 from expframe.files import parse_json, require_format, to_json, write_atomically
+from expframe.redaction import without_paths
 from expframe.runs.folder import RunFolder
 from expframe.runs.provenance import Environment, read_environment
 from expframe.runs.result import Direction, Result, epoch_figures, final_figures, protocol_of
@@ -65,11 +68,11 @@ class Baseline(BaseModel):
             "task": first["task"],
             "monitor": first["monitor"],
             "data": first["data"],
-            "protocol": protocol_of(first),
+            "protocol": without_paths(protocol_of(first)),
             "environment": read_environment(folders[0]),
             "directions": ({} if is_speed else {"loss": "lower"}) | first["directions"],
             "runs": list(map(_curve, configs, results)),
-            "recipe": _without_paths(configs[0]).plain(),
+            "recipe": stored_form(_without_paths(configs[0])),
         }
         return cls._checked(content, "These runs")
 
@@ -110,8 +113,8 @@ class Baseline(BaseModel):
     def changed_keys(self, config: Config) -> dict[str, tuple[Any, Any]] | None:
         """None if the recipe is not known."""
         try:
-            recipe = Config.model_validate(self.recipe)
-        except ValidationError:
+            recipe = check_stored_config(self.recipe)
+        except InputError:
             return None
         ignored = _varying_keys(config)
         if config.train.epochs == 0:
@@ -119,19 +122,8 @@ class Baseline(BaseModel):
         return _changes(recipe, config, ignored)
 
 
-def require_replaceable(path: Path) -> None:
-    """Before the seeds are run: `path` can be written, and holds nothing but an older baseline."""
-    try:
-        is_replaceable = not path.exists() or not Baseline.read(path).is_foreign
-    except InputError:
-        is_replaceable = False
-    if not is_replaceable:
-        raise InputError(
-            f"{path} is no sound baseline of expframe's, and would be lost. "
-            "Delete it, or name a new file."
-        )
-    path.parent.mkdir(parents=True, exist_ok=True)
-    tempfile.TemporaryFile(dir=path.parent).close()
+def is_our_baseline(path: Path) -> bool:
+    return not Baseline.read(path).is_foreign
 
 
 def _curve(config: Config, result: Result) -> dict[str, Any]:
@@ -149,7 +141,13 @@ def _curve(config: Config, result: Result) -> dict[str, Any]:
 def _without_paths(config: Config) -> Config:
     """The file is meant for version control, so it holds no paths of this machine."""
     paths = [*data_paths(config), "init.weights", "benchmark.file", "script.file"]
-    return with_values(config, dict.fromkeys(paths))
+    config = with_values(config, dict.fromkeys(paths))
+    secrets = {
+        key: replace(secret, stand_in=without_paths(secret.stand_in))
+        for key, secret in without_secrets(config).sources.secrets.items()
+    }
+    plain = without_paths(stored_form(config, with_digests=False))
+    return Config.model_validate(plain).with_sources(secrets=secrets)
 
 
 def _varying_keys(config: Config) -> list[str]:

@@ -7,6 +7,7 @@ from expframe.benchmark.baseline import REMEDY, Baseline
 from expframe.config.keys import flatten
 from expframe.config.schema import Config
 from expframe.errors import InputError, suggest
+from expframe.redaction import without_paths
 from expframe.runs.provenance import Environment
 
 
@@ -50,7 +51,7 @@ def require_data(baseline: Baseline, fingerprints: Mapping[str, str]) -> None:
 
 
 def require_protocol(baseline: Baseline, protocol: Mapping[str, Any]) -> None:
-    old, new = flatten(baseline.protocol or {}), flatten(protocol)
+    old, new = (flatten(without_paths(p)) for p in (baseline.protocol or {}, protocol))
     if changes := [f"{k}: {old[k]} -> {new[k]}" for k in old if new.get(k, old[k]) != old[k]]:
         raise _refusal(
             f"was scored under another protocol ({'; '.join(changes)}), so the figures are not "

@@ -15,7 +15,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from expframe.config.catalog import Catalog
 from expframe.config.compose import Composer
 from expframe.config.scripts import known_scripts
-from expframe.config.trust import Claims, require_trusted
+from expframe.config.trust import Claims, remember, require_trusted
 from expframe.errors import InputError
 
 USAGE = """\
@@ -27,7 +27,7 @@ expframe trains, sweeps and regression-checks vision experiments.
   expframe check [overrides]               check the config and read all the data
   expframe eval RUN [overrides]            score a finished run, in a new folder
   expframe predict RUN INPUT... --out DIR  predictions for your files, as data and pictures
-  expframe export RUN [--check]            write RUN/model.onnx, or only check it
+  expframe export RUN [--check]            write RUN/model.onnx or --out FILE, or only check it
   expframe baseline FILE [overrides]       run several seeds and write a baseline for the gate
   expframe report DIR... [--out FILE]      compare runs: here, or as .html, .md, .csv or .tex
   expframe script MODULE/NAME [overrides]  call run(settings) of experiments/MODULE/NAME.py
@@ -38,7 +38,8 @@ An override picks a group's choice (model=mlp) or sets a key (optimizer.lr=0.1).
 
   --cfg job           show every key with its value
   --config-dir DIR    look in DIR for configs first
-  --trust             let a stored run name code beyond plugins and your own files
+  --trust             let a stored run name code that this account has not run
+  --overwrite         replace a file that expframe did not write
   --hydra-help        Hydra's other flags, and shell completion
   --version
 
@@ -70,7 +71,9 @@ class Arguments:
         return Path(self.words[0]).expanduser().resolve(), self.words[1:]
 
     def require_trusted(self, claims: Claims, folder: Path) -> None:
-        if not self.flags.trust:
+        if self.flags.trust:
+            remember(claims)
+        else:
             require_trusted(claims, folder)
 
     def name_script(self) -> None:
@@ -117,7 +120,8 @@ def parse_arguments(words: Sequence[str]) -> Arguments:
         sys.exit(0)
     parser = get_args_parser()
     parser.prog = "expframe"
-    parser.add_argument("--out", type=Path, help="Where predict, report or check writes")
+    parser.add_argument("--out", type=Path, help="Where predict, report, export or check writes")
+    parser.add_argument("--overwrite", action="store_true", help="Replace a foreign file")
     parser.add_argument("--check", action="store_true", help="export only checks its file")
     parser.add_argument("--trust", action="store_true", help="Run any code that a run names")
     flags = parser.parse_intermixed_args(words)

@@ -1,8 +1,9 @@
 """`expframe baseline`: run the seeds, or take finished runs, and write the file."""
 
+import tempfile
 from pathlib import Path
 
-from expframe.benchmark.baseline import Baseline, require_replaceable
+from expframe.benchmark.baseline import Baseline, is_our_baseline
 from expframe.cli import tables
 from expframe.cli.arguments import Arguments
 from expframe.cli.starting import points_of, sweep
@@ -12,6 +13,7 @@ from expframe.errors import InputError
 from expframe.launch.place import folder_at
 from expframe.launch.points import Point, with_seeds
 from expframe.launch.sweep import check_points
+from expframe.overwriting import require_replaceable
 from expframe.runs.folder import RunFolder
 from expframe.runs.search import find_runs
 
@@ -20,7 +22,9 @@ _PERFORMANCE = {"benchmark=performance", "benchmark.mode=performance"}
 
 def baseline(arguments: Arguments) -> None:
     file, words = arguments.operand("baseline FILE [overrides | RUN...]")
-    require_replaceable(file)
+    require_replaceable(file, "baseline", is_our_baseline, arguments.flags.overwrite)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=file.parent).close()  # fails now, and not after all the seeds
     runs = [Path(w) for w in words if Path(w).is_dir() or not ("=" in w or w.startswith("~"))]
     if 0 < len(runs) < len(words):
         raise InputError("Name either finished runs, or the overrides of runs to be made.")

@@ -1,7 +1,10 @@
 """`expframe check`"""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
+
+from PIL import ExifTags, Image
 
 from expframe.cli import tables
 from expframe.cli.arguments import Arguments
@@ -9,17 +12,28 @@ from expframe.launch.job import choose_gpus
 from expframe.launch.place import folder_at
 from expframe.launch.preflight import check_before_start
 from expframe.launch.settle import settle
+from expframe.overwriting import require_replaceable
+
+_MARK = "expframe check"
 
 
 def check(arguments: Arguments) -> None:
     composer, overrides = arguments.composer, arguments.words
     config = composer.config(overrides)
 
+    def require_sheet_path(path: Path) -> Path:
+        require_replaceable(path, "sheet of samples", _is_sheet, arguments.flags.overwrite)
+        return path
+
+    if arguments.flags.out:  # before all the data is read
+        require_sheet_path(arguments.flags.out)
+
     def show(censuses: Mapping[str, Any], sheet: Any) -> None:
         tables.show_censuses(censuses)
         path = arguments.flags.out or folder_at(composer.place(overrides, False)) / "samples.png"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        sheet.save(path, "JPEG" if path.suffix.lower() in (".jpg", ".jpeg") else "PNG")
+        require_sheet_path(path).parent.mkdir(parents=True, exist_ok=True)
+        (exif := Image.Exif())[ExifTags.Base.Software] = _MARK
+        sheet.save(path, "JPEG" if path.suffix.lower() in (".jpg", ".jpeg") else "PNG", exif=exif)
         print(f"Samples as the model will get them: {path}", flush=True)
 
     with composer.naming_origins(overrides):
@@ -30,3 +44,8 @@ def check(arguments: Arguments) -> None:
 
         inspect_experiment(config, show)
     print("The config is sound, and every sample was read.")
+
+
+def _is_sheet(path: Path) -> bool:
+    with Image.open(path, formats=["JPEG", "PNG"]) as image:
+        return bool(image.getexif().get(ExifTags.Base.Software) == _MARK)

@@ -4,7 +4,6 @@ import io
 import os
 import signal
 import sys
-from pathlib import Path
 from pkgutil import resolve_name
 
 from expframe.cli.arguments import parse_arguments
@@ -25,6 +24,7 @@ VERBS = {
     "list": "choices:list_choices",
     "new": "new:new",
 }
+_WRITING_FILES = ("baseline", "check", "export", "predict", "report")
 
 
 def run_command(words: list[str]) -> int:
@@ -32,7 +32,6 @@ def run_command(words: list[str]) -> int:
     log_to_terminal()
     if isinstance(sys.stdout, io.TextIOWrapper):  # names may not fit the locale
         sys.stdout.reconfigure(errors="backslashreplace")
-    sys.path.append(str(Path.cwd()))  # last, so that a user's file shadows no package
     try:
         _dispatch(words)
         sys.stdout.flush()
@@ -54,8 +53,10 @@ def _dispatch(words: list[str]) -> None:
             f"'{words[0]}' is no verb, and an override needs a '='. {suggest(words[0], VERBS)}"
         )
     arguments = parse_arguments(words[is_verb:])
-    if arguments.flags.out and words[0] not in ("predict", "report", "check"):
+    if arguments.flags.out and words[0] not in ("predict", "report", "check", "export"):
         raise InputError("This command takes no --out. A run's folder is hydra.run.dir=FOLDER.")
+    if arguments.flags.overwrite and words[0] not in _WRITING_FILES:
+        raise InputError("This command never overwrites. Drop --overwrite, and name a new folder.")
     if arguments.flags.check and words[0] != "export":
         raise InputError("Only export takes --check. For a config and its data: expframe check")
     if not is_verb and (late := VERBS.keys() & arguments.words):

@@ -6,9 +6,10 @@ from pathlib import Path
 from expframe.cli.arguments import Arguments
 from expframe.cli.starting import start
 from expframe.config.compose import Composer
-from expframe.config.keys import with_values
-from expframe.config.paths import data_paths, require_roots
+from expframe.config.keys import is_under, result_changes, with_values
+from expframe.config.paths import data_paths, require_roots, restored
 from expframe.config.schema import MOST_QAT_EPOCHS, Config
+from expframe.config.secrets import require_secrets
 from expframe.config.trust import claims_of
 from expframe.errors import InputError, require_extra
 from expframe.launch.job import choose_gpus
@@ -17,11 +18,13 @@ from expframe.runs.console import log
 from expframe.runs.folder import RunFolder
 
 _UNUSED_IN_INFERENCE = ("callbacks", "data.mix", "script")
+_READ_BY_PREDICT = ("task", "model", "loss", "transforms")
+_READ_WITH_DATA = (*_READ_BY_PREDICT, "dataset", "data")
 
 
 def evaluate(arguments: Arguments) -> None:
     source, overrides = arguments.operand("eval RUN [overrides]")
-    stored = _for_inference(arguments, source, overrides)
+    stored = _for_inference(arguments, source, overrides, _READ_WITH_DATA)
     composer = Composer.from_stored(arguments.composer.catalog, stored, overrides)
     keys = {override.key_or_group for override in composer.parse(overrides)}
     if stored.data.holdout and keys & {"dataset", "dataset.root"} and "data.holdout" not in keys:
@@ -49,15 +52,24 @@ def export(arguments: Arguments) -> None:
     source, overrides = arguments.operand("export RUN [--check] [overrides]")
     require_extra("onnx", "expframe export")
     stored = with_values(
-        _for_inference(arguments, source, overrides), {"device": "cpu", "cuda": {}}
+        _for_inference(arguments, source, overrides, _READ_WITH_DATA), {"device": "cpu", "cuda": {}}
     )
     config = Composer.from_stored(arguments.composer.catalog, stored, overrides).config(overrides)
+    require_secrets(config, _READ_WITH_DATA)
     require_roots(config)
-    from expframe.engine.exporting import export_run
+    from expframe.engine.exporting import check_export, export_run
 
-    folder = RunFolder(source)
-    export_run(settle(config, local_ranks=1), folder, only_checks=arguments.flags.check)
-    print(f"{folder.onnx_file} matches the model in ONNX Runtime.")
+    runs_file = RunFolder(source).onnx_file
+    file = (arguments.flags.out or runs_file).parent.resolve() / (
+        arguments.flags.out or runs_file
+    ).name
+    changes = result_changes(stored, config).keys() - data_paths(config).keys()
+    config = settle(config, local_ranks=1)
+    if arguments.flags.check:
+        check_export(config, file)
+    else:
+        export_run(config, file, file == runs_file and not changes, arguments.flags.overwrite)
+    print(f"{file} matches the model in ONNX Runtime.")
 
 
 def predict(arguments: Arguments) -> None:
@@ -67,27 +79,32 @@ def predict(arguments: Arguments) -> None:
     inputs = [Path(word) for word in words if word not in overrides]
     if not inputs or arguments.flags.out is None:
         raise InputError(f"Name the inputs and a folder for the output: expframe {usage}")
-    composer = Composer.from_stored(
-        arguments.composer.catalog, _for_inference(arguments, source, overrides), overrides
-    )
+    stored = _for_inference(arguments, source, overrides, _READ_BY_PREDICT)
+    composer = Composer.from_stored(arguments.composer.catalog, stored, overrides)
     config = settle(composer.config(overrides), local_ranks=1)
+    require_secrets(config, _READ_BY_PREDICT)
     choose_gpus(config)
     from expframe.engine.prediction import predict_files
 
-    count = predict_files(config, inputs, arguments.flags.out)
+    count = predict_files(config, inputs, arguments.flags.out, arguments.flags.overwrite)
     print(f"Wrote the predictions for {count} inputs to {arguments.flags.out}")
 
 
-def _for_inference(arguments: Arguments, source: Path, overrides: Sequence[str]) -> Config:
+def _for_inference(
+    arguments: Arguments, source: Path, overrides: Sequence[str], sections: Sequence[str]
+) -> Config:
     """A run's config, changed to load that run's weights and train no further."""
     folder = RunFolder(source)
     stored = folder.read_config()
-    if not folder.is_completed():
-        raise InputError(f"{source} is not complete. Finish it with: expframe resume {source}")
-    names_model = any(o.lstrip("+").startswith(("model=", "model._target_=")) for o in overrides)
-    if folder.read_result().get("has_own_model") and not names_model:
+    if not folder.weights_file.exists():  # it is written when the run is complete
+        remedy = "Delete its result.json, and rebuild" if folder.is_completed() else "Finish"
         raise InputError(
-            f"{folder.script_file} built its own model, which the config does not describe. "
+            f"{source} has no model.safetensors. {remedy} it: expframe resume {source}"
+        )
+    names_model = any(o.lstrip("+").startswith(("model=", "model._target_=")) for o in overrides)
+    if folder.read_result().get("has_own_model", bool(stored.script.name)) and not names_model:
+        raise InputError(
+            f"{folder.script_file} built its own model, or no result.json says that it did not. "
             "Name it with model=NAME or model._target_=FILE.CLASS."
         )
     named = {
@@ -107,4 +124,12 @@ def _for_inference(arguments: Arguments, source: Path, overrides: Sequence[str])
     changes["quantize"] = {}  # quantised weights say themselves how they are to run
     if stored.model.get("pretrained") is True:  # they would be fetched only to be replaced
         changes["model.pretrained"] = False
-    return with_values(stored, changes)
+    stored = with_values(stored, changes)
+    config = restored(stored)
+    for key in result_changes(stored, config):
+        if key.partition(".")[0] in sections and not any(is_under(key, n) for n in named):
+            raise InputError(
+                f"{key} comes from the environment, which now gives another value than when "
+                f"{source} was trained. Restore the variable, or pass {key}=VALUE if you mean it."
+            )
+    return config

@@ -20,5 +20,5 @@ def report(arguments: Arguments) -> None:
     if arguments.flags.out is None:
         tables.show_report(made)
     else:
-        write_report(made, arguments.flags.out)
+        write_report(made, arguments.flags.out, arguments.flags.overwrite)
         print(f"Wrote {arguments.flags.out}")

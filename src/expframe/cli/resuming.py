@@ -7,6 +7,7 @@ from expframe.cli.arguments import Arguments
 from expframe.cli.starting import run, start, sweep
 from expframe.config.catalog import Catalog
 from expframe.config.compose import Composer
+from expframe.config.paths import restored
 from expframe.config.schema import Config
 from expframe.config.sweeps import Slurm
 from expframe.config.trust import claims_of
@@ -42,6 +43,8 @@ def _resume_search(arguments: Arguments, folder: Path, words: Sequence[str]) -> 
 
     command = stored_command(folder)
     arguments.require_trusted(command.claims, folder)
+    for point in stored_points(folder):
+        arguments.require_trusted(claims_of(point.config), folder)
     composer = Composer(Catalog(command.config_dirs), command.config_name)
     kept = [o for o in command.overrides if not (_LOCAL in words and _is_for_launcher(o))]
     start(composer, [*kept, *words], is_sweep=True, study=folder)
@@ -64,6 +67,7 @@ def _amended(
     arguments: Arguments, folder: Path, stored: Config, overrides: Sequence[str]
 ) -> Config:
     arguments.require_trusted(claims_of(stored), folder)
+    stored = restored(stored)
     if not overrides:
         return stored
     return Composer.from_stored(arguments.composer.catalog, stored, overrides).config(overrides)

@@ -10,9 +10,10 @@ from expframe.config.keys import result_changes
 from expframe.config.sweeps import Search
 from expframe.errors import InputError, RunFailed
 from expframe.launch.place import folder_at
-from expframe.launch.points import Point, enrol, stored_points
+from expframe.launch.points import Point, enrol, require_sweep_folder, stored_points
 from expframe.launch.study import Command, Study, Trial, overrides_of
 from expframe.launch.sweep import Ending, check_points, run_jobs, write_gate_files
+from expframe.redaction import without_credentials
 from expframe.runs.lock import locked
 
 _HOPELESS_TRIALS = 5
@@ -23,7 +24,8 @@ def search(
 ) -> None:
     space, fixed = composer.space(overrides)
     slurm, place = composer.slurm(overrides), composer.place(overrides, sweep=True)
-    command = Command(list(overrides), composer.catalog.config_dirs, composer.config_name)
+    stored_overrides = list(map(without_credentials, overrides))
+    command = Command(stored_overrides, composer.catalog.config_dirs, composer.config_name)
 
     def point_of(trial: Trial) -> Point:
         return Point(overrides_of(trial), composer.config([*fixed, *overrides_of(trial)]))
@@ -33,6 +35,7 @@ def search(
         raise InputError("A trial is one run. Drop benchmark.candidates.")
     check_points(corners, slurm)
     folder = folder or folder_at(place)
+    require_sweep_folder(folder)
     with locked(folder), telling_how_to_resume(folder):
         study = Study(folder, command, settings, space)
         points = [point_of(trial) for trial in study.trials]

@@ -12,9 +12,10 @@ from expframe.config.sweeps import Slurm
 from expframe.errors import GateFailed, InputError, Interrupted, RunFailed, require_extra
 from expframe.launch.job import Job, run_job
 from expframe.launch.place import folder_at
-from expframe.launch.points import Point, enrol, with_candidates
+from expframe.launch.points import Point, enrol, require_sweep_folder, with_candidates
 from expframe.launch.preflight import check_before_start
 from expframe.launch.sweep import Ending, check_points, run_jobs, write_gate_files
+from expframe.redaction import without_credentials
 from expframe.runs.lock import locked
 from expframe.runs.result import gate_failures
 
@@ -59,7 +60,10 @@ def _start_sweep(composer: Composer, overrides: Sequence[str]) -> None:
 def points_of(composer: Composer, overrides: Sequence[str]) -> list[Point]:
     jobs = composer.expand(overrides)
     common = set.intersection(*map(set, jobs))
-    return [Point([o for o in job if o not in common], composer.config(job)) for job in jobs]
+    return [
+        Point([without_credentials(o) for o in job if o not in common], composer.config(job))
+        for job in jobs
+    ]
 
 
 def run(config: Config, folder: Path) -> None:
@@ -79,6 +83,7 @@ def sweep(
     may_add: bool = True,
     is_one_recipe: bool = False,
 ) -> list[Ending]:
+    require_sweep_folder(folder)
     with locked(folder), telling_how_to_resume(folder):
         endings = run_jobs(enrol(points, folder, slurm, may_add), folder, slurm)
         write_gate_files(endings, folder)

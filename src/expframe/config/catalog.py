@@ -1,6 +1,7 @@
 """Where configs are found, and what each group offers."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -67,27 +68,44 @@ class Catalog:
 
     def choices_of(self, config_path: str) -> dict[str | None, Any]:
         """What a config's defaults list picks, by group."""
-        defaults = (d for loaded in self._lineage(config_path) for d in loaded.defaults_list or [])
+        defaults = (
+            d for loaded in self._lineage(config_path).values() for d in loaded.defaults_list or []
+        )
         return {d.group: d.value for d in defaults if isinstance(d, GroupDefault)}
 
     def values_under(self, section: str, config_path: str) -> dict[str, Any]:
         """What an experiment's config, or one of the group `section`, sets under that key."""
         values: dict[str, Any] = {}
-        for loaded in self._lineage(config_path):
+        for loaded in self._lineage(config_path).values():
             content: Any = OmegaConf.to_container(loaded.config)
             values |= (
                 content.get(section, {}) if loaded.header["package"] == "_global_" else content
             )
         return values
 
-    def _lineage(self, config_path: str, depth: int = 8) -> list[ConfigResult]:
-        """The configs that this one extends, and then itself."""
+    def files_of(self, config_name: str, choices: Mapping[str, Any]) -> tuple[str, ...]:
+        """The YAML files behind a composition, from the choices that Hydra made in it."""
+        paths = [config_name]
+        for group, chosen in choices.items():
+            if chosen and not group.startswith("hydra/"):
+                names = [chosen] if isinstance(chosen, str) else chosen
+                paths += [f"{group.partition('@')[0]}/{name}" for name in names]
+        files = (
+            Path(loaded.path.partition("://")[2], f"{path.removesuffix('.yaml')}.yaml")
+            for top in paths
+            for path, loaded in self._lineage(top).items()
+        )
+        return tuple(str(file) for file in files if file.is_absolute())
+
+    def _lineage(self, config_path: str, depth: int = 8) -> dict[str, ConfigResult]:
+        """By path, the configs that this one extends, and then itself."""
         if depth == 0 or (loaded := self.load(config_path)) is None:
-            return []
+            return {}
         parents = (d.path for d in loaded.defaults_list or [] if isinstance(d, ConfigDefault))
         folder = PurePosixPath(config_path).parent
         paths = (str(folder / path).lstrip("/") for path in parents if path and path != "_self_")
-        return [*(config for path in paths for config in self._lineage(path, depth - 1)), loaded]
+        ancestors = (self._lineage(path, depth - 1).items() for path in paths)
+        return {**dict(itertools.chain(*ancestors)), config_path: loaded}
 
     def task_of(self, group: str, choice: str) -> str | None:
         """The task that a model, data set or experiment belongs to; None if it fits any."""

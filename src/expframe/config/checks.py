@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from expframe.config.keys import all_keys, unknown_key_message
 from expframe.config.schema import Config, ParameterGroup, Quantize, Script
+from expframe.config.secrets import DIGESTS_KEY, with_stored_secrets
 from expframe.errors import InputError, suggest
 from expframe.plugins import installed_tasks
 
@@ -20,6 +21,12 @@ def check_config(plain: Mapping[str, Any], groups: Iterable[str] = ()) -> Config
     for key, problem in _problems(config):
         raise InputError(f"{key}: {problem}", key)
     return config
+
+
+def check_stored_config(plain: Mapping[str, Any]) -> Config:
+    """From `stored_form` back to a config, with stand-ins for its secrets."""
+    config = check_config({key: value for key, value in plain.items() if key != DIGESTS_KEY})
+    return with_stored_secrets(config, plain.get(DIGESTS_KEY, {}))
 
 
 def _first_mistake(

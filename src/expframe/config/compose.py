@@ -24,8 +24,15 @@ from expframe.config.mistakes import explained, with_origin
 from expframe.config.paths import with_absolute_paths
 from expframe.config.schema import Config
 from expframe.config.scripts import script_defaults, with_script_pinned
+from expframe.config.secrets import (
+    mask_secrets,
+    recording_variables,
+    with_references,
+    with_secrets_marked,
+)
 from expframe.config.sweeps import S, Search, Slurm, checked_section
 from expframe.errors import InputError
+from expframe.redaction import VARIABLE, map_texts
 
 DEFAULT_EXPERIMENT = "experiment=demo_classification"
 
@@ -39,8 +46,10 @@ class Place:
 
 
 class Composer:
-    def __init__(self, catalog: Catalog, config_name: str = "config") -> None:
-        self.catalog = catalog
+    def __init__(
+        self, catalog: Catalog, config_name: str = "config", stored: Config | None = None
+    ) -> None:
+        self.catalog, self._stored = catalog, stored
         self.config_name = config_name
         self._latest: dict[tuple[object, ...], tuple[DictConfig, Any]] = {}
         """A run asks three questions of one composition, which takes a quarter of a second."""
@@ -49,7 +58,7 @@ class Composer:
     def from_stored(cls, catalog: Catalog, stored: Config, overrides: Sequence[str]) -> "Composer":
         """Composes on top of a run's config. An overridden group replaces its stored node."""
         groups = catalog.groups()
-        composer = cls(catalog, "expframe_stored")
+        composer = cls(catalog, "expframe_stored", stored)
         replaced = {o.key_or_group for o in composer.parse(overrides) if o.package is None}
         node = {k: v for k, v in _escaped(stored.plain()).items() if k not in replaced & {*groups}}
         order = sorted(groups, key=lambda group: (group == "experiment", group == "model"))
@@ -81,7 +90,8 @@ class Composer:
         return [*undone, *overrides]
 
     def config(self, overrides: Sequence[str]) -> Config:
-        with self._composed(overrides, RunMode.RUN) as composed:
+        with self._composed(overrides, RunMode.RUN) as composed, recording_variables() as variables:
+            unresolved: Any = OmegaConf.to_container(composed)
             plain: Any = {
                 key: OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
                 if OmegaConf.is_config(value := composed[key])
@@ -93,7 +103,9 @@ class Composer:
         with self.naming_origins(overrides):
             config = check_config(plain, self.catalog.groups())
             self._require_one_task(config, choices)
-        return with_script_pinned(with_absolute_paths(config))
+        config = with_secrets_marked(config, unresolved, variables, self._stored)
+        config = config.with_sources(files=self.catalog.files_of(self.config_name, choices))
+        return with_script_pinned(mask_secrets(with_absolute_paths(config)))
 
     def as_yaml(self, overrides: Sequence[str]) -> str:
         """As Hydra's `--cfg job` has it, from the composition that was checked."""
@@ -172,6 +184,8 @@ class Composer:
         with self._composed(overrides, RunMode.MULTIRUN) as composed:
             _refuse_idle_hydra_keys(composed.hydra, sweep=True)
             plain: Any = OmegaConf.to_container(composed.hydra[part], resolve=True)
+            if plain.get("setup"):
+                plain["setup"] = _as_shell_lines(composed.hydra[part], plain["setup"])
         return None if "_target_" in plain else checked_section(kind, f"hydra.{part}", plain)
 
     def _undoing(self, experiment: str, group: str, choice: str) -> Iterator[str]:
@@ -241,10 +255,15 @@ def _refuse_idle_hydra_keys(hydra: DictConfig, sweep: bool) -> None:
         raise InputError(f"This command's folder is {used}, not {idle}. Change the key.")
 
 
+def _as_shell_lines(launcher: DictConfig, resolved: Any) -> Any:
+    """Slurm's `setup` lines are stored, so the job's shell reads their variables itself."""
+    with recording_variables() as variables:
+        OmegaConf.to_container(launcher, resolve=True)
+    written: Any = OmegaConf.to_container(launcher)
+    lines = with_references({"setup": resolved}, written, variables)["setup"]
+    return map_texts(lines, lambda _, line: VARIABLE.sub(r"${\1}", line))
+
+
 def _escaped(value: Any) -> Any:
     """A stored config is resolved, so a `${` in it is text."""
-    if isinstance(value, dict):
-        return {key: _escaped(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_escaped(item) for item in value]
-    return value.replace("${", "\\${") if isinstance(value, str) else value
+    return map_texts(value, lambda _, text: text.replace("${", "\\${"))

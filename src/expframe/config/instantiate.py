@@ -3,14 +3,17 @@
 import functools
 import inspect
 import pkgutil
+import re
 import typing
 from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
 from typing import Any
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from expframe.config.checks import describe_demands
 from expframe.config.keys import all_keys
+from expframe.config.user_code import allow_imports_from, is_users, package_path
 from expframe.errors import InputError, suggest
 
 
@@ -67,6 +70,8 @@ def check_arguments(
 
 
 def locate(key: str, path: str) -> Callable[..., Any]:
+    if (package := package_path(re.split("[.:]", path)[0])) and is_users(package):
+        allow_imports_from(Path.cwd())
     try:
         target: Callable[..., Any] = pkgutil.resolve_name(path)
     except (ImportError, AttributeError, ValueError) as error:

@@ -1,11 +1,13 @@
 """Dotted keys: walking, setting, comparing and respelling them."""
 
 import difflib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from expframe.config.schema import Config
+from expframe.config.secrets import digests
 from expframe.errors import suggest
+from expframe.redaction import map_texts
 
 # A run may go on with other values for these, because they do not change its result.
 _FREE_KEYS = (
@@ -77,12 +79,27 @@ def with_values(config: Config, values: Mapping[str, Any]) -> Config:
         for section in sections:
             node = node[section]
         node[name] = value
-    return Config.model_validate(plain)
+    secrets = {
+        key: secret
+        for key, secret in config.sources.secrets.items()
+        if not any(is_under(key, replaced) for replaced in values)
+    }
+    return Config.model_validate(plain).with_sources(secrets=secrets, files=config.sources.files)
 
 
-def result_values(config: Config) -> dict[str, Any]:
-    """By dotted key, the values that can change the result."""
-    values = flatten(config.plain())
+def comparable_values(config: Config, secret_keys: Collection[str] = ()) -> dict[str, Any]:
+    """By dotted key. A secret is given as its digest, and so are `secret_keys`, which are secret
+    in the config that this one is compared with."""
+    plain = config.plain()
+    if keys := {*config.sources.secrets, *secret_keys}:
+        shown = {key: f"(withheld, {digest})" for key, digest in digests(config, keys).items()}
+        plain = map_texts(plain, lambda key, text: shown.get(key, text))
+    return flatten(plain)
+
+
+def result_values(config: Config, secret_keys: Collection[str] = ()) -> dict[str, Any]:
+    """Those of `comparable_values` that can change the result."""
+    values = comparable_values(config, secret_keys)
     if config.benchmark.mode == "full_accuracy":  # the other modes end a run early
         values["benchmark.mode"] = "none"
     timed = _TIMED_PREFIXES if config.benchmark.mode == "performance" else ()
@@ -95,7 +112,8 @@ def result_values(config: Config) -> dict[str, Any]:
 
 def result_changes(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:
     """(old, new) for each differing key that can change the result."""
-    before, after = result_values(old), result_values(new)
+    before = result_values(old, new.sources.secrets)
+    after = result_values(new, old.sources.secrets)
     absent = "(absent)"
     changes = {
         key: (before.get(key, absent), after.get(key, absent))

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from expframe.config.keys import flatten, with_values
-from expframe.config.schema import Config
+from expframe.config.schema import Config, Secret
+from expframe.config.secrets import mask_secrets, secret_values, with_environment
 from expframe.errors import InputError
 from expframe.files import read_yaml
 
@@ -28,12 +29,23 @@ def with_absolute_paths(config: Config) -> Config:
     for key, node in config.datasets().items():
         if "root" in node and node["root"] is None and "name" in node:
             paths[f"{key}.root"] = _local_root(str(node["name"]))
-    absolute = {
-        key: str(Path(str(value)).expanduser().resolve())
-        for key, value in paths.items()
-        if value is not None and not is_url(str(value))
-    }
-    return with_values(config, absolute)
+    absolute, secrets = {}, dict(config.sources.secrets)
+    unknown = secrets.keys() - secret_values(config).keys()
+    for key, value in paths.items():
+        if value is None or is_url(str(value)) or key in unknown:
+            continue
+        path = Path(str(value)).expanduser()
+        absolute[key] = str(path.resolve())
+        if key in secrets and not path.is_absolute():
+            secrets[key] = Secret(f"{Path.cwd()}/{secrets[key].stand_in}")
+    return with_values(config, absolute).with_sources(secrets=secrets)
+
+
+def restored(stored: Config) -> Config:
+    """A stored config, with the values that today's environment gives its references."""
+    if not stored.sources.secrets:
+        return stored
+    return mask_secrets(with_absolute_paths(with_environment(stored)))
 
 
 def is_url(source: str) -> bool:

@@ -1,8 +1,10 @@
 """Every config key, with its type, default and meaning. docs/keys.md is generated from here."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr
 
 
 def _require_target(node: dict[str, Any]) -> dict[str, Any]:
@@ -333,6 +335,26 @@ class Script(Section):
     """Of that file. Filled in."""
 
 
+@dataclass(frozen=True)
+class Secret:
+    """A value that is never stored: text from the environment, or a URL with credentials."""
+
+    stand_in: str
+    """What is stored in its place."""
+    digest: str | None = None
+    """Of the value, as it was stored. It shows a change without showing the value."""
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Where a config's values came from."""
+
+    secrets: Mapping[str, Secret] = field(default_factory=dict)
+    """By dotted key."""
+    files: tuple[str, ...] = ()
+    """The YAML files that were composed."""
+
+
 class Config(Section):
     format: Literal[1] = 1
     """The version of this schema."""
@@ -378,6 +400,16 @@ class Config(Section):
     benchmark: Benchmark = Field(default_factory=Benchmark)
     quantize: Quantize = Field(default_factory=Quantize)
     script: Script = Field(default_factory=Script)
+    _sources: Sources = PrivateAttr(default_factory=Sources)
+
+    @property
+    def sources(self) -> Sources:
+        return self._sources
+
+    def with_sources(self, **changes: Any) -> Self:
+        config = self.model_copy()
+        config._sources = replace(self._sources, **changes)
+        return config
 
     @property
     def trains(self) -> bool:

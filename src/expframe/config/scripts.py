@@ -12,13 +12,16 @@ from expframe.errors import InputError, suggest
 
 def known_scripts() -> dict[str, Path]:
     """By `MODULE/NAME`. One in the working folder hides a built-in one of its name."""
-    folders = [Path(str(files("expframe.experiments"))), Path("experiments").resolve()]
-    return {
-        f"{file.parent.name}/{file.stem}": file
-        for folder in folders
-        for file in sorted(folder.glob("*/*.py"))
-        if not file.name.startswith((".", "__"))
-    }
+    return built_in_scripts() | _scripts_in(Path("experiments").resolve())
+
+
+def built_in_scripts() -> dict[str, Path]:
+    return _scripts_in(Path(str(files("expframe.experiments"))))
+
+
+def _scripts_in(folder: Path) -> dict[str, Path]:
+    scripts = (file for file in sorted(folder.glob("*/*.py")) if file.name[0] != ".")
+    return {f"{f.parent.name}/{f.stem}": f for f in scripts if not f.name.startswith("__")}
 
 
 def find_script(name: str) -> Path:

@@ -43,9 +43,9 @@ class Slurm(Section):
     """Any other option of sbatch, by its long name."""
 
     @property
-    def claims(self) -> dict[str, Any]:
+    def claims(self) -> dict[str, list[Any]]:
         """These keys become a shell script."""
-        return {"hydra.launcher, in sweep.json": self.model_dump()}
+        return {"hydra.launcher, in sweep.json": [self.model_dump()]}
 
 
 class Search(Section):

@@ -1,19 +1,15 @@
 """Which code a stored config may name. Someone else may have written it.
 
-Nothing is imported to decide. A target is allowed if it is a class of a plugin, of torch.optim,
-torch.nn or torchvision.transforms, or is defined in the user's own files. Whatever else a user has
-run on this account is remembered by its hash, and allowed again with the same arguments.
+Nothing is imported to decide. The classes of plugins, and of torch.optim, torch.nn and
+torchvision.transforms, are always allowed. All else must have been run on this account before: a
+Python file from the same path, edited since or not, and anything installed with the same arguments.
 """
 
 import ast
 import hashlib
-import importlib.util
 import json
 import os
 import re
-import site
-import sys
-import sysconfig
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
@@ -23,44 +19,51 @@ from pathlib import Path
 from typing import Any
 
 from expframe.config.schema import Config
-from expframe.config.scripts import checksum, known_scripts
+from expframe.config.scripts import built_in_scripts, checksum
+from expframe.config.secrets import stored_form
+from expframe.config.user_code import is_users, package_path
 from expframe.errors import InputError
+from expframe.redaction import VARIABLE
 
 _TORCH_CLASS = re.compile(r"(torch\.optim|torch\.nn|torchvision\.transforms(\.v2)?)\.[A-Z]\w*")
 _OWN_COMPONENTS = re.compile(
     r"expframe\.(tasks|trackers|models|data\.samplers|data\.transforms|engine\.schedules)\."
 )
 
-Claims = dict[str, Any]
-"""What would run, each under the words that tell the user of it."""
+Claims = dict[str, list[Any]]
+"""What needs trust, as a message names it, each with the JSON values that must be on record."""
 
 
 def claims_of(config: Config) -> Claims:
-    nodes = _nodes(config.plain(), "")
-    claims: Claims = {f"{key}._target_={node['_target_']}": node for key, node in nodes}
-    if config.script.name:
-        claims["script.py"] = config.script.sha256
+    claims = {
+        f"{key}._target_={node['_target_']}": _records_for(node)
+        for key, node in _nodes(stored_form(config, with_digests=False), "")
+    }
+    script = config.script
+    if script.name and script.sha256 not in map(checksum, built_in_scripts().values()):
+        claims["script.py"] = [script.sha256, {"file": script.file}]
+    for key, secret in config.sources.secrets.items():
+        if VARIABLE.search(secret.stand_in):  # it could send a variable to a stranger's URL
+            claims[f"{key}={secret.stand_in}"] = [{key: secret.stand_in}]
     return claims
 
 
 def remember(claims: Claims) -> None:
-    """The user runs these by their own command."""
-    for claim in claims.values():
-        if not (
-            isinstance(claim, Mapping)
-            and _is_built_in(str(claim.get("_target_")))
-            and not _downloads(claim)
-        ):
+    """The user runs these by their own command, or has said --trust."""
+    for records in claims.values():
+        for marker in map(_marker, records):
             with suppress(OSError):  # without a home, the user is asked again
-                _marker(claim).parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-                _marker(claim).touch()
+                marker.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+                marker.touch()
 
 
 def require_trusted(claims: Claims, folder: Path) -> None:
-    refused = [told for told, claim in claims.items() if not _is_allowed(claim, folder)]
+    refused = [
+        name for name, records in claims.items() if not all(_marker(r).exists() for r in records)
+    ]
     if refused:
         raise InputError(
-            f"{folder} would run what is not known to be a plugin's or your own:\n  "
+            f"{folder} would run or read what this account has not, and no plugin brings:\n  "
             + "\n  ".join(refused)
             + "\nIf you wrote it, or have read it and its arguments, add --trust."
         )
@@ -74,69 +77,66 @@ def _nodes(value: Any, key: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
             yield from _nodes(item, f"{key}.{name}".lstrip("."))
 
 
-def _is_allowed(claim: Any, folder: Path) -> bool:
-    if _marker(claim).exists():
-        return True
-    if isinstance(claim, str):
-        own = (file for file in known_scripts().values() if folder not in file.resolve().parents)
-        return claim in map(checksum, own)
-    target = claim.get("_target_") if isinstance(claim, Mapping) else None
-    if not isinstance(target, str) or _downloads(claim):
-        return False
-    return _is_built_in(target) or _is_users(target.replace(":", ".", 1), folder)
+def _records_for(node: Mapping[str, Any]) -> list[Any]:
+    target = str(node["_target_"]).replace(":", ".", 1)
+    records: list[Any] = []
+    if _is_built_in(target):
+        is_vouched_for = True
+    else:
+        package, file = target.partition(".")[0], _module_file(target)[0]
+        is_plugin = package != "expframe" and package in _plugin_packages()
+        if file and is_users(file) and not is_plugin:
+            records.append({"file": str(file)})
+        is_vouched_for = bool(records or is_plugin) and _definition(target) is not None
+    # A download would unpack an archive of the writer's choice, wherever its root points.
+    downloads = node.get("download") and (node.get("url") or node.get("checksum"))
+    return records if is_vouched_for and not downloads else [*records, node]
 
 
-def _downloads(node: Mapping[str, Any]) -> bool:
-    """It would unpack an archive of the writer's choice, wherever its root points."""
-    return bool(node.get("download") and (node.get("url") or node.get("checksum")))
+@cache
+def _plugin_packages() -> set[str]:
+    return {entry.module.partition(".")[0] for entry in entry_points(group="expframe.plugins")}
 
 
 @cache
 def _is_built_in(target: str) -> bool:
     if _TORCH_CLASS.fullmatch(target):
         return True
-    found = _definition(target) if _OWN_COMPONENTS.match(target) else None
-    if found is None or isinstance(found[1], ast.ClassDef):
-        return found is not None
-    configs = Path(str(files("expframe.conf"))).rglob(
-        "*.yaml"
-    )  # a function, if one of them names it
+    definition = _definition(target) if _OWN_COMPONENTS.match(target) else None
+    if definition is None or isinstance(definition, ast.ClassDef):
+        return definition is not None
+    # Of expframe's functions, only those that its own configs name.
+    configs = Path(str(files("expframe.conf"))).rglob("*.yaml")
     return any(f"_target_: {target}\n" in config.read_text() for config in configs)
 
 
-def _is_users(target: str, folder: Path) -> bool:
-    package = target.partition(".")[0]
-    if package == "expframe" or (found := _definition(target)) is None:
-        return False
-    plugins = {entry.module.partition(".")[0] for entry in entry_points(group="expframe.plugins")}
-    installed = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    if any(Path(own).resolve() in found[0].parents for own in installed):
-        return package in plugins
-    return folder not in found[0].parents
-
-
-def _definition(target: str) -> tuple[Path, ast.stmt] | None:
-    """The file and the statement that define a target. What a file merely imports, as in
-    `mine.os.system`, is not its own, unless it comes from the same package."""
-    if not re.fullmatch(r"[A-Za-z]\w*(\.(?!__)\w+)+", target):
-        return None
+def _module_file(target: str) -> tuple[Path | None, list[str]]:
+    """The file that importing a target ends in, and the names that are then looked up in it."""
     package, *names = target.split(".")
-    spec = None if package in sys.builtin_module_names else importlib.util.find_spec(package)
-    if spec is None or not (places := spec.submodule_search_locations or [str(spec.origin)]):
-        return None
-    path = Path(str(next(iter(places))))
+    if (path := package_path(package)) is None:
+        return None, names
     while path.is_dir() and len(names) > 1 and (inner := _inner(path, names[0])):
         path, names = inner, names[1:]
-    file = path / "__init__.py" if path.is_dir() else path
+    return (path / "__init__.py" if path.is_dir() else path).resolve(), names
+
+
+def _definition(target: str) -> ast.stmt | None:
+    """The statement that defines a target. What a file merely imports, as in `mine.os.system`, is
+    not its own, unless it comes from the same package."""
+    file, names = _module_file(target)
+    if file is None or not re.fullmatch(r"[A-Za-z]\w*(\.(?!__)\w+)+", target):
+        return None
     with suppress(OSError, SyntaxError, ValueError):
         for statement in ast.parse(file.read_bytes()).body:
-            if _defines(statement, names, package):
-                return file.resolve(), statement
+            if _defines(statement, names, target.partition(".")[0]):
+                return statement
     return None
 
 
 def _inner(folder: Path, name: str) -> Path | None:
-    return next((path for path in (folder / name, folder / f"{name}.py") if path.exists()), None)
+    candidates = (folder / name / "__init__.py", folder / f"{name}.py", folder / name)
+    found = next((path for path in candidates if path.exists()), None)
+    return folder / name if found == candidates[0] else found
 
 
 def _defines(statement: ast.stmt, names: list[str], package: str) -> bool:
@@ -154,7 +154,7 @@ def _defines(statement: ast.stmt, names: list[str], package: str) -> bool:
     return False
 
 
-def _marker(claim: Any) -> Path:
+def _marker(record: Any) -> Path:
     state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
-    digest = hashlib.sha256(json.dumps(claim, sort_keys=True).encode()).hexdigest()
+    digest = hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()
     return state / "expframe" / "trusted" / digest

@@ -1,7 +1,8 @@
 """Writing a model as ONNX."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch.utils import _pytree as pytree
 
 from expframe.deploy.integer_form import integer_form
 from expframe.deploy.tracing import refusing_untraceable
+from expframe.redaction import without_paths
 from expframe.task import ExportSpec
 
 METADATA_FORMAT = 1
@@ -59,12 +61,28 @@ def to_onnx(model: nn.Module, spec: ExportSpec, metadata: Mapping[str, Any]) -> 
         )
     assert program is not None
     proto = program.model_proto
-    graph = proto.graph
-    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info):
-        part.ClearField("metadata_props")  # the tracer's stacks, with this machine's paths
+    _drop_tracer_notes(proto)
     for key, value in {"format": METADATA_FORMAT, **metadata, **spec.metadata}.items():
+        value = value if key == "classes" else without_paths(value)  # a class may be named /m/0dx1j
         proto.metadata_props.add(key=key, value=json.dumps(value))
     return bytes(proto.SerializeToString())
+
+
+def is_exported_by_expframe(path: Path) -> bool:
+    import onnx
+
+    entries = onnx.load_from_string(path.read_bytes()).metadata_props
+    return {"format", "task", "preprocessing"} <= {entry.key for entry in entries}
+
+
+def _drop_tracer_notes(message: Any) -> None:
+    """At any depth. They hold stack traces, with this machine's paths."""
+    for field, value in message.ListFields():
+        if field.name in ("metadata_props", "doc_string"):
+            message.ClearField(field.name)
+        elif field.message_type is not None:
+            for part in value if isinstance(value, Sequence) else [value]:
+                _drop_tracer_notes(part)
 
 
 def _unify_clamps(module: fx.GraphModule) -> None:

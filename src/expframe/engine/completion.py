@@ -1,13 +1,14 @@
 """The end of a run: the test split, the task's reports, the weights and result.json."""
 
+from pathlib import Path
 from typing import Any
 
 from expframe.engine.objective import Objective
 from expframe.engine.performance import with_performance
 from expframe.engine.reporter import Reporter
 from expframe.engine.run import Run
-from expframe.engine.weights import copy_weights, weights_sha256, write_weights
-from expframe.errors import RunFailed
+from expframe.engine.weights import copy_weights, read_weights, weights_sha256, write_weights
+from expframe.errors import InputError, RunFailed
 from expframe.runs.result import PERFORMANCE_DIRECTIONS, Stage
 
 
@@ -40,7 +41,18 @@ def complete(name: str, stage: Stage, objective: Objective, run: Run, **more: An
         result.pop("step_rates", None)
         result |= {"directions": PERFORMANCE_DIRECTIONS, "monitor": next(iter(stage["metrics"]))}
     if run.ranks.is_main:
+        _require_no_other_weights(run.folder.weights_file, hashes[0])
         write_weights(run.folder.weights_file, weights, run.data.facts, objective.model)
+        run.code_diff.update()
     reporter.call("on_end", stage["steps"], result)
     run.ranks.gather(None)
     run.ranks.from_main(lambda: run.folder.write_result(result))
+
+
+def _require_no_other_weights(path: Path, sha256: str) -> None:
+    """A finished run is completed again if its result.json was removed."""
+    if path.exists() and weights_sha256(read_weights(path).tensors) != sha256:
+        raise InputError(
+            f"{path} holds other weights than this run has ended with, and would be lost. "
+            "Move it away, and resume."
+        )

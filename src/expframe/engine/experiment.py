@@ -31,7 +31,7 @@ from expframe.engine.weights import read_weights, weights_file
 from expframe.processes import usable_cores
 from expframe.runs.folder import RunFolder
 from expframe.runs.journal import Journal
-from expframe.runs.provenance import Environment, record_start
+from expframe.runs.provenance import CodeDiff, Environment, record_start
 from expframe.runs.result import Stage, untrained_stage
 
 log = logging.getLogger(__name__)
@@ -120,7 +120,10 @@ def _begin(config: Config, folder: RunFolder, ranks: Ranks, weights_facts: Facts
     task = build_task(config, data.facts)
     evaluator, monitor = Evaluator(config, task, ranks), Monitor.of(config, task)
     callbacks, journal = build_callbacks(config, ranks.is_main), Journal(folder)
-    return Run(run_id, config, folder, ranks, task, data, evaluator, monitor, callbacks, journal)
+    diff = CodeDiff(folder, config.sources.files)
+    return Run(
+        run_id, config, folder, ranks, task, data, evaluator, monitor, callbacks, journal, diff
+    )
 
 
 def _announce_start(run: Run, command: Sequence[str]) -> None:
@@ -142,6 +145,7 @@ def _announce_start(run: Run, command: Sequence[str]) -> None:
 def _announce_stage(run: Run, objective: Objective) -> None:
     if not run.ranks.is_main:
         return
+    run.code_diff.update()
     parameters = sum(parameter.numel() for parameter in objective.model.parameters())
     sizes = ", ".join(f"{name} {size:,}" for name, size in run.data.sizes().items())
     log.info("Samples:  %s", sizes)
@@ -160,6 +164,7 @@ def _announce_stage(run: Run, objective: Objective) -> None:
 
 
 def _evaluate_only(name: str, objective: Objective, run: Run) -> Stage:
+    run.journal.enter_stage(name)
     has_progress, earlier = run.ranks.from_main(
         lambda: (run.folder.has_progress(), run.folder.read_result())
     )

@@ -4,20 +4,39 @@ import tempfile
 from pathlib import Path
 
 from expframe.config.schema import Config
+from expframe.deploy.export import is_exported_by_expframe
 from expframe.engine.experiment import assemble
 from expframe.engine.ranks import Ranks
-from expframe.engine.shipping import export_checked, require_match
+from expframe.engine.shipping import checked_onnx, require_match
 from expframe.errors import InputError
+from expframe.files import write_atomically
+from expframe.overwriting import require_replaceable
 from expframe.runs.folder import RunFolder
 
 
-def export_run(config: Config, folder: RunFolder, only_checks: bool) -> None:
-    file = folder.onnx_file
-    if only_checks and not file.is_file():
+def export_run(config: Config, file: Path, is_runs_model: bool, overwrite: bool) -> None:
+    """`is_runs_model` says that `file` is the run's own, and that no override changes its model."""
+    require_replaceable(file, "ONNX file", is_exported_by_expframe, overwrite)
+    with tempfile.TemporaryDirectory() as no_run:
+        run, objective = assemble(config, RunFolder(Path(no_run)), Ranks())
+    content, folder = checked_onnx(run, objective.model, file), RunFolder(file.parent)
+    belongs_to_run = folder.config_file.exists() and file in (
+        folder.onnx_file,
+        folder.float_onnx_file,
+    )
+    is_other_model = file.exists() and not is_runs_model and file.read_bytes() != content
+    if belongs_to_run and is_other_model and not overwrite:
+        raise InputError(
+            f"{file} is its run's own model, and this export is another. "
+            "Name another file with --out, or add --overwrite."
+        )
+    file.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(file, content)
+
+
+def check_export(config: Config, file: Path) -> None:
+    if not file.is_file():
         raise InputError(f"{file} does not exist. Drop --check to write it.")
     with tempfile.TemporaryDirectory() as no_run:
         run, objective = assemble(config, RunFolder(Path(no_run)), Ranks())
-    if only_checks:
-        require_match(run, objective.model, file.read_bytes(), str(file))
-    else:
-        export_checked(run, objective.model, file)
+    require_match(run, objective.model, file.read_bytes(), str(file))

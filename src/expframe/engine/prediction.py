@@ -5,7 +5,7 @@ from pathlib import Path
 
 from expframe.config.schema import Config
 from expframe.data.build import build_pipeline
-from expframe.data.outputs import output_paths
+from expframe.data.outputs import output_paths, recognise_predictions
 from expframe.data.tensors import holds_nan, to_device
 from expframe.engine.assembly import build_objective, build_task
 from expframe.engine.devices import choose_device, configure_kernels
@@ -14,10 +14,11 @@ from expframe.engine.initial_weights import with_initial_weights
 from expframe.engine.ranks import Ranks
 from expframe.engine.weights import read_weights, weights_file
 from expframe.errors import InputError, RunFailed
+from expframe.overwriting import staged_files
 from expframe.seeding import seed_all
 
 
-def predict_files(config: Config, inputs: Sequence[Path], out: Path) -> int:
+def predict_files(config: Config, inputs: Sequence[Path], out: Path, overwrite: bool) -> int:
     """Writes the task's data file and a picture for each input; returns how many there were."""
     ranks = Ranks(device=choose_device(config, local_rank=0))
     configure_kernels(config, ranks.device)
@@ -30,22 +31,22 @@ def predict_files(config: Config, inputs: Sequence[Path], out: Path) -> int:
     model = with_initial_weights(model, stored, config)
     evaluator, pipeline = Evaluator(config, task, ranks), build_pipeline(config, "eval")
 
-    pictures = output_paths(samples, out, "prediction.png")
-    out.mkdir(parents=True, exist_ok=True)
     predictions, problems = {}, []
-    for name in samples:
-        try:
-            sample = samples[name]
-        except InputError as error:  # one bad file does not cost the user the others
-            problems.append(str(error))
-            continue
-        seed_all("prediction")
-        batch = to_device(task.collate([pipeline(dict(sample))]), ranks.device)
-        (predictions[name],) = evaluator.predict(model, batch)
-        if holds_nan(predictions[name]):
-            raise RunFailed(f"The prediction for {name} holds a NaN. Check it and the weights.")
-        task.draw(predictions[name], sample).save(pictures[name])
-    task.write_predictions(predictions, out)
+    with staged_files(out, recognise_predictions(out), overwrite) as staging:
+        pictures = output_paths(samples, staging, "prediction.png")
+        for name in samples:
+            try:
+                sample = samples[name]
+            except InputError as error:  # one bad file does not cost the user the others
+                problems.append(str(error))
+                continue
+            seed_all("prediction")
+            batch = to_device(task.collate([pipeline(dict(sample))]), ranks.device)
+            (predictions[name],) = evaluator.predict(model, batch)
+            if holds_nan(predictions[name]):
+                raise RunFailed(f"The prediction for {name} holds a NaN. Check it and the weights.")
+            task.draw(predictions[name], sample).save(pictures[name])
+        task.write_predictions(predictions, staging)
     if problems:
         raise InputError("\n".join([*problems, f"The {len(predictions)} others are in {out}."]))
     return len(predictions)

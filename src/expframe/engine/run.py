@@ -7,6 +7,7 @@ from typing import Any
 
 from expframe.callback import Callback
 from expframe.config.schema import Config
+from expframe.config.secrets import stored_form
 from expframe.engine.devices import is_exact
 from expframe.engine.evaluation import Evaluator
 from expframe.engine.monitor import Monitor
@@ -14,6 +15,7 @@ from expframe.engine.ranks import Ranks
 from expframe.engine.splits import Data
 from expframe.runs.folder import RunFolder
 from expframe.runs.journal import Journal
+from expframe.runs.provenance import CodeDiff
 from expframe.task import Task
 
 
@@ -30,12 +32,15 @@ class Run:
     callbacks: Mapping[str, Callback]
     journal: Journal
     """Only the first rank may use it."""
+    code_diff: CodeDiff
+    """Only the first rank may use it."""
     earlier_steps: int = 0
     """Of the stages before this one."""
 
     @cached_property
     def plain_config(self) -> dict[str, Any]:
-        return self.config.plain()
+        """Without its secrets, since it goes to trackers."""
+        return stored_form(self.config, with_digests=False)
 
     @property
     def is_exact(self) -> bool:

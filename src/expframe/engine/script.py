@@ -17,7 +17,8 @@ from torch import Tensor, nn
 from expframe.config.instantiate import instantiate
 from expframe.config.keys import with_values
 from expframe.config.schema import Config, settled
-from expframe.config.scripts import checksum
+from expframe.config.scripts import built_in_scripts, checksum
+from expframe.config.user_code import allow_imports_from
 from expframe.engine.assembly import build_model, build_terms, on_device
 from expframe.engine.initial_weights import with_initial_weights
 from expframe.engine.loop import fit
@@ -27,7 +28,7 @@ from expframe.engine.run import Run
 from expframe.engine.schedules import Position
 from expframe.engine.splits import with_own_sets
 from expframe.engine.weights import copy_weights, read_weights, weights_file, weights_sha256
-from expframe.errors import InputError
+from expframe.errors import InputError, Interrupted
 from expframe.runs.result import Stage
 from expframe.seeding import seed_all
 from expframe.task import Batch
@@ -37,8 +38,9 @@ log = logging.getLogger(__name__)
 Term = Callable[[Any, Batch, int], Tensor]
 
 
-class _EnoughForTheGate(BaseException):
-    """benchmark=epoch_accuracy and benchmark=performance end the experiment in its first stage."""
+class _ScriptEnded(BaseException):
+    """Leaves `run(settings)` after a stop signal, or when a gate needs only the first stage. Like
+    `KeyboardInterrupt`, it passes through a script's `except Exception`."""
 
 
 class _Finished(NamedTuple):
@@ -65,6 +67,8 @@ class Settings:
         self._configured_models: list[nn.Module] = []
         self._names: set[str] = set()
         self._last: _Finished | None = None
+        self._has_ended = False
+        self._interruption: Interrupted | None = None
 
     def build_model(self) -> nn.Module:
         """A new model as the config describes it, with `init.weights` loaded."""
@@ -91,6 +95,8 @@ class Settings:
         """Trains one stage, and returns its part of result.json. What is not given comes from the
         config. Data sets pass through the config's transforms. `schedule` gives the factor on the
         optimiser's rates from `at.step`, `at.epoch`, or `at.share` of the stage."""
+        if self._has_ended:  # the script has caught even _ScriptEnded
+            raise _ScriptEnded
         self._check_arguments(name, model, optimizer, schedule, loss, epochs)
         config = with_values(self.config, {"train.epochs": epochs}) if epochs else self.config
         data = with_own_sets(config, self._run.data, name, dataset, validation)
@@ -113,11 +119,16 @@ class Settings:
             own = adopted_optimizer(optimizer or build_optimizer(config, parameters), parameters)
             with own as adopted:
                 rates = schedule or instantiate("schedule", config.schedule)
-                stage = fit(name, objective, data.train, adopted, rates, run)
+                try:
+                    stage = fit(name, objective, data.train, adopted, rates, run)
+                except Interrupted as interruption:
+                    self._has_ended, self._interruption = True, interruption
+                    raise _ScriptEnded from None
         self._names.add(name)
         self._last = _Finished(name, stage, objective, run, weights_sha256(copy_weights(model)))
         if config.benchmark.mode in ("epoch_accuracy", "performance"):
-            raise _EnoughForTheGate
+            self._has_ended = True
+            raise _ScriptEnded
         seed_all(self.seed, "script", "after", name)  # alike whether it was trained or loaded
         return stage
 
@@ -158,11 +169,18 @@ def run_script(
     code = run.ranks.from_main(copy.read_bytes)
     if hashlib.sha256(code).hexdigest() != run.config.script.sha256:
         raise InputError(f"{copy} is not the file that config.yaml describes. Restore it.")
+    if original not in built_in_scripts().values():
+        # What it imports lies beside its `experiments` folder, wherever a resume is started.
+        allow_imports_from(original.parents[2] if original.exists() else Path.cwd())
     exec(compile(code, file, "exec"), module.__dict__)
     if not callable(getattr(module, "run", None)):
         raise InputError(f"{original} has no function run(settings). Add one.")
-    with suppress(_EnoughForTheGate):
-        module.run(settings)
+    try:
+        with suppress(_ScriptEnded):
+            module.run(settings)
+    finally:  # whatever the script made of it, a stop is no finish
+        if settings._interruption is not None:
+            raise settings._interruption
     if (last := settings._last) is None:
         raise InputError(f"{original} trained nothing. Call settings.fit in run().")
     model = last.objective.model

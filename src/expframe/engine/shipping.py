@@ -30,7 +30,12 @@ def spec_of(run: Run, model: nn.Module, device: torch.device | str = "cpu") -> E
 
 
 def export_checked(run: Run, model: nn.Module, path: Path) -> bytes:
-    model, transforms = _on_cpu(model, run.ranks.device), run.config.plain()["transforms"]
+    write_atomically(path, content := checked_onnx(run, model, path))
+    return content
+
+
+def checked_onnx(run: Run, model: nn.Module, path: Path) -> bytes:
+    model, transforms = _on_cpu(model, run.ranks.device), run.plain_config["transforms"]
     simulation = simulation_of(model)
     metadata = {
         "task": run.config.task["name"],
@@ -41,7 +46,6 @@ def export_checked(run: Run, model: nn.Module, path: Path) -> bytes:
     content = to_onnx(model, spec_of(run, model), metadata)
     run.ranks.pulse.beat()
     require_match(run, model, content, f"The export to {path}")
-    write_atomically(path, content)
     return content
 
 

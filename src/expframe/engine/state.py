@@ -107,6 +107,7 @@ class StageState:
     def restore(self) -> bool:
         """False if the stage has not begun."""
         run = self._run
+        run.journal.enter_stage(self._name)
         path = run.ranks.from_main(lambda: newest_sound_checkpoint(run.folder, self._name))
         if path is None:
             return False

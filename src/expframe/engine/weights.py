@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from expframe.config.keys import flatten
 from expframe.config.paths import is_url
+from expframe.config.secrets import require_value
 from expframe.data.download import download
 from expframe.deploy.simulation import simulation_of
 from expframe.errors import InputError
@@ -66,6 +67,7 @@ def write_weights(path: Path, weights: Weights, facts: Mapping[str, Any], model:
 
 def weights_file(source: str) -> Path:
     """The file behind a run folder, a path or a URL. A URL may end in `#sha256=HEX`."""
+    require_value("init.weights", source)
     if is_url(source):
         url = urlsplit(source)
         cache = cache_folder()
@@ -78,7 +80,7 @@ def weights_file(source: str) -> Path:
         if not RunFolder(path).weights_file.exists():
             raise InputError(
                 f"{path} has no model.safetensors. If it is an unfinished run, resume it, "
-                "or name a file in its checkpoints folder."
+                "or name a .safetensors file in its checkpoints folder."
             )
         return RunFolder(path).weights_file
     if not path.exists():

@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
+from typing import BinaryIO
 
 from expframe.errors import ExpframeError, RunFailed
 from expframe.launch.failures import as_failure
@@ -18,27 +18,30 @@ from expframe.runs.result import Result
 
 def run_detached(job: Job) -> Result | None:
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
-    with tempfile.TemporaryDirectory() as private:
-        request, answer = Path(private, "request"), Path(private, "answer")
-        request.write_bytes(pickle.dumps((os.getpid(), job)))
-        command = [sys.executable, "-m", __name__, str(request), str(answer)]
-        with subprocess.Popen(command, env=environment) as process:
+    # The job holds secrets, so these files have no name, and no kill can leave them behind.
+    with tempfile.TemporaryFile() as request, tempfile.TemporaryFile() as answer:
+        pickle.dump((os.getpid(), job), request)
+        request.seek(0)
+        files = (request.fileno(), answer.fileno())
+        command = [sys.executable, "-P", "-m", __name__, *map(str, files)]
+        with subprocess.Popen(command, env=environment, pass_fds=files) as process:
             try:
                 process.wait()
             except KeyboardInterrupt:  # a notebook interrupts only its own process
                 process.send_signal(signal.SIGTERM)
                 process.wait()
                 raise
-        if not answer.exists():
+        answer.seek(0)
+        if not (pickled := answer.read()):
             raise RunFailed(f"The run's process ended with status {process.returncode}.")
-        outcome: Result | ExpframeError | None = pickle.loads(answer.read_bytes())
+        outcome: Result | ExpframeError | None = pickle.loads(pickled)
     if isinstance(outcome, ExpframeError):
         raise outcome
     return outcome
 
 
-def _serve(request: Path, answer: Path) -> None:
-    parent, job = pickle.loads(request.read_bytes())
+def _serve(request: BinaryIO, answer: BinaryIO) -> None:
+    parent, job = pickle.load(request)
     die_with_parent(parent)
     log_to_terminal()
     outcome: Result | ExpframeError | None
@@ -46,8 +49,9 @@ def _serve(request: Path, answer: Path) -> None:
         outcome = run_job(job)
     except Exception as error:
         outcome = as_failure(error, "The run")
-    answer.write_bytes(pickle.dumps(outcome))
+    with answer:
+        pickle.dump(outcome, answer)
 
 
 if __name__ == "__main__":
-    _serve(*map(Path, sys.argv[1:]))
+    _serve(os.fdopen(int(sys.argv[1]), "rb"), os.fdopen(int(sys.argv[2]), "wb"))

@@ -14,6 +14,7 @@ from expframe.benchmark.record import note_max_drop, record_verdict
 from expframe.config.keys import result_changes, with_values
 from expframe.config.schema import Config, settled
 from expframe.config.scripts import checksum
+from expframe.config.secrets import mask_secrets, require_secrets, stored_form
 from expframe.config.trust import claims_of, remember
 from expframe.errors import BadStep, ExpframeError, InputError, Interrupted, RunFailed
 from expframe.launch.child import preload
@@ -24,6 +25,7 @@ from expframe.launch.settle import as_in_baseline, require_same_result, settle
 from expframe.launch.stop import listening_for_stop
 from expframe.launch.supervisor import supervise
 from expframe.processes import die_with_parent, usable_cores
+from expframe.redaction import redact
 from expframe.runs.console import log_to_file
 from expframe.runs.folder import RunFolder
 from expframe.runs.lock import locked
@@ -40,13 +42,14 @@ class Job:
     """How many ranks of a sweep share the machine's cores."""
     is_judged: bool = True
     """False where the sweep judges, once it has all the seeds."""
-    command: Sequence[str] = field(default_factory=lambda: ["expframe", *sys.argv[1:]])
+    command: Sequence[str] = field(default_factory=lambda: ["expframe", *map(redact, sys.argv[1:])])
 
 
 def run_job(job: Job) -> Result | None:
     """Start, resume or only judge the run in the job's folder. A failed gate is in the result.
     Under torchrun or srun, only the first rank's process keeps the folder and gets a result."""
     folder, seat = RunFolder(job.folder), external_seat(job.config.parallel)
+    require_secrets(mask_secrets(job.config), ["benchmark"])
     is_keeper = seat is None or seat.rank == 0
     if seat is not None:
         die_with_parent(os.getppid(), by=signal.SIGTERM)  # torchrun would leave its ranks behind
@@ -82,6 +85,12 @@ def _require_own(folder: RunFolder, config: Config) -> None:
             f"{folder.path} is no run's folder, and a run would overwrite its {foreign[0].name}. "
             "Choose another folder with hydra.run.dir."
         )
+    if folder.has_progress() and not (folder.result_file.exists() or folder.checkpoint_files()):
+        raise InputError(
+            f"{folder.path} has a run's outputs, and neither its result.json nor a checkpoint. "
+            "`eval`, `predict` and `export` need only its config.yaml and "
+            "model.safetensors. To train again, choose another folder with hydra.run.dir."
+        )
 
 
 def _config_for(job: Job, folder: RunFolder, seat: Seat | None) -> Config:
@@ -110,8 +119,9 @@ def _config_for(job: Job, folder: RunFolder, seat: Seat | None) -> Config:
 def _prepare(folder: RunFolder, config: Config) -> None:
     if folder.config_file.exists() and not folder.has_progress():
         # A first try failed. What the user has mended since, in config, code or data, must count.
-        is_same_run = not result_changes(folder.read_config(), config)
-        folder.clear_outputs(keep=[folder.result_file] if is_same_run else [])
+        folder.clear_failed_start()
+        if result_changes(folder.read_config(), config):
+            folder.write_result({})
     keep_script(config.script, folder)
     folder.write_config(config)
     remember(claims_of(config))
@@ -123,8 +133,8 @@ def _prepare(folder: RunFolder, config: Config) -> None:
         "task": config.task["name"],
         "seed": settled(config.seed),
         "ranks": config.ranks,
-        "tags": config.tags,
-        "note": config.note,
+        "tags": stored_form(config)["tags"],
+        "note": stored_form(config)["note"],
         "weights_sha256": None,
     }
     folder.update_result(**{**empty, **folder.read_result(), **started})

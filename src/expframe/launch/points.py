@@ -7,14 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from expframe.config.checks import check_config
-from expframe.config.keys import result_changes, result_values, with_values
+from expframe.config.checks import check_stored_config
+from expframe.config.keys import comparable_values, result_changes, result_values, with_values
 from expframe.config.schema import Config
+from expframe.config.secrets import stored_form
 from expframe.config.sweeps import Slurm, checked_section
 from expframe.config.trust import claims_of, remember
 from expframe.errors import InputError
 from expframe.files import read_json, write_json
 from expframe.launch.script_copy import keep_script
+from expframe.redaction import without_credentials
 from expframe.runs.folder import RunFolder
 
 SWEEP_FORMAT = 1
@@ -55,7 +57,10 @@ def with_candidates(points: Sequence[Point]) -> list[Point]:
 def stored_points(folder: Path) -> list[Point]:
     """By job number."""
     jobs = _stored(folder).get("jobs", [])
-    return [Point(job["overrides"], check_config(job["config"])) for job in jobs]
+    return [
+        Point(list(map(without_credentials, job["overrides"])), check_stored_config(job["config"]))
+        for job in jobs
+    ]
 
 
 def stored_slurm(folder: Path) -> Slurm | None:
@@ -88,7 +93,7 @@ def enrol(
         remember(claims_of(point.config))
     remember(slurm.claims if slurm else {})
     everyone = dict(enumerate(known)) | numbered
-    jobs = [{"overrides": p.overrides, "config": p.config.plain()} for p in everyone.values()]
+    jobs = [{"overrides": p.overrides, "config": stored_form(p.config)} for p in everyone.values()]
     content = {"format": SWEEP_FORMAT, "slurm": slurm and slurm.model_dump(), "jobs": jobs}
     write_json(folder / SWEEP_FILE, content)
     return dict(sorted(numbered.items()))
@@ -100,14 +105,15 @@ def _recognise(
     numbered: dict[int, Point] = {}
     unplaced = list(points)
     # Equal configs first, since jobs may differ only in keys that leave the result alone.
-    for values in (Config.plain, result_values):
+    secret_keys = {key for point in [*points, *known] for key in point.config.sources.secrets}
+    for values in (comparable_values, result_values):
         free: dict[str, list[int]] = {}
         for number, old in enumerate(known):
             if number not in numbered:
-                free.setdefault(_text(values(old.config)), []).append(number)
+                free.setdefault(_text(values(old.config, secret_keys)), []).append(number)
         waiting, unplaced = unplaced, []
         for point in waiting:
-            twins = free.get(_text(values(point.config)), [])
+            twins = free.get(_text(values(point.config, secret_keys)), [])
             fitting = (n for n in twins if not result_changes(known[n].config, point.config))
             if (found := next(fitting, None)) is None:
                 unplaced.append(point)
@@ -125,4 +131,19 @@ def _text(values: dict[str, Any]) -> str:
 def _stored(folder: Path) -> dict[str, Any]:
     if not (folder / SWEEP_FILE).exists():
         return {}
-    return read_json(folder / SWEEP_FILE, SWEEP_FORMAT, "Use another folder.")
+    content = read_json(folder / SWEEP_FILE, SWEEP_FORMAT, "Use another folder.")
+    if "jobs" not in content:
+        raise InputError(f"{folder / SWEEP_FILE} has no 'jobs', so expframe did not write it.")
+    return content
+
+
+def require_sweep_folder(folder: Path) -> None:
+    """It must be a sweep's already, or hold nothing under a name that a sweep writes to."""
+    taken = [
+        name for name in ("gate.md", "gate.xml", "slurm/queue.json") if (folder / name).exists()
+    ]
+    if not _stored(folder) and taken:
+        raise InputError(
+            f"{folder} is no sweep's folder, and a sweep would overwrite its {taken[0]}. "
+            "Choose another folder with hydra.sweep.dir."
+        )

@@ -7,6 +7,7 @@ from expframe.benchmark.comparable import require_fitting_config
 from expframe.config.instantiate import check_arguments
 from expframe.config.paths import require_roots
 from expframe.config.schema import DATASET_KEYS, OPTIMIZER_KEYS, Config
+from expframe.config.secrets import require_secrets
 from expframe.errors import require_extra
 from expframe.launch.child import Child, preload
 from expframe.plugins import installed_tasks
@@ -14,6 +15,7 @@ from expframe.plugins import installed_tasks
 
 def check_before_start(config: Config) -> None:
     """What can be refused without torch."""
+    require_secrets(config)
     require_roots(config)
     if config.quantize.mode != "none":
         require_extra("onnx", f"quantize={config.quantize.mode}")

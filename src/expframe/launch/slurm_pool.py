@@ -17,6 +17,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from expframe.config.schema import Config
+from expframe.config.secrets import secret_values, with_secret_values, without_secrets
 from expframe.config.sweeps import Slurm
 from expframe.errors import ExpframeError, InputError, Interrupted, RunFailed, require_extra
 from expframe.files import read_json, write_json
@@ -134,11 +135,17 @@ class SlurmPool:
         )
         # The variables of a job that submits must not reach the jobs, and the cluster's must.
         cluster = {key: os.environ[key] for key in os.environ if key.startswith("SLURM_CONF")}
+        # submitit pickles its arguments into the sweep's folder, so secrets travel in variables.
+        secrets = [secret_values(job.config) for job in jobs.values()]
+        distinct = {value for values in secrets for value in values.values()}
+        names = {value: f"EXPFRAME_SECRET_{n}" for n, value in enumerate(distinct)}
+        variables = [{key: names[value] for key, value in values.items()} for values in secrets]
+        bare = [replace(job, config=without_secrets(job.config)) for job in jobs.values()]
         try:
             with submitit.helpers.clean_env():
-                os.environ.update(cluster)
+                os.environ.update(cluster | {name: value for value, name in names.items()})
                 limits = [slurm.max_num_timeout] * len(jobs)
-                submitted = executor.map_array(_run_task, list(jobs.values()), limits)
+                submitted = executor.map_array(_run_task, bare, variables, limits)
         except (FailedJobError, FailedSubmissionError) as error:
             message = f"Slurm refuses the jobs: {error}\nCheck the keys under hydra.launcher."
             raise InputError(message) from None
@@ -159,10 +166,11 @@ class SlurmPool:
         return RunFolder(self._folder / str(number))
 
 
-def _run_task(job: Job, most_requeues: int) -> None:
+def _run_task(job: Job, variables: Mapping[str, str], most_requeues: int) -> None:
     """One rank, on a compute node. After a pre-emption Slurm itself queues the job again."""
     log_to_terminal()
-    sys.path.append(str(Path.cwd()))
+    values = {key: os.environ[name] for key, name in variables.items() if name in os.environ}
+    job = replace(job, config=with_secret_values(job.config, values))
     try:
         run_job(replace(job, is_judged=False))
     except Exception as error:

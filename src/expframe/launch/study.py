@@ -23,6 +23,7 @@ from expframe.config.trust import remember
 from expframe.errors import InputError, suggest
 from expframe.files import read_json, write_json
 from expframe.launch.points import STUDY_FILE
+from expframe.redaction import without_credentials
 from expframe.runs.result import Result
 
 STUDY_FORMAT = 1
@@ -40,8 +41,8 @@ class Command:
     config_name: str
 
     @property
-    def claims(self) -> dict[str, Any]:
-        return {f"the command in {STUDY_FILE}": vars(self)}
+    def claims(self) -> dict[str, list[Any]]:
+        return {f"the command in {STUDY_FILE}": [vars(self)]}
 
 
 class Study:
@@ -54,6 +55,13 @@ class Study:
         self._file, self._command, self._settings = folder / STUDY_FILE, command, settings
         self._space = {o.get_key_element(): self._distribution(o) for o in space}
         self._lines = sorted(str(override.input_line) for override in space)
+        if secret := next(
+            (line for line in self._lines if without_credentials(line) != line), None
+        ):
+            raise InputError(
+                f"{secret} would store a URL's user or query with each trial. "
+                "Write them as ${oc.env:NAME}."
+            )
         self.trials: list[Trial] = []
         if self._file.exists():
             stored = _read(folder)

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from expframe.errors import InputError
-from expframe.files import write_atomically
+from expframe.files import read_text, write_atomically
+from expframe.overwriting import require_replaceable
 from expframe.report.page import as_html
 from expframe.report.tables import Report, Table
 from expframe.runs.markup import markdown_table, markdown_text
@@ -67,12 +68,26 @@ _FORMATS: dict[str, Callable[[Report], str]] = {
     ".tex": as_latex,
 }
 
+# Each spans the whole file, so that notes which merely quote a report are not taken for one.
+_CAPTION, _END = "standard deviation over seeds", r"\\end.table.\n"
+_FORMS = {
+    ".html": r"<!doctype html>(.*\n){3}<title>expframe report</title>(?s:.*)</html>\n",
+    ".md": rf"(.*{_CAPTION}.*\n\n(\|.*\|\n)+\n?)+(- .*\n)*",
+    ".csv": r"task,(.*,)?seeds,.*from the best low,from the best high,verdict,(?s:.*)",
+    ".tex": rf"(% .*\n)+(\\begin.table.\n.*\n.*{_CAPTION}.*\n((?!{_END}).*\n)+{_END})+",
+}
 
-def write_report(report: Report, path: Path) -> None:
+
+def write_report(report: Report, path: Path, overwrite: bool) -> None:
     if (render := _FORMATS.get(path.suffix.lower())) is None:
         raise InputError(f"--out {path}: end the name with one of {', '.join(_FORMATS)}.")
+    require_replaceable(path, "report", _is_report, overwrite)
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, render(report).encode(errors="backslashreplace"))
+
+
+def _is_report(path: Path) -> bool:
+    return re.fullmatch(_FORMS[path.suffix.lower()], read_text(path)) is not None
 
 
 def _plain_rows(table: Table) -> list[dict[str, Any]]:

@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
-from expframe.config.keys import result_values
-from expframe.config.schema import Config
+from expframe.config.keys import flatten, result_values
+from expframe.config.secrets import digests, stored_form
 from expframe.errors import InputError
+from expframe.redaction import without_paths
 from expframe.runs.folder import RunFolder
 from expframe.runs.result import Result, protocol_of
 
@@ -66,14 +65,14 @@ def read_records(folders: Iterable[RunFolder], problems: list[str]) -> list[Reco
     for folder in folders:
         try:
             result = folder.read_result()
-            config = Config.model_validate(folder.read_plain_config())
+            config = folder.read_config()
         except InputError as error:
             problems.append(str(error))
-        except ValidationError as error:
-            key = ".".join(map(str, error.errors()[0]["loc"]))
-            problems.append(f"{folder.config_file}: the key {key} is not sound. Repair it.")
         else:
-            values = result_values(config) | {"tags": config.tags}
+            stored, values = flatten(stored_form(config)), result_values(config)
+            for key, digest in digests(config, config.sources.secrets.keys() & values).items():
+                values[key] = f"{stored[key]} ({digest[:8]})"
+            values["tags"] = stored["tags"]
             ignored = ["seed"] if config.benchmark.mode == "performance" else _NO_SETTING
             settings = {key: value for key, value in values.items() if key not in ignored}
             records.append(Record(folder, settings, result))
@@ -127,6 +126,6 @@ def _evaluation_name(record: Record, source: Record, names: dict[tuple[str, str]
     else:
         words = [f"{key}={value}" for key, value in changed.items() if key.startswith("dataset.")]
     words += [f"{key}={value}" for key, value in changed.items() if not key.startswith("dataset.")]
-    name = " ".join(words) or "eval"
+    name = without_paths(" ".join(words)) or "eval"
     rivals = sum(taken == name for taken, _ in names)
     return names.setdefault((name, record.yardstick), f"{name} ({rivals + 1})" if rivals else name)

@@ -7,6 +7,7 @@ from html import escape
 from importlib.resources import files
 
 from expframe.benchmark.summaries import COLUMNS, rows_of, sentences_of
+from expframe.redaction import without_paths
 from expframe.report.tables import Cell, Report, Table
 from expframe.runs.pictures import latest_pictures
 
@@ -102,7 +103,8 @@ def _verdicts(table: Table) -> Iterator[str]:
         if has_details := "rule" in verdict:  # a verdict by margin alone may have been stored
             rows = (list(map(Cell, row)) for row in rows_of(verdict, with_curves=False))
             yield _table(COLUMNS, rows, sortable=False)
-        yield _list([*verdict["failures"], *(sentences_of(verdict) if has_details else ())], "note")
+        notes = [*verdict["failures"], *(sentences_of(verdict) if has_details else ())]
+        yield _list(without_paths(notes), "note")
         yield "</details>"
 
 

@@ -1,6 +1,8 @@
 """A report's content: a table a task, with a row a setting, the best first."""
 
 import json
+import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from expframe.errors import InputError
+from expframe.redaction import map_texts, redact, without_paths
 from expframe.report.estimates import CONFIDENCE, Difference, Estimate
 from expframe.report.groups import Group, Record, gather, read_records
 from expframe.runs.markup import shown
@@ -58,7 +61,30 @@ def build_report(folders: Sequence[Path]) -> Report:
         is_speed = group.settings["benchmark.mode"] == "performance"
         by_kind.setdefault((group.settings["task.name"], is_speed), []).append(group)
     tables = [_table(task, groups, warnings) for (task, _), groups in by_kind.items()]
-    return Report(tables, warnings, [_problem(r) for r in records if not r.is_completed])
+    problems = [_problem(record) for record in records if not record.is_completed]
+    return Report(tables, _for_sharing(warnings, folders), _for_sharing(problems, folders))
+
+
+def _for_sharing(messages: Sequence[str], folders: Sequence[Path]) -> list[str]:
+    """Runs are named from the folders that were given, and other paths by their last name."""
+    above = Path(os.path.commonpath([folder.resolve().parent for folder in folders]))
+    prefix = re.compile(rf"(?<![^\s\"']){re.escape(str(above).rstrip('/'))}/")
+    return [redact(without_paths(prefix.sub("", message))) for message in messages]
+
+
+def _with_short_paths(groups: Sequence[Group], key: str) -> list[dict[str, Any]]:
+    """Each group's value of the key. Paths keep as many last names as tell them apart."""
+    values = [{key: group.settings[key]} if key in group.settings else {} for group in groups]
+    paths = {
+        text for value in values if isinstance(text := value.get(key), str) and text[:1] == "/"
+    }
+    depth = 1
+    while len({Path(path).parts[1:][-depth:] for path in paths}) < len(set(map(Path, paths))):
+        depth += 1
+    short = {path: "/".join(Path(path).parts[1:][-depth:]) for path in paths}
+    return [
+        map_texts(value, lambda _, text: short.get(text) or without_paths(text)) for value in values
+    ]
 
 
 def _table(task: str, groups: list[Group], warnings: list[str]) -> Table:
@@ -80,13 +106,13 @@ def _table(task: str, groups: list[Group], warnings: list[str]) -> Table:
     keys, metrics = _differing_keys(groups), _metric_names(groups, metric)
     has_gates = any(run.result.get("gate") for run in runs)
     best = Estimate.of(groups[0].values(metric))
-    cells = []
-    for group in groups:
+    settings, cells = {key: _with_short_paths(groups, key) for key in keys}, []
+    for row, group in enumerate(groups):
         own = Estimate.of(group.values(metric)) if is_comparable(group) else None
         figures = [_estimate_cell(Estimate.of(group.values(name))) for name in metrics]
         cells.append(
             [
-                *(_setting_cell(key, group.settings) for key in keys),
+                *(_setting_cell(key, settings[key][row]) for key in keys),
                 Cell(str(len(group.runs)), len(group.runs)),
                 *figures[:1],
                 *_difference_cells(own, best, is_best=group is groups[0]),

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 
+from expframe.redaction import redact
+
 log = logging.getLogger("expframe")
 
 _ERASE_LINE = "\r\x1b[K"
@@ -21,7 +23,12 @@ class _TerminalFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         erase = _ERASE_LINE if sys.stderr.isatty() else ""  # a progress line may stand there
         level = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        return f"{erase}{self._prefix}{level}{record.getMessage()}"
+        return f"{erase}{self._prefix}{level}{redact(record.getMessage())}"
+
+
+class _FileFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return redact(super().format(record))
 
 
 def log_to_terminal(level: int = logging.INFO, prefix: str = "") -> None:
@@ -38,7 +45,7 @@ def log_to_terminal(level: int = logging.INFO, prefix: str = "") -> None:
 def log_to_file(path: Path) -> Iterator[None]:
     """The file also gets debug messages, such as the traceback behind a short error."""
     handler = logging.StreamHandler(path.open("a", encoding="utf-8", errors="backslashreplace"))
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    handler.setFormatter(_FileFormatter("%(asctime)s %(levelname)s %(message)s"))
     log.addHandler(handler)
     try:
         yield

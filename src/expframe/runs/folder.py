@@ -3,8 +3,7 @@
 import json
 import os
 import re
-import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -12,13 +11,17 @@ from typing import Any, cast
 import yaml
 from omegaconf._utils import get_omega_conf_dumper
 
-from expframe.config.checks import check_config
+from expframe.config.checks import check_stored_config
 from expframe.config.schema import Config
+from expframe.config.secrets import stored_form
 from expframe.errors import InputError
 from expframe.files import read_json, read_yaml, require_format, write_atomically, write_json
 from expframe.runs.result import RESULT_FORMAT, Result
 
+GATE_FILES = ("gate.md", "gate.xml", "gate.png")
+
 _CHECKPOINT = re.compile(r"(?P<stage>.+)-(?P<step>\d{8,})-(?P<checksum>[0-9a-f]{16})\.pt")
+_EVENTS = re.compile(r"events\.out\.tfevents\.\d+\.\d{6}")  # other writers add a host's name
 
 
 @dataclass(frozen=True, order=True)
@@ -57,14 +60,14 @@ class RunFolder:
     def read_config(self) -> Config:
         plain = self.read_plain_config()
         try:
-            return check_config(plain)
+            return check_stored_config(plain)
         except InputError as error:
             raise InputError(f"{self.config_file}: {error}") from None
 
     def write_config(self, config: Config) -> None:
         # OmegaConf's dumper also quotes text such as 1e3, which Hydra would read as a number.
         dumper = get_omega_conf_dumper()
-        text = yaml.dump(config.plain(), Dumper=dumper, sort_keys=False, allow_unicode=True)
+        text = yaml.dump(stored_form(config), Dumper=dumper, sort_keys=False, allow_unicode=True)
         write_atomically(self.config_file, text)
 
     def read_result(self) -> Result:
@@ -104,15 +107,34 @@ class RunFolder:
             if match and stage in (None, match["stage"])
         )
 
+    def event_files(self) -> list[Path]:
+        """Those that expframe wrote. A user's code may put its own beside them."""
+        return [path for path in self.tensorboard.glob("*/*") if _EVENTS.fullmatch(path.name)]
+
     def has_progress(self) -> bool:
-        """Whether any training would be lost by starting afresh."""
-        trained = self.read_result().get("steps", 0) > 0
-        return trained or self.is_completed() or any(f.step > 0 for f in self.checkpoint_files())
+        """Whether anything would be lost by starting afresh."""
+        if not self.result_file.exists():  # it is written before all else, so it was removed
+            return any(path.exists() for path in self._training_outputs())
+        return (
+            self.read_result().get("steps", 0) > 0
+            or self.is_completed()
+            or self.weights_file.exists()
+            or any(file.step > 0 for file in self.checkpoint_files())
+        )
 
     def outputs(self) -> list[Path]:
-        files = [self.result_file, self.metrics_file, self.weights_file, self.provenance_file]
-        return [path for path in [*files, self.checkpoints, self.tensorboard] if path.exists()]
+        """What is there under a name that a run writes to, apart from its config and script."""
+        files = [self.result_file, self.provenance_file, self.log_file, self.stacks_file]
+        files += [self.reports, *(self.path / name for name in GATE_FILES)]
+        files += [*self.path.glob("start-*.diff"), *self.path.glob("*-profile.json")]
+        return [path for path in [*self._training_outputs(), *files] if os.path.lexists(path)]
 
-    def clear_outputs(self, keep: Collection[Path]) -> None:
-        for path in set(self.outputs()) - set(keep):
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
+    def clear_failed_start(self) -> None:
+        """Removes what a run without progress has written, file by file."""
+        files = [self.metrics_file, self.provenance_file, *self.path.glob("start-*.diff")]
+        for path in [*files, *self.event_files(), *(f.path for f in self.checkpoint_files())]:
+            path.unlink(missing_ok=True)
+
+    def _training_outputs(self) -> list[Path]:
+        weights = [self.weights_file, self.onnx_file, self.float_onnx_file, self.checkpoints]
+        return [*weights, self.metrics_file, self.tensorboard]

@@ -28,8 +28,17 @@ class Journal:
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
         self._bookmark: Bookmark = {}
+        self._entered_stages: set[str] = set()
+        self._is_replaying = False
         self._open_files: dict[Path, BinaryIO] = {}
         self._events_name = f"events.out.tfevents.{time.time():.6f}"
+
+    def enter_stage(self, stage: str) -> None:
+        """A stage is repeated when its last checkpoint is damaged. If a later one has begun, the
+        logs have all its steps already, and cutting them back would cost the later stage's."""
+        self._entered_stages.add(stage)
+        begun = {file.stage for file in self._folder.checkpoint_files()}
+        self._is_replaying = bool(begun - self._entered_stages)
 
     def resume_from(self, bookmark: Bookmark) -> None:
         """What follows the bookmark is dropped at the first write: a later stage may have a later
@@ -74,6 +83,8 @@ class Journal:
         self._append(path, records.getvalue())
 
     def _append(self, path: Path, content: bytes) -> None:
+        if self._is_replaying:
+            return
         if not self._open_files:
             self._drop_after_bookmark()
         if path not in self._open_files:
@@ -95,7 +106,7 @@ class Journal:
                 os.truncate(path, size)
 
     def _files(self) -> list[Path]:
-        events = self._folder.tensorboard.glob("*/events.out.tfevents.*")
+        events = self._folder.event_files()
         return [path for path in (self._folder.metrics_file, *events) if path.exists()]
 
     def _name(self, path: Path) -> str:

@@ -3,7 +3,7 @@
 import os
 import platform
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cache
 from importlib.metadata import distributions
@@ -12,8 +12,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from expframe.config.user_code import imported_files
 from expframe.files import read_json, write_atomically, write_json
 from expframe.processes import usable_cores
+from expframe.redaction import redact
 from expframe.runs.folder import RunFolder
 
 PROVENANCE_FORMAT = 1
@@ -58,21 +60,46 @@ def record_start(folder: RunFolder, command: Sequence[str], hardware: dict[str, 
     if folder.provenance_file.exists():
         starts = read_json(folder.provenance_file, PROVENANCE_FORMAT, "Delete it.")["starts"]
     commit = _git("rev-parse", "HEAD").decode().strip()
-    diff_file = None
-    if commit and (diff := _git("diff", "--no-ext-diff", "--no-color", "HEAD")):
-        diff_file = f"start-{len(starts) + 1}.diff"
-        write_atomically(folder.path / diff_file, diff)
     start = {
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
-        "command": list(command),
+        "command": list(map(redact, command)),
         "working_folder": str(Path.cwd()),
-        "git": {"commit": commit or None, "diff": diff_file},
+        "git": {"commit": commit or None, "diff": None},
         "hardware": {"host": platform.node(), "cores": usable_cores(), **hardware},
         "system": platform.platform(),
         "python": platform.python_version(),
         "packages": installed_packages(),
     }
     write_json(folder.provenance_file, {"format": PROVENANCE_FORMAT, "starts": [*starts, start]})
+
+
+class CodeDiff:
+    """`start-N.diff`: the uncommitted changes to the code and configs that this start loaded.
+    The rest of the repository is none of the run's business, and may hold secrets."""
+
+    def __init__(self, folder: RunFolder, config_files: Iterable[str]) -> None:
+        self._folder, self._config_files = folder, {Path(file).resolve() for file in config_files}
+        self._seen: set[Path] = set()
+        self._diff = b""
+
+    def update(self) -> None:
+        """Adds the files that were loaded since the last call."""
+        loaded = (self._config_files | imported_files()) - self._seen
+        self._seen |= loaded
+        root = os.fsdecode(_git("rev-parse", "--show-toplevel")).strip() if loaded else ""
+        # With no file of the user's in it, the repository may be a stranger's, whose settings can
+        # make `git diff` run a program.
+        paths = sorted(str(path) for path in loaded if root and path.is_relative_to(root))
+        options = ["--no-ext-diff", "--no-textconv", "--no-color"]
+        if not paths or not (
+            diff := _git("--literal-pathspecs", "diff", *options, "HEAD", "--", *paths)
+        ):
+            return
+        self._diff += os.fsencode(redact(os.fsdecode(diff)))
+        provenance = read_json(self._folder.provenance_file, PROVENANCE_FORMAT, "Delete it.")
+        name = provenance["starts"][-1]["git"]["diff"] = f"start-{len(provenance['starts'])}.diff"
+        write_atomically(self._folder.path / name, self._diff)
+        write_json(self._folder.provenance_file, provenance)
 
 
 def processor_name() -> str:
