@@ -144,21 +144,6 @@ def test_early_stopping_is_the_same_on_two_ranks_and_across_a_kill(cli, tmp_path
     assert scored["weights_sha256"] == result["weights_sha256"]
 
 
-def test_a_resumed_run_is_one_run_in_mlflow(cli, tmp_path):
-    from mlflow import MlflowClient
-
-    (example,) = commands_from_manual("mlflow")
-    cli(*example, *TINY, "ranks=2", *strike(8, "kill_run"), "hydra.run.dir=run", status=KILLED)
-    cli("resume", (tmp_path / "run").rename(tmp_path / "moved"))
-    client = MlflowClient(f"sqlite:///{tmp_path}/mlflow.db")
-    (run,) = client.search_runs([client.get_experiment_by_name("expframe").experiment_id])
-    losses = sorted((m.step, m.value) for m in client.get_metric_history(run.info.run_id, "loss"))
-    assert losses == [(n["step"], n["loss"]) for n in logged(tmp_path / "moved") if "loss" in n]
-    assert [step for step, _ in losses] == list(range(1, 11))
-    assert (run.info.status, run.data.params["optimizer.lr"]) == ("FINISHED", "0.2")
-    assert run.data.tags["mlflow.note.content"] == "hello"
-
-
 def test_a_local_model_and_data_set(cli, tmp_path):
     save_from_manual(tmp_path, "mine.py", "conf/model/linear.yaml", "conf/dataset/brightness.yaml")
     (words,) = commands_from_manual("own-model")

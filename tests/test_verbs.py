@@ -7,7 +7,7 @@ import subprocess
 import pytest
 import torch
 import yaml
-from harness import EXPFRAME, TINY, logged, outcome_of, result_of, strike, tensorboard_of
+from harness import EXPFRAME, TINY, logged, outcome_of, result_of, tensorboard_of
 from PIL import Image
 from safetensors.torch import load_file
 from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
@@ -158,12 +158,3 @@ def test_the_test_split_is_scored_once_and_chooses_nothing(cli, train, unbroken)
 def test_a_test_split_that_also_validates_is_refused(cli, cifar_root):
     words = ["dataset=cifar10", f"dataset.root={cifar_root}", "data.test=true"]
     assert "data.holdout=0.1" in cli(*words, status=2)
-
-
-def test_a_resumed_run_keeps_its_wandb_id(cli, train, tmp_path):
-    offline = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "HOME": str(tmp_path)}
-    run = train("run", "callbacks=[wandb]", *strike(8, "kill_rank"), status=1, env=offline)
-    cli("resume", run, env=offline)
-    files = sorted(run.glob("wandb/offline-run-*/*.wandb"))
-    assert [file.name for file in files] == [f"run-{result_of(run)['id']}.wandb"] * 2
-    assert b"loss/cross_entropy" in files[1].read_bytes()

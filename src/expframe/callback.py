@@ -55,7 +55,15 @@ class Callback:
         """When the run is complete, with what result.json is about to hold."""
 
     def on_interrupt(self, context: Context) -> None:
-        """When a signal has stopped the run, after its checkpoint. A crash calls nothing."""
+        """When a signal has stopped the run, after its checkpoint."""
+
+    def on_abort(self, result: Mapping[str, Any]) -> None:
+        """When the run has failed with no restart left, or was stopped. `result` is result.json's
+        content, with `id`, `folder`, `error`, and a `status` of "failed" or "interrupted".
+
+        The ranks are gone by then, so this is called in another process, on a new instance with
+        the newest checkpoint's state. `on_start` may never have been called.
+        """
 
     def state_dict(self) -> dict[str, Any]:
         """Tensors and plain Python values, to be kept in each checkpoint."""

@@ -184,3 +184,19 @@ class BufferedTerm(torch.nn.Module):
 
     def forward(self, output, batch, step):
         return output @ self.weights
+
+
+class FailingAbort(expframe.Callback):
+    steps = 0
+
+    def on_step(self, context, losses):
+        self.steps += 1
+
+    def on_abort(self, result):
+        raise RuntimeError(f"{result['status']} with {self.steps} steps saved")
+
+    def state_dict(self):
+        return {"steps": self.steps}
+
+    def load_state_dict(self, state):
+        self.steps = state["steps"]

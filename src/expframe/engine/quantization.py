@@ -59,7 +59,8 @@ def plan_simulation(run: Run, model: nn.Module) -> Simulation:
 def quantize(
     run: Run, objective: Objective, simulation: Simulation, in_float: Stage
 ) -> tuple[Run, Objective, Stage]:
-    """The stage `quantized`, from the float model's weights."""
+    """The stage `quantized`, from the float model's weights. The run is returned as the next stage
+    needs it."""
     config, settings = _stage_config(run.config), run.config.quantize
     evaluator = Evaluator(config, run.task, run.ranks)
     run = replace(run, config=config, evaluator=evaluator, earlier_steps=in_float["steps"])
@@ -84,7 +85,8 @@ def quantize(
         own = on_device(config, model, WeightedTerms({}), lesson, run.ranks.device)
     schedule = Cosine() if settings.mode == "qat" else Constant()
     optimizer = build_optimizer(config, own.parameters_by_name())
-    return run, own, fit("quantized", own, run.data.train, optimizer, schedule, run, freeze_late)
+    stage = fit("quantized", own, run.data.train, optimizer, schedule, run, freeze_late)
+    return replace(run, earlier_steps=run.earlier_steps + stage["steps"]), own, stage
 
 
 def ship(

@@ -17,6 +17,7 @@ from expframe.config.scripts import checksum
 from expframe.config.secrets import mask_secrets, require_secrets, stored_form
 from expframe.config.trust import claims_of, remember
 from expframe.errors import BadStep, ExpframeError, InputError, Interrupted, RunFailed
+from expframe.launch.abort import reporting_abort
 from expframe.launch.child import preload
 from expframe.launch.cluster import Seat, external_seat
 from expframe.launch.preflight import check_before_start, check_components
@@ -64,7 +65,7 @@ def run_job(job: Job) -> Result | None:
             if config.parallel.model_ranks > 1:
                 check_components([config])
             _prepare(folder, config)
-            with log_to_file(folder.log_file):
+            with log_to_file(folder.log_file), reporting_abort(config, folder):
                 _run_and_record(config, folder, seat, job.command)
         else:
             _run_with_restarts(config, folder, seat, job.command)
