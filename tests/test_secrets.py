@@ -101,7 +101,9 @@ def test_planted_secrets_reach_no_file(cli, tmp_path, server):
     outputs.append(run("baseline", "out/shared/baseline.json", "out/sweep"))
     for ending in ("html", "md", "csv", "tex"):
         outputs.append(run("report", tmp_path / "out", "--out", f"out/shared/report.{ending}"))
-    outputs.append(run("export", "out/sweep/0", "--out", "out/shared/model.onnx"))
+    export = ["export", "out/sweep/0", "--out", "out/shared/model.onnx"]
+    assert "Pass transforms.eval.0.source=" in run(*export, status=2)
+    outputs.append(run(*export, f"transforms.eval.0.source='http://{host}/x?sig={SIGNATURE}'"))
 
     secrets = (PASSWORD, TOKEN, SIGNATURE, TRACKED)
     assert not holders(tmp_path / "out", *secrets)

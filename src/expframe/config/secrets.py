@@ -159,7 +159,7 @@ def require_value(key: str, text: str) -> None:
         unset = [name for name in VARIABLE.findall(text) if not os.environ.get(name)]
         remedy = f"Set {' and '.join(unset)}, or pass" if unset else "Pass"
         raise InputError(
-            f"{key} is needed, and was stored only as {text}. {remedy} {key}=VALUE again."
+            f"{key} is needed, and was stored only as '{text}'. {remedy} {key}=VALUE again."
         )
 
 
