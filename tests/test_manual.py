@@ -1,7 +1,7 @@
-"""The manual's examples, as they stand there, made small by further overrides."""
+"""The examples of today's manual and of each release's, made small by further overrides."""
 
+import pkgutil
 import re
-import shlex
 import shutil
 import signal
 import subprocess
@@ -14,17 +14,15 @@ from harness import (
     ROOT,
     TINY,
     checkpoints_of,
-    commands_from_manual,
-    from_manual,
     logged,
     outcome_of,
     result_of,
     strike,
     tensorboard_of,
 )
+from release.manuals import RELEASED, TODAY, commands_in, distinct_manuals, for_each_wording
 from safetensors.torch import load_file
 
-import expframe
 from expframe.cli.dispatch import VERBS
 from expframe.config.catalog import Catalog
 from expframe.config.compose import Composer
@@ -32,15 +30,10 @@ from expframe.config.compose import Composer
 KILLED = -signal.SIGKILL
 
 
-def save_from_manual(folder, *names):
-    for name in names:
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(from_manual(name))
-
-
-def test_a_local_loss_has_the_one_rank_hash_after_a_kill(cli, tmp_path):
-    save_from_manual(tmp_path, "my_losses.py")
-    (example,) = commands_from_manual("own-loss")
+@for_each_wording("my_losses.py", "own-loss")
+def test_a_local_loss_has_the_one_rank_hash_after_a_kill(manual, cli, tmp_path):
+    manual.save(tmp_path, "my_losses.py")
+    (example,) = manual.commands("own-loss")
     words = [*example, *TINY, "train.shards=2"]
     cli(*words, "ranks=1", "hydra.run.dir=one")
     cli(*words, *strike(7, "kill_run"), "hydra.run.dir=two", status=KILLED)
@@ -53,11 +46,14 @@ def test_a_local_loss_has_the_one_rank_hash_after_a_kill(cli, tmp_path):
     assert torch.load(checkpoints_of(tmp_path / "two")[-1])["loss"]["entropy.log_temperature"] != 0
 
 
-def test_fine_tuning_survives_kills_on_both_sides_of_the_unfreezing(cli, tmp_path, cifar_root):
+@for_each_wording("finetune-groups", "finetune")
+def test_fine_tuning_survives_kills_on_both_sides_of_the_unfreezing(
+    manual, cli, tmp_path, cifar_root
+):
     recipe = yaml.safe_load((ROOT / "conf/experiment/cifar10_finetune.yaml").read_text())
-    assert yaml.safe_load(from_manual("finetune-groups")).items() <= recipe.items()
+    assert yaml.safe_load(manual.examples["finetune-groups"]).items() <= recipe.items()
     (tmp_path / "cifar").symlink_to(cifar_root)
-    (words,) = commands_from_manual("finetune")
+    (words,) = manual.commands("finetune")
     words += [
         "transforms.size=32",
         "train.batch_size=8",
@@ -90,10 +86,13 @@ def test_fine_tuning_survives_kills_on_both_sides_of_the_unfreezing(cli, tmp_pat
     assert rates == pytest.approx([rates[1] / 10, rates[1]])
 
 
-def test_ten_classes_start_three_only_with_the_head_named(cli, tmp_path, cifar_root, make_photos):
+@for_each_wording("new-head")
+def test_ten_classes_start_three_only_with_the_head_named(
+    manual, cli, tmp_path, cifar_root, make_photos
+):
     (tmp_path / "cifar").symlink_to(cifar_root)
     make_photos()
-    ten, three = commands_from_manual("new-head")
+    ten, three = manual.commands("new-head")
     small = ["model.width=4", "train.max_steps=1", "train.batch_size=8", "train.threads=1"]
     cli(*ten, *small, "data.holdout=0.004")
     output = cli(*three[:-1], *small, status=2)
@@ -107,8 +106,9 @@ def test_ten_classes_start_three_only_with_the_head_named(cli, tmp_path, cifar_r
     assert start["head.weight"].shape == (3, 32)
 
 
-def test_a_mixture_draws_three_to_one_and_named_sets_are_reported(cli, tmp_path):
-    (words,) = commands_from_manual("mixture")
+@for_each_wording("mixture")
+def test_a_mixture_draws_three_to_one_and_named_sets_are_reported(manual, cli, tmp_path):
+    (words,) = manual.commands("mixture")
     words += [*TINY, "data.mix.extra.train_samples=90", "train.monitor=large/accuracy"]
     words += [f"data.eval.{name}.eval_samples=20" for name in ("small", "large")]
     for key, diary in {"dataset": "main", "data.mix.extra": "extra"}.items():
@@ -121,8 +121,9 @@ def test_a_mixture_draws_three_to_one_and_named_sets_are_reported(cli, tmp_path)
         assert events.Scalars(name)[-1].value == pytest.approx(metrics[name])
 
 
-def test_early_stopping_is_the_same_on_two_ranks_and_across_a_kill(cli, tmp_path):
-    (example,) = commands_from_manual("early-stopping")
+@for_each_wording("early-stopping")
+def test_early_stopping_is_the_same_on_two_ranks_and_across_a_kill(manual, cli, tmp_path):
+    (example,) = manual.commands("early-stopping")
     words = [*TINY, *example, "train.shards=2"]
     cli(*words, "hydra.run.dir=one")
     result = result_of(tmp_path / "one")
@@ -144,9 +145,10 @@ def test_early_stopping_is_the_same_on_two_ranks_and_across_a_kill(cli, tmp_path
     assert scored["weights_sha256"] == result["weights_sha256"]
 
 
-def test_a_local_model_and_data_set(cli, tmp_path):
-    save_from_manual(tmp_path, "mine.py", "conf/model/linear.yaml", "conf/dataset/brightness.yaml")
-    (words,) = commands_from_manual("own-model")
+@for_each_wording("mine.py", "conf/model/linear.yaml", "conf/dataset/brightness.yaml", "own-model")
+def test_a_local_model_and_data_set(manual, cli, tmp_path):
+    manual.save(tmp_path, "mine.py", "conf/model/linear.yaml", "conf/dataset/brightness.yaml")
+    (words,) = manual.commands("own-model")
     cli(*words, "hydra.run.dir=run")
     result = result_of(tmp_path / "run")
     assert (result["parameters"], result["eval_samples"]) == (2 * 3072 + 2, 64)
@@ -165,23 +167,33 @@ def test_links_between_pages_lead_somewhere():
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
 
 
-def test_every_public_name_loads():
-    assert all(getattr(expframe, name).__name__ for name in expframe.__all__)
+PUBLIC_NAMES = {
+    "expframe": "Batch Callback Context ExpframeError ExportSpec GateFailed InputError Interrupted "
+    "ParallelPlan Plugin RunFailed Sample SampleTransform Sampler Settings Task Terms "
+    "build_dataset build_sampler compose run",
+    "expframe.data": "class_facts draw_scene generator image_tensor read_image reading_on "
+    "to_picture",
+    "expframe.models": "conv_bn_relu",
+    "expframe.tasks.depth.transforms": "RandomCrop RandomFlip RandomRotation RandomScale Resize",
+    "expframe.tasks.depth.task": "Depth",
+}
+
+
+@pytest.mark.parametrize("module", PUBLIC_NAMES)
+def test_every_public_name_imports(module):
+    for name in PUBLIC_NAMES[module].split():
+        assert callable(pkgutil.resolve_name(f"{module}:{name}"))
 
 
 def every_command():
-    pages = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-    blocks = (
-        b for page in pages for b in re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)
-    )
-    lines = (line for block in blocks for line in block.replace("\\\n", " ").splitlines())
-    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("expframe ")]
+    blocks = {block for manual in [TODAY, *RELEASED.values()] for block in manual.blocks("sh")}
+    return [words for block in sorted(blocks) for words in commands_in(block)]
 
 
 @pytest.mark.long
 def test_every_command_in_the_manual_is_understood(tmp_path):
     """Most need data or hours, so their verbs, keys and values are checked without a run."""
-    save_from_manual(tmp_path, "conf/model/linear.yaml", "conf/dataset/brightness.yaml")
+    TODAY.save(tmp_path, "conf/model/linear.yaml", "conf/dataset/brightness.yaml")
     composer, commands = Composer(Catalog([tmp_path / "conf"])), every_command()
     assert len(commands) > 50
     for words in (own for own in commands if "experiment=segments" not in own):  # a plugin's
@@ -193,11 +205,16 @@ def test_every_command_in_the_manual_is_understood(tmp_path):
             assert composer.config(composer.expand(overrides)[0]).task
 
 
+WALKS = [
+    pytest.param(manual, name, id=f"{name}-{version}")
+    for name in ("sweep", "search", "gate", "speed", "deployment", "layouts", "finished-run")
+    for version, manual in distinct_manuals(name).items()
+]
+
+
 @pytest.mark.long
-@pytest.mark.parametrize(
-    "name", ["sweep", "search", "gate", "speed", "deployment", "layouts", "finished-run"]
-)
-def test_the_manuals_walks_run(cli, tmp_path, make_photos, name):
+@pytest.mark.parametrize(("manual", "name"), WALKS)
+def test_the_manuals_walks_run(manual, name, cli, tmp_path, make_photos):
     small = {
         "search": [*TINY, "hydra.sweeper.n_trials=2"],
         "speed": [*TINY, "benchmark.warmup=0", "benchmark.steps=1", "benchmark.seeds=1"],
@@ -206,7 +223,7 @@ def test_the_manuals_walks_run(cli, tmp_path, make_photos, name):
     }.get(name, TINY)
     shutil.copy(make_photos() / "val/cat/0.png", tmp_path / "a.jpg")
     cli(*TINY, "hydra.run.dir=RUN")
-    for words in commands_from_manual(name):
+    for words in manual.commands(name):
         own = {word.partition("=")[0] for word in words if re.search("[,(]|batch_size", word)}
         trains = words[0] not in VERBS or words[0] == "baseline"
         shrinking = [word for word in small if word.partition("=")[0] not in own] * trains

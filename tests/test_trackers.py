@@ -14,13 +14,13 @@ import pytest
 from harness import (
     EXPFRAME,
     TINY,
-    commands_from_manual,
     logged,
     outcome_of,
     result_of,
     strike,
     wait_until,
 )
+from release.manuals import for_each_wording
 
 MLFLOW = ["callbacks=[mlflow]", "callbacks.mlflow.tracking_uri=sqlite:///mlflow.db"]
 BOTH = ["callbacks=[mlflow,wandb]", MLFLOW[1]]
@@ -112,8 +112,9 @@ def expected_figures(run):
     return sorted(figures)
 
 
-def test_a_resumed_run_is_one_run_in_mlflow(cli, database, tmp_path):
-    (example,) = commands_from_manual("mlflow")
+@for_each_wording("mlflow")
+def test_a_resumed_run_is_one_run_in_mlflow(manual, cli, database, tmp_path):
+    (example,) = manual.commands("mlflow")
     killed = [*TINY, "ranks=2", *strike(8, "kill_run"), "hydra.run.dir=run"]
     cli(*example, *killed, status=-signal.SIGKILL)
     cli("resume", (tmp_path / "run").rename(tmp_path / "moved"))
