@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/installed
 DEMOS := demo_dense,demo_sparse,demo_detection,demo_classification,demo_depth
 
-.PHONY: run test long-test lint gate baselines slurm-test crash-test accuracy-test bench docs
+.PHONY: run test long-test lint gate baselines slurm-test crash-test accuracy-test same-bits bench docs
 
 run: $(READY)
 	$(BIN)/expframe $(ARGS)
@@ -38,6 +38,9 @@ crash-test: $(READY)
 
 accuracy-test: $(READY)
 	$(BIN)/pytest -m slow -s --ignore tests/test_crashes.py $(ARGS)
+
+same-bits: $(READY)
+	$(BIN)/python benchmarks/same_bits.py $(or $(REF),HEAD) $(ARGS)
 
 bench: $(READY)
 	$(BIN)/pip install --constraint constraints.txt --editable '.[bench]'
