@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import expframe
-from expframe.data import Stacked
 from expframe.data.image_cache import ImageCache
 from expframe.data.samples import Draw
+from expframe.data.stacked import Stacked
 
 
 @pytest.mark.parametrize("split", ["train", "val"])

@@ -20,7 +20,8 @@ from PIL import ExifTags, Image
 
 import expframe
 from expframe.benchmark.baseline import Baseline
-from expframe.data import read_image, read_image_size
+from expframe.data import read_image
+from expframe.data.images import read_image_size
 
 NAMES = ["a.png", "b.png", "c.png"]
 TEXT = (".txt", ".csv", ".json", ".xml", ".yaml")

@@ -13,7 +13,7 @@ from harness import TINY_SPARSE, result_of
 from PIL import Image
 
 from expframe import InputError
-from expframe.data import read_sequences
+from expframe.data.image_pairs import read_sequences
 from expframe.tasks.sparse_matching.benchmarks import HPatches, PosePairs
 from expframe.tasks.sparse_matching.features import Extractor, stored_features
 from expframe.tasks.sparse_matching.homographies import Homographies, ShapePairs

@@ -6,7 +6,10 @@ from pathlib import Path
 import psutil
 
 from expframe import InputError
-from expframe.data import read_array, read_image, read_lines, read_yaml
+from expframe.data import read_image
+from expframe.data.arrays import read_array
+from expframe.data.lists import read_lines
+from expframe.files import read_yaml
 from expframe.tasks.detection.voc import Voc
 
 cap = psutil.Process().memory_info().vms + 200 * 10**6

@@ -1,15 +1,5 @@
 """Backbones and layers that several tasks use."""
 
-from expframe.models.backbone import Backbone
-from expframe.models.layers import Dropout, conv_bn_relu, resize
-from expframe.models.timm_models import IMAGENET_MEAN, create_timm_model, normalisation_of
+from expframe.models.layers import conv_bn_relu
 
-__all__ = [
-    "IMAGENET_MEAN",
-    "Backbone",
-    "Dropout",
-    "conv_bn_relu",
-    "create_timm_model",
-    "normalisation_of",
-    "resize",
-]
+__all__ = ["conv_bn_relu"]

@@ -10,7 +10,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from expframe import InputError, Sample
-from expframe.data import Split, download_archive, read_pickled_arrays, read_text
+from expframe.data.download import download_archive
+from expframe.data.listings import Split
+from expframe.files import read_text
+from expframe.unpickle import read_pickled_arrays
 
 _URL = "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz"
 _CHECKSUM = "md5:c32a1d4ab5d03f1284b67883e8d87530"  # as published beside the archive

@@ -5,7 +5,9 @@ from collections import defaultdict
 from pathlib import Path
 
 from expframe import InputError, Sample
-from expframe.data import SPLIT_NAMES, Split, list_images, read_image, reading_on, split_folder
+from expframe.data.images import list_images, read_image
+from expframe.data.listings import SPLIT_NAMES, Split, split_folder
+from expframe.problems import reading_on
 from expframe.tasks.classification.list_files import Labelled, read_list
 
 _ONE_LEVEL_DOWN = "Set the root to the folder that holds train/ and val/, or the classes' folders."

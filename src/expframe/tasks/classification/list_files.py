@@ -6,7 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from expframe import InputError
-from expframe.data import listed_file, read_lines, reading_on
+from expframe.data.listings import listed_file
+from expframe.data.lists import read_lines
+from expframe.problems import reading_on
 
 Labelled = list[tuple[Path, str]]
 LineReader = Callable[[str], tuple[str, str] | None]

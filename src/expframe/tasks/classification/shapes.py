@@ -9,7 +9,9 @@ from PIL import Image
 from pydantic import Field, PositiveInt
 
 from expframe import Sample
-from expframe.data import SHAPES, Split, draw_scene, generator
+from expframe.data.listings import Split
+from expframe.data.scenes import SHAPES, draw_scene
+from expframe.seeding import generator
 
 
 class Shapes:

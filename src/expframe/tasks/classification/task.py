@@ -11,14 +11,11 @@ from torch import Tensor, nn
 from torch.utils.data import default_collate
 
 from expframe import Batch, ExportSpec, InputError, Sample, Task, Terms
-from expframe.data import (
-    ImageFiles,
-    Stacked,
-    class_facts,
-    image_tensor,
-    to_picture,
-    write_predictions_file,
-)
+from expframe.data.drawing import to_picture
+from expframe.data.images import ImageFiles, image_tensor
+from expframe.data.outputs import write_predictions_file
+from expframe.data.samples import class_facts
+from expframe.data.stacked import Stacked
 from expframe.tasks.classification.losses import logits_of
 from expframe.tasks.classification.mixing import mix
 

@@ -6,8 +6,8 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from expframe import ParallelPlan
-from expframe.data import Size, height_and_width
-from expframe.models import Dropout
+from expframe.data.transforms import Size, height_and_width
+from expframe.models.layers import Dropout
 
 
 class _Embedding(nn.Module):

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from expframe.data import project
+from expframe.data.image_pairs import project
 from expframe.tasks.dense_matching.flow import pixel_grid
 
 _MIN_CONFIDENCE = 0.05

@@ -10,21 +10,19 @@ import torch
 from PIL import Image
 
 from expframe import InputError, Sample
-from expframe.data import (
-    Size,
+from expframe.data.image_pairs import project, read_sequences
+from expframe.data.images import read_image
+from expframe.data.listings import (
     Split,
     find_child,
     find_list,
     fingerprint_files,
-    height_and_width,
     list_folder,
     listed_file,
-    project,
-    read_image,
-    read_path_rows,
-    read_sequences,
-    reading_on,
 )
+from expframe.data.lists import read_path_rows
+from expframe.data.transforms import Size, height_and_width
+from expframe.problems import reading_on
 from expframe.tasks.dense_matching.flow_files import read_flow
 
 log = logging.getLogger(__name__)

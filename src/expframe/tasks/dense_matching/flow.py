@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from expframe.models import resize
+from expframe.models.layers import resize
 
 
 def pixel_grid(like: Tensor) -> Tensor:

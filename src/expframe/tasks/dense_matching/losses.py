@@ -7,7 +7,7 @@ from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
 from expframe import Batch, InputError
-from expframe.models import resize
+from expframe.models.layers import resize
 from expframe.tasks.dense_matching.flow import per_axis, resize_known_flow
 from expframe.tasks.dense_matching.levels import Estimate
 from expframe.tasks.dense_matching.uncertainty import surprise

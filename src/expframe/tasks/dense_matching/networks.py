@@ -14,7 +14,8 @@ import torch.nn.functional as F
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from expframe.models import Backbone, resize
+from expframe.models.backbone import Backbone
+from expframe.models.layers import resize
 from expframe.tasks.dense_matching.alignment import fit_homography, followed_by
 from expframe.tasks.dense_matching.decoders import Decoder, FlowUpsampler
 from expframe.tasks.dense_matching.flow import per_axis, resize_images, warp

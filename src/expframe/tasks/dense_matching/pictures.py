@@ -4,7 +4,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from expframe.data import side_by_side, to_picture
+from expframe.data.drawing import side_by_side, to_picture
 from expframe.tasks.dense_matching.flow import warp
 
 _LEAST_WIDTH = 160

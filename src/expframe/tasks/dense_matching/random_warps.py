@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from expframe.data import project
+from expframe.data.image_pairs import project
 
 Array = NDArray[Any]
 Kind = Literal["homography", "affine", "tps", "affine_tps"]

@@ -19,13 +19,10 @@ from PIL import Image
 from torch import Tensor, nn
 
 from expframe import Batch, ExportSpec, InputError, Sample, Task, Terms
-from expframe.data import (
-    ImagePairs,
-    output_paths,
-    write_atomically,
-    write_predictions_file,
-)
-from expframe.models import resize
+from expframe.data.image_pairs import ImagePairs
+from expframe.data.outputs import output_paths, write_predictions_file
+from expframe.files import write_atomically
+from expframe.models.layers import resize
 from expframe.tasks.dense_matching.flow import into_resized_source, resize_flow, resize_images
 from expframe.tasks.dense_matching.flow_files import write_flo
 from expframe.tasks.dense_matching.metrics import DIRECTIONS, Record, measure_flow, summarize_flows

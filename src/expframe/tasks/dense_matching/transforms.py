@@ -7,7 +7,7 @@ from pydantic import NonNegativeFloat
 from torchvision.transforms import ColorJitter
 
 from expframe import InputError, Sample, SampleTransform
-from expframe.data import Size, height_and_width
+from expframe.data.transforms import Size, height_and_width
 from expframe.tasks.dense_matching.flow import into_resized_source, resize_known_flow
 from expframe.tasks.dense_matching.samples import truth_of
 

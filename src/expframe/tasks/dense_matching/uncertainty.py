@@ -8,7 +8,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from expframe.models import resize
+from expframe.models.layers import resize
 from expframe.tasks.dense_matching.correlation import WINDOW
 from expframe.tasks.dense_matching.decoders import block, scaled
 

@@ -13,15 +13,12 @@ from PIL import Image
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from expframe import Sample
-from expframe.data import (
-    Probability,
-    Split,
-    draw_scene,
-    fingerprint_files,
-    generator,
-    list_photos,
-    read_image,
-)
+from expframe.constraints import Probability
+from expframe.data.image_pairs import list_photos
+from expframe.data.images import read_image
+from expframe.data.listings import Split, fingerprint_files
+from expframe.data.scenes import draw_scene
+from expframe.seeding import generator
 from expframe.tasks.dense_matching.random_warps import (
     Array,
     Kind,

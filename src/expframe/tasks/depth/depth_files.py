@@ -11,7 +11,11 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from expframe import InputError, Sample
-from expframe.data import abridge, fingerprint_files, read_array, read_image, reading_on
+from expframe.data.arrays import read_array
+from expframe.data.images import read_image
+from expframe.data.listings import fingerprint_files
+from expframe.errors import abridge
+from expframe.problems import reading_on
 from expframe.tasks.depth.maps import as_depth
 from expframe.tasks.depth.metrics import Crop
 

@@ -11,7 +11,9 @@ from typing import Literal
 from pydantic import PositiveFloat
 
 from expframe import InputError
-from expframe.data import SPLIT_NAMES, Split, list_folder, read_lines, read_text
+from expframe.data.listings import SPLIT_NAMES, Split, list_folder
+from expframe.data.lists import read_lines
+from expframe.files import read_text
 from expframe.tasks.depth.depth_files import DepthFiles, Pair
 from expframe.tasks.depth.metrics import Crop
 

@@ -9,7 +9,7 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 
 from expframe import Batch, InputError
-from expframe.models import resize
+from expframe.models.layers import resize
 
 Output = Tensor | Mapping[str, Tensor]
 

@@ -9,8 +9,9 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from expframe.data import Size
-from expframe.models import Backbone, Dropout, conv_bn_relu, resize
+from expframe.data.transforms import Size
+from expframe.models.backbone import Backbone
+from expframe.models.layers import Dropout, conv_bn_relu, resize
 
 Output = Literal["linear", "log"]
 

@@ -9,7 +9,8 @@ from PIL import Image
 from pydantic import PositiveFloat
 
 from expframe import InputError
-from expframe.data import SPLIT_NAMES, Split, list_files, open_hdf5, split_folder
+from expframe.data.arrays import open_hdf5
+from expframe.data.listings import SPLIT_NAMES, Split, list_files, split_folder
 from expframe.tasks.depth.depth_files import DepthFiles
 from expframe.tasks.depth.metrics import Crop
 

@@ -6,7 +6,9 @@ from pathlib import Path
 from pydantic import PositiveFloat
 
 from expframe import InputError
-from expframe.data import Split, find_list, listed_file, read_path_rows, reading_on
+from expframe.data.listings import Split, find_list, listed_file
+from expframe.data.lists import read_path_rows
+from expframe.problems import reading_on
 from expframe.tasks.depth.depth_files import DepthFiles
 from expframe.tasks.depth.metrics import Crop
 

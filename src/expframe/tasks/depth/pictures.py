@@ -7,8 +7,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from expframe.data import side_by_side, to_picture
-from expframe.models import resize
+from expframe.data.drawing import side_by_side, to_picture
+from expframe.models.layers import resize
 
 Colormap = Literal["rainbow", "plasma", "magma", "bone"]
 

@@ -9,7 +9,9 @@ from PIL import Image
 from pydantic import Field, PositiveInt
 
 from expframe import Sample
-from expframe.data import Split, draw_scene, generator
+from expframe.data.listings import Split
+from expframe.data.scenes import draw_scene
+from expframe.seeding import generator
 
 _FARTHEST = 10.0
 _HAZE = np.array([190, 205, 235])

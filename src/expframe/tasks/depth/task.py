@@ -20,17 +20,11 @@ from torch import Tensor, nn
 from torch.utils.data import default_collate
 
 from expframe import Batch, ExportSpec, InputError, Sample, Task, Terms
-from expframe.data import (
-    ImageFiles,
-    Size,
-    height_and_width,
-    image_tensor,
-    output_paths,
-    size_of,
-    write_atomically,
-    write_predictions_file,
-)
-from expframe.models import resize
+from expframe.data.images import ImageFiles, image_tensor, size_of
+from expframe.data.outputs import output_paths, write_predictions_file
+from expframe.data.transforms import Size, height_and_width
+from expframe.files import write_atomically
+from expframe.models.layers import resize
 from expframe.tasks.depth.losses import depth_of
 from expframe.tasks.depth.maps import depth_in
 from expframe.tasks.depth.metrics import DIRECTIONS, Crop, Protocol

@@ -14,7 +14,8 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
 from expframe import InputError, Sample, SampleTransform
-from expframe.data import Probability, Size, height_and_width
+from expframe.constraints import Probability
+from expframe.data.transforms import Size, height_and_width
 from expframe.tasks.depth.maps import depth_in
 
 Zoom = Annotated[float, Field(ge=1)]

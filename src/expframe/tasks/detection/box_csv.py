@@ -7,16 +7,16 @@ from functools import cache
 from pathlib import Path
 
 from expframe import InputError
-from expframe.data import (
+from expframe.data.listings import (
     SPLIT_NAMES,
     Split,
     find_child,
     find_file,
     list_folder,
-    read_rows,
-    reading_on,
     split_folder,
 )
+from expframe.data.lists import read_rows
+from expframe.problems import reading_on
 from expframe.tasks.detection.labelled import (
     BadBoxes,
     Box,

@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from expframe import InputError
-from expframe.data import (
+from expframe.data.listings import (
     SPLIT_NAMES,
     Split,
     find_child,
     find_file,
     list_folder,
-    parse_json,
-    reading_on,
     split_folder,
 )
+from expframe.files import parse_json
+from expframe.problems import reading_on
 from expframe.tasks.detection.labelled import BadBoxes, Box, Entry, LabelledImages, stated_size
 
 

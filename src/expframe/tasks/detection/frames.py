@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from expframe import Sample
-from expframe.data import size_of
+from expframe.data.images import size_of
 
 PER_OBJECT = ("boxes", "labels", "crowd", "difficult", "areas")
 

@@ -15,7 +15,10 @@ import numpy as np
 import torch
 
 from expframe import InputError, Sample
-from expframe.data import abridge, fingerprint_files, read_image, read_image_size, reading_on
+from expframe.data.images import read_image, read_image_size
+from expframe.data.listings import fingerprint_files
+from expframe.errors import abridge
+from expframe.problems import reading_on
 
 log = logging.getLogger(__name__)
 

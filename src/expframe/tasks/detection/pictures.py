@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from PIL import Image, ImageColor, ImageDraw
 
 from expframe import Sample
-from expframe.data import to_picture
+from expframe.data.drawing import to_picture
 from expframe.tasks.detection.frames import boxes_of, frame_of
 from expframe.tasks.detection.suppression import Detections
 

@@ -8,7 +8,9 @@ from PIL import Image
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from expframe import Sample
-from expframe.data import SHAPES, Split, draw_scene, generator
+from expframe.data.listings import Split
+from expframe.data.scenes import SHAPES, draw_scene
+from expframe.seeding import generator
 
 
 class ShapeBoxes:

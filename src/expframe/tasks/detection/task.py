@@ -19,14 +19,10 @@ from torch import Tensor, nn
 from torchvision.ops import box_area, box_convert, clip_boxes_to_image
 
 from expframe import Batch, ExportSpec, InputError, Sample, Task, Terms
-from expframe.data import (
-    ImageFiles,
-    class_facts,
-    image_tensor,
-    size_of,
-    write_atomically,
-    write_predictions_file,
-)
+from expframe.data.images import ImageFiles, image_tensor, size_of
+from expframe.data.outputs import write_predictions_file
+from expframe.data.samples import class_facts
+from expframe.files import write_atomically
 from expframe.tasks.detection.frames import boxes_of, flags_of, frame_of, magnification
 from expframe.tasks.detection.pictures import draw_boxes
 from expframe.tasks.detection.scoring import METRICS, Record, as_coco, score

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torchvision.models.detection import FasterRCNN
 from torchvision.ops.feature_pyramid_network import FeaturePyramidNetwork, LastLevelMaxPool
 
-from expframe.data import Size
-from expframe.models import Backbone
+from expframe.data.transforms import Size
+from expframe.models.backbone import Backbone
 from expframe.tasks.detection.suppression import Detections
 
 

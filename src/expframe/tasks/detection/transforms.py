@@ -9,7 +9,7 @@ from torch import Tensor
 from torchvision.ops import box_iou
 
 from expframe import Sample, SampleTransform
-from expframe.data import Size, height_and_width
+from expframe.data.transforms import Size, height_and_width
 from expframe.tasks.detection.frames import boxes_of, frame_of, magnification, with_objects
 from expframe.tasks.detection.suppression import Share
 

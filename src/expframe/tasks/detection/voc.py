@@ -7,17 +7,12 @@ from unicodedata import normalize
 from xml.etree import ElementTree
 
 from expframe import InputError
-from expframe.data import (
-    SPLIT_NAMES,
-    Split,
-    find_child,
-    list_folder,
-    list_images,
-    read_lines,
-    read_text,
-    reading_on,
-    require_text_size,
-)
+from expframe.data.images import list_images
+from expframe.data.listings import SPLIT_NAMES, Split, find_child, list_folder
+from expframe.data.lists import read_lines
+from expframe.files import read_text
+from expframe.limits import require_text_size
+from expframe.problems import reading_on
 from expframe.tasks.detection.labelled import (
     BadBoxes,
     Box,

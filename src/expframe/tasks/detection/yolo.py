@@ -7,20 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from expframe import InputError
-from expframe.data import (
+from expframe.data.images import list_images, read_image_size
+from expframe.data.listings import (
     SPLIT_NAMES,
     Split,
     find_child,
     find_file,
     list_folder,
-    list_images,
     listed_file,
-    read_image_size,
-    read_lines,
-    read_rows,
-    read_yaml,
-    reading_on,
 )
+from expframe.data.lists import read_lines, read_rows
+from expframe.files import read_yaml
+from expframe.problems import reading_on
 from expframe.tasks.detection.labelled import BadBoxes, Box, Entry, LabelledImages, to_number
 
 log = logging.getLogger(__name__)

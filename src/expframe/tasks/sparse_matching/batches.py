@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from expframe import Batch, InputError, Sample
-from expframe.data import project
+from expframe.data.image_pairs import project
 from expframe.tasks.sparse_matching.features import Features
 from expframe.tasks.sparse_matching.geometry import Homography, Tolerances, geometry_of
 from expframe.tasks.sparse_matching.labels import UNKNOWN, label_by_homography

@@ -9,15 +9,12 @@ import numpy as np
 from PIL import Image
 
 from expframe import InputError, Sample
-from expframe.data import (
-    fingerprint_files,
-    listed_file,
-    open_hdf5,
-    read_image,
-    read_rows,
-    read_sequences,
-    reading_on,
-)
+from expframe.data.arrays import open_hdf5
+from expframe.data.image_pairs import read_sequences
+from expframe.data.images import read_image
+from expframe.data.listings import fingerprint_files, listed_file
+from expframe.data.lists import read_rows
+from expframe.problems import reading_on
 from expframe.tasks.sparse_matching.features import stored_features
 from expframe.tasks.sparse_matching.geometry import Array
 

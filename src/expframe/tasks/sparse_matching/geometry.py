@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from expframe import Sample
-from expframe.data import project
+from expframe.data.image_pairs import project
 
 Array = NDArray[Any]
 

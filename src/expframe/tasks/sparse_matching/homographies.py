@@ -10,16 +10,12 @@ from PIL import Image
 from pydantic import Field, PositiveInt
 
 from expframe import Sample
-from expframe.data import (
-    Size,
-    Split,
-    draw_scene,
-    fingerprint_files,
-    generator,
-    height_and_width,
-    list_photos,
-    read_image,
-)
+from expframe.data.image_pairs import list_photos
+from expframe.data.images import read_image
+from expframe.data.listings import Split, fingerprint_files
+from expframe.data.scenes import draw_scene
+from expframe.data.transforms import Size, height_and_width
+from expframe.seeding import generator
 from expframe.tasks.sparse_matching.views import Viewer
 
 Difficulty = Annotated[float, Field(ge=0, le=0.95)]

@@ -11,7 +11,9 @@ import numpy as np
 from pydantic import NonNegativeFloat, PositiveInt
 
 from expframe import InputError, Sample, SampleTransform
-from expframe.data import Split, fingerprint_files, open_hdf5, read_rows, split_folder
+from expframe.data.arrays import open_hdf5
+from expframe.data.listings import Split, fingerprint_files, split_folder
+from expframe.data.lists import read_rows
 from expframe.tasks.sparse_matching.features import Features, stored_features
 from expframe.tasks.sparse_matching.geometry import Array
 from expframe.tasks.sparse_matching.labels import UNKNOWN, UNMATCHABLE

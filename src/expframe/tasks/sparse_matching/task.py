@@ -22,7 +22,9 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from expframe import Batch, ExportSpec, InputError, Sample, Task, Terms
-from expframe.data import ImagePairs, to_picture, write_predictions_file
+from expframe.data.drawing import to_picture
+from expframe.data.image_pairs import ImagePairs
+from expframe.data.outputs import write_predictions_file
 from expframe.tasks.sparse_matching.batches import pad_pairs
 from expframe.tasks.sparse_matching.features import Extractor, Features, Kind
 from expframe.tasks.sparse_matching.geometry import Array, Tolerances, geometry_of
