@@ -8,7 +8,7 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from expframe.tasks.detection.scoring import METRICS, Record, as_coco, score
+from expframe.tasks.detection.metrics import METRICS, Record, as_coco, coco_metrics
 
 rng, classes = np.random.default_rng(0), [f"class {n}" for n in range(80)]
 
@@ -24,10 +24,10 @@ def record(number: int) -> Record:
 
 records = [record(number) for number in range(5000)]
 began = time.perf_counter()
-own = score(records, classes)[0]
+own = coco_metrics(records, classes)[0]
 own_seconds = time.perf_counter() - began
 
-truth, results = as_coco(records, classes, own_ids=False)
+truth, results = as_coco(records, classes, dataset_ids=False)
 began = time.perf_counter()
 with contextlib.redirect_stdout(io.StringIO()):
     (objects := COCO()).dataset = truth

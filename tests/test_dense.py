@@ -16,7 +16,7 @@ from expframe.seeding import seed_host
 from expframe.tasks.dense_matching import transforms, uncertainty
 from expframe.tasks.dense_matching.benchmarks import FlowPairs, HPatchesFlow, KittiFlow
 from expframe.tasks.dense_matching.correlation import global_correlation, local_correlation
-from expframe.tasks.dense_matching.flow import pixel_grid, resize_known_flow, warp
+from expframe.tasks.dense_matching.flow import pixel_grid, resize_masked_flow, warp
 from expframe.tasks.dense_matching.flow_files import read_flow
 from expframe.tasks.dense_matching.levels import Estimate
 from expframe.tasks.dense_matching.losses import MultiScale
@@ -97,7 +97,7 @@ def test_the_loss_sums_over_pixels_in_each_levels_own_units():
     ]
     loss = MultiScale((1, 0.5))(levels, {"flow": flow, "valid": valid}, 0)
     assert float(loss) == pytest.approx(16 * 5 + 0.5 * 64 * 10)
-    shrunk, known = resize_known_flow(flow, valid, (16, 32))
+    shrunk, known = resize_masked_flow(flow, valid, (16, 32))
     torch.testing.assert_close(
         shrunk[0, :, known[0]].T, torch.tensor([3.0, 2]).expand(known.sum(), 2)
     )

@@ -17,13 +17,13 @@ import expframe
 from expframe.engine.assembly import build_model, build_terms
 from expframe.seeding import seed_host
 from expframe.tasks.depth import losses, transforms
-from expframe.tasks.depth.metrics import Protocol, crop_window
+from expframe.tasks.depth.metrics import EvalProtocol, crop_window
 from expframe.tasks.depth.models import DeepLab, FpnAspp
 from expframe.tasks.depth.pairs import DepthPairs
 from expframe.tasks.depth.task import Depth
 
 GUESS, TRUTH = torch.tensor([[[2.0, 5, 9, 30]]]), torch.tensor([[[2.5, 0, 12, 26]]])
-PLAIN = Protocol(0.001, 80, "none", median_scaling=False, size=None)
+PLAIN = EvalProtocol(0.001, 80, "none", median_scaling=False, size=None)
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,7 @@ def test_the_metrics_have_their_closed_forms():
     expected = {"abs_rel": 0.25, "sq_rel": 0.25, "rmse": 0.5**0.5, "rel_error_percent": 100 / 3}
     expected |= {"rmse_log": math.log(1.5) / 2**0.5, "silog": 50 * math.log(1.5)}
     assert errors == pytest.approx(expected | {"delta1": 0.5, "delta2": 1, "delta3": 1})
-    scaled = Protocol(0.001, 80, "none", median_scaling=True, size=(2, 4))
+    scaled = EvalProtocol(0.001, 80, "none", median_scaling=True, size=(2, 4))
     assert scaled.errors(truth * 7, truth)["abs_rel"] == pytest.approx(0)
 
 

@@ -13,10 +13,10 @@ from torchvision.ops import box_convert, box_iou, nms
 from expframe.seeding import seed_host
 from expframe.tasks.detection import transforms
 from expframe.tasks.detection.default_boxes import decode, encode
-from expframe.tasks.detection.frames import magnification
 from expframe.tasks.detection.losses import MultiBox, match
+from expframe.tasks.detection.samples import box_scale
 from expframe.tasks.detection.ssd import SSD, SSD300
-from expframe.tasks.detection.suppression import Suppression
+from expframe.tasks.detection.suppression import NonMaxSuppression
 
 seeds = st.integers(0, 2**32)
 
@@ -96,7 +96,7 @@ def test_decoding_undoes_encoding(defaults, seed):
 def test_suppression_equals_a_loop_over_the_classes(seed):
     seed_host(seed)
     boxes, scores = random_boxes(60) * 300, torch.rand(3, 60)
-    (found,) = Suppression(min_score=0.3, max_detections=180)(boxes[None], scores[None])
+    (found,) = NonMaxSuppression(min_score=0.3, max_detections=180)(boxes[None], scores[None])
     for label, own in enumerate(scores):
         kept = [n for n in nms(boxes, own, 0.5) if own[n] > 0.3]
         assert torch.equal(found["boxes"][found["labels"] == label], boxes[kept,])
@@ -104,7 +104,7 @@ def test_suppression_equals_a_loop_over_the_classes(seed):
 
 def test_voting_averages_by_score():
     boxes, scores = torch.tensor([[[0.0, 0, 10, 10], [0, 0, 10, 12]]]), torch.tensor([[[0.6, 0.2]]])
-    (found,) = Suppression(vote_iou=0.7)(boxes, scores)
+    (found,) = NonMaxSuppression(vote_iou=0.7)(boxes, scores)
     assert found["boxes"].tolist() == [pytest.approx([0, 0, 10, 10.5])]
 
 
@@ -128,4 +128,4 @@ def test_boxes_stay_on_their_objects(seed):
     for step in [*steps, transforms.RandomIoUCrop(), transforms.Resize(100, keep_aspect=True)]:
         sample = step(sample)
     seen = sample["image"].convert("L").point(lambda value: 255 * (value > 127)).getbbox()
-    assert (sample["boxes"] * magnification(sample))[0].tolist() == pytest.approx(seen, abs=1)
+    assert (sample["boxes"] * box_scale(sample))[0].tolist() == pytest.approx(seen, abs=1)

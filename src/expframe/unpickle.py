@@ -37,19 +37,20 @@ def read_pickled_arrays(path: Path) -> Any:
         return _ArrayUnpickler(file, encoding="latin1").load()
 
 
-class _Ignored:
+class _Placeholder:
     """Stands in for any class or function that a file names, and does nothing."""
 
-    def _absorb(self, *args: Any, **kwargs: Any) -> None:
+    def _ignore(self, *args: Any, **kwargs: Any) -> None:
         pass
 
-    __init__: Callable[..., None] = _absorb
-    __call__ = __setstate__ = __setitem__ = append = extend = add = _absorb
+    __init__: Callable[..., None] = _ignore
+    __call__ = __setstate__ = __setitem__ = append = extend = add = _ignore
 
 
 class _TensorUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        return super().find_class(module, name) if (module, name) in _TENSOR_GLOBALS else _Ignored
+        is_allowed = (module, name) in _TENSOR_GLOBALS
+        return super().find_class(module, name) if is_allowed else _Placeholder
 
 
 def read_pickled_tensors(path: Path) -> Any:
@@ -58,6 +59,8 @@ def read_pickled_tensors(path: Path) -> Any:
     try:
         return torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
+        # torch's `safe_globals` cannot do this: it refuses to fill a dict subclass, as Lightning's
+        # hyperparameters are, and cannot list the classes in a file of the older, unzipped format.
         # TorchScript and tar archives, which bypass `pickle_module`, raised RuntimeError above.
         restricted = SimpleNamespace(
             __name__="restricted",

@@ -1,4 +1,4 @@
-"""Files of measurements, whose numbers must arrive unchanged."""
+"""Reading arrays such as depth maps and flow, whose values must not be converted or rescaled."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,25 +14,28 @@ from PIL import Image, UnidentifiedImageError
 from expframe.errors import InputError, require_extra
 from expframe.limits import require_pixels
 
-_MEASURED = ["BMP", "JPEG", "PNG", "PPM", "TIFF", "WEBP"]  # for others, OpenCV has a limit
-_DAMAGE = (OSError, EOFError, OverflowError, SyntaxError, TokenError, TypeError, ValueError)
+_SIZE_CHECKED_FORMATS = ["BMP", "JPEG", "PNG", "PPM", "TIFF", "WEBP"]  # OpenCV limits others
+_READ_ERRORS = (OSError, EOFError, OverflowError, SyntaxError, TokenError, TypeError, ValueError)
 
 
 def read_array(path: Path) -> NDArray[Any]:
-    """A `.npy`, PNG, TIFF or PFM file in its own type, upright, with any channels last as RGB."""
+    """A `.npy`, PNG, TIFF or PFM file in its stored dtype, as (H, W) or (H, W, RGB)."""
     try:
         if path.suffix.lower() == ".npy":
-            # Mapped, so that a header which promises more than the file has costs no memory.
+            # Memory-mapped, so that a header which claims more than the file has allocates nothing.
             return np.array(np.lib.format.open_memmap(path, "r"))
         if path.suffix.lower() == ".pfm":  # OpenCV would divide by the header's scale
             with Image.open(path, formats=["PPM"]) as image:
                 require_pixels(path, *image.size)
                 return np.array(image)
-        with suppress(UnidentifiedImageError), Image.open(path, formats=_MEASURED) as image:
+        with (
+            suppress(UnidentifiedImageError),
+            Image.open(path, formats=_SIZE_CHECKED_FORMATS) as image,
+        ):
             require_pixels(path, *image.size)
         # Pillow would cut 16-bit colour to 8 bits.
         array = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
-    except (*_DAMAGE, cv2.error, Image.DecompressionBombError) as error:
+    except (*_READ_ERRORS, cv2.error, Image.DecompressionBombError) as error:
         raise InputError(f"Cannot read {path} ({error}). Replace or remove it.") from None
     if array is None:
         raise InputError(f"{path} is cut off, or is no PNG, TIFF, PFM or .npy file. Replace it.")
@@ -41,7 +44,7 @@ def read_array(path: Path) -> NDArray[Any]:
 
 @contextmanager
 def open_hdf5(path: Path) -> Iterator[Any]:
-    """For reading, without HDF5's file locks, which fail on network disks."""
+    """Opens a file read-only, without HDF5's file locks, which fail on network disks."""
     require_extra("hdf5", f"Reading {path}")
     import h5py
 

@@ -1,4 +1,4 @@
-"""Pictures for people to look at."""
+"""Turning images and tensors into pictures for logs and reports."""
 
 import math
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from expframe.data.images import image_tensor
 
 
 def to_picture(image: Image.Image | torch.Tensor) -> Image.Image:
-    """An RGB picture of an image at any point of a pipeline. Normalised values are stretched."""
+    """An RGB image of a PIL image or a tensor. Normalised values are rescaled to fit 0..255."""
     pixels = image_tensor(image).float()
     low, high = min(float(pixels.min()), 0), max(float(pixels.max()), 1)
     scaled = ((pixels - low) / (high - low) * 255).round().byte()

@@ -11,51 +11,50 @@ import multiprocessing
 import numpy as np
 from PIL import Image
 
-_BYTES_A_SLOT = 2048  # of the budget, so that the table stays half empty with small images too
+_BUDGET_PER_SLOT = 2048  # bytes; the hash table stays half empty even with small images
 _SLOT = np.dtype([("key", "u8"), ("start", "u8"), ("width", "u4"), ("height", "u4")])
-_MOST_PROBES = 32
+_MAX_PROBES = 32
 
 
 class ImageCache:
-    """Made before the workers are forked. Memory is taken only as it fills."""
+    """Create it before the workers are forked. Memory is allocated only as it fills."""
 
     def __init__(self, budget: int) -> None:
-        slots = max(budget // _BYTES_A_SLOT, 1)
+        slots = max(budget // _BUDGET_PER_SLOT, 1)
         self._slots = np.frombuffer(mmap.mmap(-1, slots * _SLOT.itemsize), _SLOT)
         self._pixels = mmap.mmap(-1, max(budget - self._slots.nbytes, 1))
         self._used = np.frombuffer(mmap.mmap(-1, 8), np.uint64)
         self._lock = multiprocessing.get_context("fork").Lock()
 
     def get(self, name: str) -> Image.Image | None:
-        if (place := self._place(key := _key(name))) is None:
+        if (slot := self._find_slot(key := _key(name))) is None:
             return None
-        own, start, width, height = self._slots[place].item()
-        if own != key:
+        stored_key, start, width, height = self._slots[slot].item()
+        if stored_key != key:
             return None
-        return Image.frombytes(
-            "RGB", (width, height), self._pixels[start : start + 3 * width * height]
-        )
+        pixels = self._pixels[start : start + 3 * width * height]
+        return Image.frombytes("RGB", (width, height), pixels)
 
     def put(self, name: str, image: Image.Image) -> None:
         size = 3 * image.width * image.height
-        # It never waits, since a worker may have been ended while it held the lock.
+        # Never wait for the lock: a worker may have been killed while it held it.
         if int(self._used[0]) + size > len(self._pixels) or not self._lock.acquire(block=False):
             return
         try:
-            place, start = self._place(key := _key(name)), int(self._used[0])
-            if place is None or self._slots["key"][place] or start + size > len(self._pixels):
+            slot, start = self._find_slot(key := _key(name)), int(self._used[0])
+            if slot is None or self._slots["key"][slot] or start + size > len(self._pixels):
                 return
             self._pixels[start : start + size] = image.tobytes()
             self._used[0] = start + size
-            self._slots[place] = (0, start, *image.size)
-            self._slots["key"][place] = key  # last, so that a reader finds a whole entry
+            self._slots[slot] = (0, start, *image.size)
+            self._slots["key"][slot] = key  # last, so that a reader finds a whole entry
         finally:
             self._lock.release()
 
-    def _place(self, key: int) -> int | None:
-        """The slot that has this key, or else the free one that would."""
-        places = ((key + probe) % len(self._slots) for probe in range(_MOST_PROBES))
-        return next((place for place in places if self._slots["key"][place] in (0, key)), None)
+    def _find_slot(self, key: int) -> int | None:
+        """The slot that holds this key, or else the first free one, by linear probing."""
+        probes = ((key + probe) % len(self._slots) for probe in range(_MAX_PROBES))
+        return next((slot for slot in probes if self._slots["key"][slot] in (0, key)), None)
 
 
 def _key(name: str) -> int:

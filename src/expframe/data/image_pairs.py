@@ -1,7 +1,7 @@
-"""Files for tasks on two images. Pixel centres lie at whole numbers."""
+"""Files and geometry for tasks on two images. Pixel centres lie at whole numbers."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from expframe.data.images import is_image, list_images, read_image
-from expframe.data.listings import SPLIT_NAMES, list_folder, split_folder
+from expframe.data.images import UnlabelledImages, is_image, list_images
+from expframe.data.listings import has_split_folders, list_folder, split_folder
 from expframe.errors import InputError
 from expframe.files import read_text
 from expframe.problems import reading_on
 
 _HOMOGRAPHY = re.compile(r"(H_1_(?P<hpatches>\d+)|H1to(?P<oxford>\d+)p)(\.txt)?", re.IGNORECASE)
 _NUMBERED_IMAGE = re.compile(r"(img)?(?P<number>\d+)", re.IGNORECASE)
+
+SQUARE_CORNERS: NDArray[Any] = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]], np.float32)
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class HomographyPair:
 
 
 def project(points: NDArray[Any], homography: NDArray[Any]) -> NDArray[np.float64]:
-    """(..., 2) points under a 3 x 3 matrix. One that lands on the horizon is infinite or NaN."""
+    """Applies a homography to (..., 2) points. A point mapped to infinity is infinite or NaN."""
     mapped = np.asarray(points, np.float64) @ homography[:, :2].T + homography[:, 2]
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.asarray(mapped[..., :2] / mapped[..., 2:])
@@ -75,7 +77,7 @@ def _read_sequence(folder: Path) -> Iterator[HomographyPair]:
 def _read_homography(file: Path) -> NDArray[np.float64]:
     text = re.sub(r"[\[\];]", " ", re.sub(r"#.*", "", read_text(file)))
     fields = text.replace(",", " ").split()
-    if len(fields) != 9:  # the commas are decimal
+    if len(fields) != 9:  # then the commas are decimal points
         fields = text.replace(",", ".").split()
     try:
         matrix = np.array(fields, np.float64).reshape(3, 3)
@@ -87,35 +89,25 @@ def _read_homography(file: Path) -> NDArray[np.float64]:
 
 
 def list_photos(root: Path, split: str) -> list[Path]:
-    """Those of `root/SPLIT/`. In a folder without splits, every tenth photo is for validation."""
+    """The images in `root/SPLIT/`. Without split folders, every tenth is for validation."""
     if folder := split_folder(root, split):
         return list_images(folder)
-    if split == "test" or any(split_folder(root, other) for other in SPLIT_NAMES):
+    if split == "test" or has_split_folders(root):
         raise InputError(f"{root} has no '{split}' folder. Add one, or set the root to the photos.")
     photos = list_images(root)
     return [photo for n, photo in enumerate(photos) if (n % 10 == 1) == (split == "val")]
 
 
-class ImagePairs(Mapping[str, dict[str, Any]]):
-    """For `predict`: each two files in a row are `image0` and `image1` of an unlabelled sample."""
-
-    def __init__(self, paths: Sequence[Path]) -> None:
-        if len(paths) % 2:
-            raise InputError("This task compares two images. Name them in pairs.")
-        if missing := next((path for path in paths if not path.is_file()), None):
-            raise InputError(f"{missing} is not a file. Name two images.")
-        self._pairs: dict[str, tuple[Path, Path]] = {}
-        for first, second in zip(paths[::2], paths[1::2], strict=True):
-            name = str(first.with_stem(f"{first.stem}-{second.stem}"))
-            if self._pairs.setdefault(name, (first, second)) != (first, second):
-                raise InputError(f"Two pairs would be named {name}. Predict them one by one.")
-
-    def __getitem__(self, name: str) -> dict[str, Any]:
-        first, second = self._pairs[name]
-        return {"image0": read_image(first), "image1": read_image(second)}
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._pairs)
-
-    def __len__(self) -> int:
-        return len(self._pairs)
+def image_pairs(paths: Sequence[Path]) -> UnlabelledImages:
+    """One sample, with `image0` and `image1`, for each two consecutive files."""
+    if len(paths) % 2:
+        raise InputError("This task compares two images. Name them in pairs.")
+    if missing := next((path for path in paths if not path.is_file()), None):
+        raise InputError(f"{missing} is not a file. Name two images.")
+    samples: dict[str, dict[str, Path]] = {}
+    for first, second in zip(paths[::2], paths[1::2], strict=True):
+        name = str(first.with_stem(f"{first.stem}-{second.stem}"))
+        pair = {"image0": first, "image1": second}
+        if samples.setdefault(name, pair) != pair:
+            raise InputError(f"Two pairs would be named {name}. Predict them one by one.")
+    return UnlabelledImages(samples)

@@ -40,10 +40,10 @@ class Balanced(Sampler):
                 "attribute. Add one, or use sampler=data_parallel."
             )
         classes = rng.permutation(np.unique(labels))
-        share, extra = divmod(len(labels), len(classes))
+        per_class, extra = divmod(len(labels), len(classes))
         drawn = [
-            np.resize(rng.permutation(np.flatnonzero(labels == label)), share + (place < extra))
-            for place, label in enumerate(classes)
+            np.resize(rng.permutation(np.flatnonzero(labels == label)), per_class + (n < extra))
+            for n, label in enumerate(classes)
         ]
         return rng.permutation(np.concatenate(drawn))
 
@@ -59,7 +59,7 @@ class Repeat(Sampler):
 
 
 class AspectRatio(Sampler):
-    """Every sample once, in batches of like shape, which need little padding."""
+    """Every sample once, in batches of similar aspect ratio, which need little padding."""
 
     def __init__(
         self, train_batch_size: PositiveInt, bounds: tuple[PositiveFloat, ...] = (1,)
@@ -74,10 +74,10 @@ class AspectRatio(Sampler):
             )
         shuffled = rng.permutation(len(dataset))
         groups = np.digitize(ratios[shuffled], self.bounds)
-        batches, rests = [], []
+        batches, remainders = [], []
         for group in np.unique(groups):
             members = shuffled[groups == group]
-            whole = len(members) - len(members) % self.batch_size
-            batches.append(members[:whole].reshape(-1, self.batch_size))
-            rests.append(members[whole:])
-        return np.concatenate([rng.permutation(np.concatenate(batches)).ravel(), *rests])
+            in_full_batches = len(members) - len(members) % self.batch_size
+            batches.append(members[:in_full_batches].reshape(-1, self.batch_size))
+            remainders.append(members[in_full_batches:])
+        return np.concatenate([rng.permutation(np.concatenate(batches)).ravel(), *remainders])

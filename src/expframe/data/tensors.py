@@ -1,31 +1,41 @@
-"""The tensors in nested dicts, lists and tuples."""
+"""Finding and mapping the tensors in nested containers, named tuples and dataclasses."""
 
+import copy
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
+from torch.utils import _pytree as pytree
 
 
 def to_device(value: Any, device: torch.device | str) -> Any:
-    # Only a copy to the GPU may return early: the host would read an unfinished one.
+    # Only a copy to the GPU may be asynchronous: the host would read an unfinished one.
     non_blocking = torch.device(device).type == "cuda"
     return map_tensors(value, lambda tensor: tensor.to(device, non_blocking=non_blocking))
 
 
 def map_tensors(value: Any, function: Callable[[torch.Tensor], Any]) -> Any:
+    """A copy of `value` with `function` applied to each tensor."""
     if isinstance(value, torch.Tensor):
         return function(value)
+    if not pytree.tree_is_leaf(value):
+        return pytree.tree_map(lambda leaf: map_tensors(leaf, function), value)
+    # To pytree, a user's mapping or dataclass is a leaf unless its class was registered.
     if isinstance(value, Mapping):
-        return {key: map_tensors(item, function) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(map_tensors(item, function) for item in value)
+        return map_tensors(dict(value), function)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = copy.copy(value)
+        for field in dataclasses.fields(value):
+            mapped = map_tensors(getattr(value, field.name, None), function)
+            object.__setattr__(value, field.name, mapped)  # works on a frozen one too
     return value
 
 
 def holds_nan(value: Any) -> bool:
-    # A sum is the quickest pass, and is a number unless there is a NaN or an infinity.
-    suspects = (t for t in tensors_in(value) if t.is_complex() or t.is_floating_point())
-    return any(tensor.sum().isnan() and tensor.isnan().any() for tensor in suspects)
+    # The sum is the fastest test, but infinities of both signs also make it NaN.
+    floats = (t for t in tensors_in(value) if t.is_complex() or t.is_floating_point())
+    return any(tensor.sum().isnan() and tensor.isnan().any() for tensor in floats)
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:

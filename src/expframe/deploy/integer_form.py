@@ -1,4 +1,4 @@
-"""A simulation's parts as ONNX's QuantizeLinear and DequantizeLinear, for export alone."""
+"""Converting a simulated model to ONNX's QuantizeLinear and DequantizeLinear (QDQ) for export."""
 
 import copy
 from typing import Any
@@ -6,14 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from expframe.deploy.calibration import watching
+from expframe.deploy.calibration import hook_layers
 from expframe.deploy.grids import Quantizer
-from expframe.deploy.layers import Integers, Layer
+from expframe.deploy.layers import IntegerWeights, QuantizedLayer
 from expframe.deploy.simulation import simulation_of
 
 
-class _Grid(nn.Module):
-    """Its buffers are what the file must hold."""
+class _Qdq(nn.Module):
+    """Its buffers become the constants of the ONNX file."""
 
     scale: Tensor
     zero: Tensor
@@ -29,7 +29,7 @@ class _Grid(nn.Module):
         return torch.onnx.ops.symbolic(name, inputs, axis, dtype=dtype, shape=values.shape)
 
 
-class _Activation(_Grid):
+class _Activation(_Qdq):
     def __init__(self, quantizer: Quantizer) -> None:
         (scale, zero), scheme = quantizer.grid(), quantizer.scheme
         is_symmetric = scheme.kind == "pact2" and bool(zero)
@@ -43,7 +43,7 @@ class _Activation(_Grid):
         return self._operator("DequantizeLinear", levels, torch.float32)
 
 
-class _Constant(_Grid):
+class _Constant(_Qdq):
     levels: Tensor
 
     def __init__(self, levels: Tensor, scale: Tensor, dtype: torch.dtype) -> None:
@@ -56,13 +56,13 @@ class _Constant(_Grid):
 
 
 class _IntegerLayer(nn.Module):
-    def __init__(self, layer: Layer, own: Integers) -> None:
+    def __init__(self, layer: QuantizedLayer, integers: IntegerWeights) -> None:
         super().__init__()
         # Without VNNI, x86 adds two products of uint8 and int8 in 16 bits. Seven-bit weights fit.
         # Eight would saturate, so they are stored as uint8, which takes a slower, wider path.
         stored = torch.int8 if layer.source.scheme.weight_bits < 8 else torch.uint8
-        self.weight = _Constant(own.weight, own.weight_scale, stored)
-        self.bias = _Constant(own.bias, own.bias_scale, torch.int32)
+        self.weight = _Constant(integers.weight, integers.weight_scale, stored)
+        self.bias = _Constant(integers.bias, integers.bias_scale, torch.int32)
         self._operation = layer.operation
 
     def forward(self, values: Tensor, *_: object) -> Tensor:
@@ -71,27 +71,27 @@ class _IntegerLayer(nn.Module):
 
 @torch.no_grad()
 def integer_form(model: nn.Module) -> nn.Module:
-    """A float model stays as it is."""
+    """A copy of a quantised model with QDQ operators. A float model is returned unchanged."""
     if simulation_of(model) is None:
         return model
     model, integers = copy.deepcopy(model).eval(), {}
     simulation = simulation_of(model)
     assert simulation is not None
 
-    def note(layer: Layer, arguments: tuple[Any, ...], _: Tensor) -> None:
+    def record(layer: QuantizedLayer, arguments: tuple[Any, ...], _: Tensor) -> None:
         integers[layer] = layer.integers(*arguments[1:])
 
-    with watching(simulation, note):
+    with hook_layers(simulation, record):
         model(torch.zeros(1, *simulation.image_shape))
-    for name, part in list(simulation.graph.named_children()):
-        if isinstance(part, Layer):
-            setattr(simulation.graph, name, _IntegerLayer(part, integers[part]))
-        elif isinstance(part, Quantizer):
-            setattr(simulation.graph, name, _Activation(part))
+    for name, module in list(simulation.graph.named_children()):
+        if isinstance(module, QuantizedLayer):
+            setattr(simulation.graph, name, _IntegerLayer(module, integers[module]))
+        elif isinstance(module, Quantizer):
+            setattr(simulation.graph, name, _Activation(module))
     return model.eval()
 
 
 def integer_constants(model: nn.Module) -> dict[str, Tensor]:
     """Every scale, zero point, weight and bias of a model's integer form, by its name."""
-    grids = ((name, m) for name, m in integer_form(model).named_modules() if isinstance(m, _Grid))
-    return {key: own for name, grid in grids for key, own in grid.named_buffers(name)}
+    grids = ((name, m) for name, m in integer_form(model).named_modules() if isinstance(m, _Qdq))
+    return {key: buffer for name, grid in grids for key, buffer in grid.named_buffers(name)}

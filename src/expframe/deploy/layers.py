@@ -1,6 +1,6 @@
-"""Convolutions and linear layers on integer grids, with BatchNorm folded in.
+"""Fake-quantised convolutions and linear layers, with BatchNorm folded in.
 
-They hold no weights: each call is given the float model's own.
+They hold no weights: each call is given the float model's.
 """
 
 from collections.abc import Callable
@@ -10,13 +10,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from expframe.deploy.grids import Quantizer, Switches, rounded
+from expframe.deploy.grids import Quantizer, Switches, round_straight_through
 
-_LARGEST_BIAS = 2**30  # it shares an int32 with the sum of products
+_MAX_BIAS = 2**30  # it shares an int32 with the sum of products
 
 
-class Norm(NamedTuple):
-    """The arguments of a BatchNorm."""
+class _Norm(NamedTuple):
+    """The arguments of a BatchNorm call."""
 
     weight: Tensor | None
     bias: Tensor | None
@@ -29,13 +29,13 @@ class Norm(NamedTuple):
     def gain(self) -> Tensor:
         return (self.variance + self.epsilon).rsqrt() * (1 if self.weight is None else self.weight)
 
-    def __call__(self, values: Tensor, is_live: bool) -> Tensor:
-        own = (self.mean, self.variance, self.weight, self.bias)
-        return F.batch_norm(values, *own, is_live, self.momentum, self.epsilon)
+    def __call__(self, values: Tensor, use_batch_statistics: bool) -> Tensor:
+        tensors = (self.mean, self.variance, self.weight, self.bias)
+        return F.batch_norm(values, *tensors, use_batch_statistics, self.momentum, self.epsilon)
 
 
-class Integers(NamedTuple):
-    """Whole numbers, in tensors of floats."""
+class IntegerWeights(NamedTuple):
+    """A layer's quantised weight and bias, as whole numbers in float tensors, and their scales."""
 
     weight: Tensor
     weight_scale: Tensor
@@ -43,7 +43,7 @@ class Integers(NamedTuple):
     bias_scale: Tensor
 
 
-class LoneNorm(nn.Module):
+class UnfoldedBatchNorm(nn.Module):
     """A BatchNorm that no layer directly precedes. It stays in float."""
 
     def __init__(self, switches: Switches) -> None:
@@ -51,11 +51,13 @@ class LoneNorm(nn.Module):
         self._switches = switches
 
     def forward(self, values: Tensor, *norm: object) -> Tensor:
-        is_live = self.training and not self._switches.are_statistics_frozen
-        return Norm._make(norm)(values, is_live)
+        use_batch_statistics = self.training and not self._switches.are_statistics_frozen
+        return _Norm._make(norm)(values, use_batch_statistics)
 
 
-class Layer(nn.Module):
+class QuantizedLayer(nn.Module):
+    """A convolution or linear layer. `source` is the quantiser of its input."""
+
     def __init__(
         self,
         name: str,
@@ -68,49 +70,50 @@ class Layer(nn.Module):
         self.name, self.operation, self._switches = name, operation, switches
         self.channel_axis = 1 if len(shape) > 2 else -1
         self._is_depthwise = len(shape) > 2 and shape[1] == 1
-        self._source = (source,)  # in a tuple, since the graph has registered it already
+        self._source = (source,)  # in a tuple, so that it does not become a submodule twice
         self.correction = nn.Parameter(torch.zeros(shape[0]), requires_grad=False)
-        """Added to the bias, against the shift of the mean that rounding causes."""
+        """Added to the bias, to cancel the shift of the mean that rounding causes."""
 
     @property
     def source(self) -> Quantizer:
         return self._source[0]
 
-    def forward(self, values: Tensor, weight: Tensor, bias: Tensor | None, *rest: object) -> Tensor:
-        norm = Norm._make(rest) if rest else None
+    def forward(
+        self, values: Tensor, weight: Tensor, bias: Tensor | None, *norm_args: object
+    ) -> Tensor:
+        norm = _Norm._make(norm_args) if norm_args else None
         if self._switches.is_float:
-            return self.operation(values, *_folded(weight, bias, norm))
-        own = self.integers(weight, bias, *rest)
-        on_grid = own.weight * _by_channel(own.weight_scale, weight)
+            return self.operation(values, *_fold_norm(weight, bias, norm))
+        integers = self.integers(weight, bias, *norm_args)
+        dequantized = integers.weight * _per_channel(integers.weight_scale, weight)
         if norm is None or not self.training or self._switches.are_statistics_frozen:
-            return self.operation(values, on_grid, own.bias * own.bias_scale)
-        # The statistics still move: the fold is undone, and the norm applied to the batch.
-        gain = _by_channel(norm.gain.detach(), weight)
-        unfolded = torch.where(gain.abs() > 1e-12, on_grid.detach() / gain, weight.detach())
+            return self.operation(values, dequantized, integers.bias * integers.bias_scale)
+        # BatchNorm is still training: unfold it from the rounded weight, and apply it to the batch.
+        gain = _per_channel(norm.gain.detach(), weight)
+        unfolded = torch.where(gain.abs() > 1e-12, dequantized.detach() / gain, weight.detach())
         return norm(self.operation(values, unfolded + (weight - weight.detach()), bias), True)
 
-    def integers(self, weight: Tensor, bias: Tensor | None, *rest: object) -> Integers:
-        weight, bias = _folded(weight, bias, Norm._make(rest) if rest else None)
-        bias, scheme, input_scale = (
-            bias + self.correction,
-            self.source.scheme,
-            self.source.grid()[0],
-        )
+    def integers(self, weight: Tensor, bias: Tensor | None, *norm_args: object) -> IntegerWeights:
+        weight, bias = _fold_norm(weight, bias, _Norm._make(norm_args) if norm_args else None)
+        bias = bias + self.correction
+        scheme, input_scale = self.source.scheme, self.source.grid()[0]
         with torch.no_grad():  # a channel whose weights are all but zero may still have a bias
-            least = bias.abs() / (input_scale * _LARGEST_BIAS)
-            scale = scheme.weight_scale(weight, self._is_depthwise, least)
-        exact = weight / _by_channel(scale, weight)
-        levels = exact.detach().round().clamp(*scheme.weight_levels) + (exact - exact.detach())
-        return Integers(levels, scale, rounded(bias / (scale * input_scale)), scale * input_scale)
+            min_scale = bias.abs() / (input_scale * _MAX_BIAS)
+            scale = scheme.weight_scale(weight, self._is_depthwise, min_scale)
+        unrounded = weight / _per_channel(scale, weight)
+        levels = unrounded.detach().round().clamp(*scheme.weight_levels)
+        levels = levels + (unrounded - unrounded.detach())
+        bias_scale = scale * input_scale
+        return IntegerWeights(levels, scale, round_straight_through(bias / bias_scale), bias_scale)
 
 
-def _folded(weight: Tensor, bias: Tensor | None, norm: Norm | None) -> tuple[Tensor, Tensor]:
+def _fold_norm(weight: Tensor, bias: Tensor | None, norm: _Norm | None) -> tuple[Tensor, Tensor]:
     bias = weight.new_zeros(len(weight)) if bias is None else bias
     if norm is None:
         return weight, bias
     gain, shift = norm.gain, 0 if norm.bias is None else norm.bias
-    return weight * _by_channel(gain, weight), (bias - norm.mean) * gain + shift
+    return weight * _per_channel(gain, weight), (bias - norm.mean) * gain + shift
 
 
-def _by_channel(values: Tensor, weight: Tensor) -> Tensor:
+def _per_channel(values: Tensor, weight: Tensor) -> Tensor:
     return values.reshape(-1, *[1] * (weight.ndim - 1))

@@ -1,8 +1,8 @@
-"""Placing quantisers in a traced graph, where an integer runtime has them.
+"""Inserting quantisers into a traced graph, at the places where an integer runtime has them.
 
 A layer's input is rounded, and so is its output after any ReLU. So is the result of a sum, a
-concatenation, a pooling or a resizing of rounded tensors. What follows the last layers stays in
-float, since what a network regresses is finer than eight bits.
+concatenation, a pooling or a resizing of rounded tensors. The last layers' outputs stay in float,
+since a regression needs more than eight bits.
 """
 
 from collections.abc import Mapping
@@ -13,13 +13,13 @@ import torch
 from torch import Tensor, fx, nn
 
 from expframe.deploy.grids import Quantizer, Scheme, Switches
-from expframe.deploy.layers import Layer, LoneNorm
+from expframe.deploy.layers import QuantizedLayer, UnfoldedBatchNorm
 
 aten = torch.ops.aten
 
 _LAYERS = {aten.conv2d.default, aten.conv2d.padding, aten.linear.default}
-_CLIPS = {aten.relu.default, aten.relu6.default, aten.hardtanh.default}
-_MIXERS = {
+_ACTIVATIONS = {aten.relu.default, aten.relu6.default, aten.hardtanh.default}
+_REQUANTIZED = {
     aten.add.Tensor,
     aten.cat.default,
     aten.avg_pool2d.default,
@@ -50,7 +50,7 @@ class Rewriter:
     def __init__(
         self, module: fx.GraphModule, names: Mapping[str, str], scheme: Scheme, switches: Switches
     ) -> None:
-        """`names` are those of the model's tensors, by the graph's name for each."""
+        """`names` maps the graph's name for each tensor to the model's."""
         self._module, self._graph, self._names = module, module.graph, names
         self._scheme, self._switches = scheme, switches
         self._quantizer_of: dict[fx.Node, str] = {}
@@ -58,25 +58,25 @@ class Rewriter:
 
     def rewrite(self) -> None:
         self._simplify()
-        feeding = self._nodes_before_a_layer()
+        before_a_layer = self._nodes_before_a_layer()
         for node in list(self._graph.nodes):
             if node._erased:
                 continue
-            is_inner, sources = node in feeding, _tensor_inputs(node)
+            feeds_a_layer, sources = node in before_a_layer, _tensor_inputs(node)
             is_integer = bool(sources) and all(n in self._quantizer_of for n in sources)
             if node.target in _LAYERS:
                 node = self._replace_layer(node)
             elif _has_stored_statistics(node):
-                norm = self._add("norm", LoneNorm(self._switches))
+                norm = self._add("norm", UnfoldedBatchNorm(self._switches))
                 node = self._replace(node, norm, (node.args[0], *_norm_arguments(node)))
-            elif is_integer and is_inner and node.target == aten.max_pool2d.default:
-                self._round_after(node, self._quantizer_of[sources[0]])
+            elif is_integer and feeds_a_layer and node.target == aten.max_pool2d.default:
+                self._quantize_after(node, self._quantizer_of[sources[0]])
                 continue
-            elif not (is_integer and node.target in _MIXERS):
+            elif not (is_integer and node.target in _REQUANTIZED):
                 continue
-            if is_inner:
-                clip = _only_user(node)
-                self._round_after(clip if clip and clip.target in _CLIPS else node)
+            if feeds_a_layer:
+                user = _only_user(node)
+                self._quantize_after(user if user and user.target in _ACTIVATIONS else node)
         for node in self._graph.nodes:
             node.meta = {}
         self._module.recompile()
@@ -91,23 +91,23 @@ class Rewriter:
                 self._graph.erase_node(node)
 
     def _nodes_before_a_layer(self) -> set[fx.Node]:
-        feeding: set[fx.Node] = set()
+        before_a_layer: set[fx.Node] = set()
         for node in reversed(self._graph.nodes):
-            if node.target in _LAYERS or node in feeding:
-                feeding.update(_tensor_inputs(node))
-        return feeding
+            if node.target in _LAYERS or node in before_a_layer:
+                before_a_layer.update(_tensor_inputs(node))
+        return before_a_layer
 
     def _replace_layer(self, node: fx.Node) -> fx.Node:
         arguments: Any = (*node.args, None)
         values, weight, bias = arguments[:3]
         if values not in self._quantizer_of:
             with self._graph.inserting_before(node):
-                values = self._rounding(values, None)
+                values = self._quantizer_node(values, None)
         source = self._module.get_submodule(self._quantizer_of[values])
         assert isinstance(source, Quantizer)
         name = self._names.get(weight.name, node.name).removesuffix(".weight")
         operation, shape = _Operation(node.target, node.args[3:]), weight.meta["val"].shape
-        layer = self._add("layer", Layer(name, operation, shape, source, self._switches))
+        layer = self._add("layer", QuantizedLayer(name, operation, shape, source, self._switches))
 
         norm, has_channels_second = _only_user(node), len(shape) == node.meta["val"].ndim
         if norm is None or not _has_stored_statistics(norm) or not has_channels_second:
@@ -116,17 +116,18 @@ class Rewriter:
         self._graph.erase_node(node)
         return folded
 
-    def _round_after(self, node: fx.Node, grid: str | None = None) -> None:
+    def _quantize_after(self, node: fx.Node, quantizer: str | None = None) -> None:
         with self._graph.inserting_after(node):
-            rounding = self._rounding(node, grid)
-        node.replace_all_uses_with(rounding, lambda user: user is not rounding)
+            quantized = self._quantizer_node(node, quantizer)
+        node.replace_all_uses_with(quantized, lambda user: user is not quantized)
 
-    def _rounding(self, node: fx.Node, grid: str | None) -> fx.Node:
-        """With `grid`, the values lie on that quantiser's already. A runtime must be told."""
-        name = grid or self._add("activation", Quantizer(self._scheme, self._switches))
-        rounding = self._graph.call_module(name, (node, grid is not None))
-        rounding.meta, self._quantizer_of[rounding] = dict(node.meta), name
-        return rounding
+    def _quantizer_node(self, node: fx.Node, quantizer: str | None) -> fx.Node:
+        """Adds a new quantiser, or reuses `quantizer` for values that are on its grid already: a
+        runtime needs that stated to stay in integers."""
+        name = quantizer or self._add("activation", Quantizer(self._scheme, self._switches))
+        quantized = self._graph.call_module(name, (node, quantizer is not None))
+        quantized.meta, self._quantizer_of[quantized] = dict(node.meta), name
+        return quantized
 
     def _replace(self, node: fx.Node, module: str, arguments: tuple[Any, ...]) -> fx.Node:
         with self._graph.inserting_after(node):
@@ -142,7 +143,7 @@ class Rewriter:
 
 
 def _tensor_inputs(node: fx.Node) -> list[fx.Node]:
-    return [own for own in node.all_input_nodes if isinstance(own.meta.get("val"), Tensor)]
+    return [source for source in node.all_input_nodes if isinstance(source.meta.get("val"), Tensor)]
 
 
 def _only_user(node: fx.Node) -> fx.Node | None:

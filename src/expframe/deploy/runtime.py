@@ -1,4 +1,4 @@
-"""An ONNX file in stock ONNX Runtime."""
+"""Running and timing an ONNX file in ONNX Runtime."""
 
 import copy
 import statistics
@@ -21,12 +21,12 @@ class Session:
     def __init__(self, content: bytes, threads: int, optimised: bool = True) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 4
-        options.add_session_config_entry("session.force_spinning_stop", "1")  # torch's turn is next
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # or torch is starved
         if not optimised:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         self._session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
-        self._inputs = [own.name for own in self._session.get_inputs()]
-        self.outputs = [own.name for own in self._session.get_outputs()]
+        self._inputs = [node.name for node in self._session.get_inputs()]
+        self.outputs = [node.name for node in self._session.get_outputs()]
 
     def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         arrays = (tensor.cpu().contiguous().numpy() for tensor in tensors)
@@ -35,21 +35,21 @@ class Session:
 
 
 @torch.no_grad()
-def standing_in(model: nn.Module, spec: ExportSpec, session: Session) -> nn.Module:
-    """The model, with the exported method answered by the file."""
+def onnx_backed(model: nn.Module, spec: ExportSpec, session: Session) -> nn.Module:
+    """A shallow copy of the model whose exported method runs in `session`."""
     structure = pytree.tree_structure(Network(model.eval(), spec).structured(*spec.inputs.values()))
 
-    def answer(*arguments: Any) -> Any:
+    def run_session(*arguments: Any) -> Any:
         tensors = [arguments[0][key] for key in spec.inputs] if spec.takes_dict else arguments
         return pytree.tree_unflatten([t.to(tensors[0].device) for t in session(tensors)], structure)
 
-    setattr(own := copy.copy(model), spec.method, answer)
-    return own
+    setattr(backed := copy.copy(model), spec.method, run_session)
+    return backed
 
 
 def latencies(sessions: Sequence[Session], spec: ExportSpec) -> list[float]:
-    """Median seconds for one sample. The sessions take turns, and so share the machine's moods."""
-    sample, seconds = [own[:1] for own in spec.inputs.values()], []
+    """Median seconds for one sample. The sessions alternate, so that load affects all alike."""
+    sample, seconds = [tensor[:1] for tensor in spec.inputs.values()], []
     for session in list(sessions) * _TIMED_RUNS:
         started = time.perf_counter()
         session(sample)

@@ -1,7 +1,7 @@
-"""A model that computes in float what its integer form will.
+"""Simulated (fake) quantisation: computing in float what the integer model will compute.
 
-It is the float model with one more child, and a `forward` that runs that child's graph. So its
-other methods still work, and its weights keep their names.
+The quantised model is the float model with one more submodule, and a `forward` that runs that
+submodule's graph. So its other methods still work, and its weights keep their names.
 """
 
 import copy
@@ -17,12 +17,12 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from expframe.deploy.grids import Scheme, Switches
-from expframe.deploy.layers import Layer
+from expframe.deploy.layers import QuantizedLayer
 from expframe.deploy.rewriting import Rewriter
 from expframe.deploy.tracing import refusing_untraceable, relative_error
 from expframe.errors import InputError
 
-CHILD = "quantization"
+SIMULATION_MODULE = "quantization"
 
 
 class Simulation(nn.Module):
@@ -46,15 +46,15 @@ class Simulation(nn.Module):
         names = {spec.arg.name: str(spec.target) for spec in inputs}
         Rewriter(self.graph, names, scheme, self.switches).rewrite()
         self.to(images.device).eval()
-        self._require_faithful(model, example, expected)
+        self._check_against_float_model(model, example, expected)
 
     @property
-    def layers(self) -> list[Layer]:
-        return [module for module in self.graph.children() if isinstance(module, Layer)]
+    def layers(self) -> list[QuantizedLayer]:
+        return [module for module in self.graph.children() if isinstance(module, QuantizedLayer)]
 
     @property
     def description(self) -> dict[str, Any]:
-        """With the model's weights, all that `restored` needs."""
+        """With the model's weights, all that `restore_quantized` needs."""
         return {"scheme": asdict(self.scheme), "image_shape": self.image_shape}
 
     @contextmanager
@@ -71,19 +71,19 @@ class Simulation(nn.Module):
                 f"A quantised model takes images of one shape, {self.image_shape}, and these are "
                 f"{shape or 'of several'}. Make transforms.train and transforms.eval give that."
             )
-        tensors = (own(model) if callable(own) else own for own in self._sources)
+        tensors = (source(model) if callable(source) else source for source in self._sources)
         with torch.autocast(images.device.type, enabled=False):  # integers need all 32 bits
             outputs = self.graph(*tensors, images)
         return pytree.tree_unflatten(outputs, pytree.treespec_loads(self._outputs))
 
     @torch.no_grad()
-    def _require_faithful(self, model: nn.Module, images: Tensor, expected: Any) -> None:
+    def _check_against_float_model(self, model: nn.Module, images: Tensor, expected: Any) -> None:
         name = type(model).__name__
         if not self.layers:
             raise InputError(f"{name} has no convolution or linear layer to quantise.", "quantize")
         with self.in_float():
             pairs = zip(*map(pytree.tree_leaves, (self(model, images), expected)), strict=True)
-        if any(relative_error(own, other) > 0.01 for own, other in pairs):
+        if any(relative_error(traced, eager) > 0.01 for traced, eager in pairs):
             raise InputError(
                 f"{name} cannot be quantised: its graph gives other outputs than it does. Is its "
                 "forward() random in evaluation, or does it change a view in place?"
@@ -92,21 +92,24 @@ class Simulation(nn.Module):
 
 def quantized(model: nn.Module, simulation: Simulation) -> nn.Module:
     """A copy of the model that runs through the simulation."""
-    own = copy.deepcopy(model)
-    own.add_module(CHILD, simulation)
-    own.forward = MethodType(_simulated_forward, own)
-    return own
+    copied = copy.deepcopy(model)
+    copied.add_module(SIMULATION_MODULE, simulation)
+    copied.forward = MethodType(_simulated_forward, copied)
+    return copied
 
 
-def restored(model: nn.Module, description: dict[str, Any], device: torch.device) -> nn.Module:
-    """Ready for the weights of the quantised model that `description` is of."""
+def restore_quantized(
+    model: nn.Module, description: dict[str, Any], device: torch.device
+) -> nn.Module:
+    """Rebuilds a quantised model from its `description`, ready for its stored weights."""
     images = torch.rand(2, *description["image_shape"], device=device)
     return quantized(model, Simulation(model, images, Scheme(**description["scheme"])))
 
 
 def simulation_of(model: nn.Module) -> Simulation | None:
-    return child if isinstance(child := getattr(model, CHILD, None), Simulation) else None
+    module = getattr(model, SIMULATION_MODULE, None)
+    return module if isinstance(module, Simulation) else None
 
 
 def _simulated_forward(model: nn.Module, images: Tensor) -> Any:
-    return model.get_submodule(CHILD)(model, images)
+    return model.get_submodule(SIMULATION_MODULE)(model, images)

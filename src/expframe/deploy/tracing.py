@@ -14,7 +14,7 @@ from expframe.errors import ExpframeError, InputError
 
 @contextmanager
 def refusing_untraceable(model: nn.Module, purpose: str) -> Iterator[None]:
-    """Also keeps the tracers' notes about themselves off the terminal."""
+    """Turns a tracing failure into an `InputError`, and silences the tracer's warnings."""
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()):
@@ -25,10 +25,10 @@ def refusing_untraceable(model: nn.Module, purpose: str) -> Iterator[None]:
         cause: BaseException = error
         while cause.__cause__ is not None:
             cause = cause.__cause__
-        told = " ".join(str(cause).split())[:400]
+        message = " ".join(str(cause).split())[:400]
         raise InputError(
             f"{type(model).__name__} cannot be {purpose}, since torch.export cannot trace it with "
-            f"a free batch size: {type(cause).__name__}: {told}\n"
+            f"a free batch size: {type(cause).__name__}: {message}\n"
             "Avoid len(tensor), NumPy, and branches on a tensor's values."
         ) from error
     finally:
@@ -36,7 +36,7 @@ def refusing_untraceable(model: nn.Module, purpose: str) -> Iterator[None]:
 
 
 def relative_error(found: Tensor, expected: Tensor) -> float:
-    """As a share of the expected values' size; for whole numbers, the share that differ."""
+    """The norm of the difference over that of `expected`. For integers, the share that differ."""
     if found.shape != expected.shape or (found.isnan() != expected.isnan()).any():
         return torch.inf
     if not expected.is_floating_point():

@@ -1,7 +1,6 @@
 """Checking an ONNX file against the model that it was made from."""
 
 from collections.abc import Iterator
-from contextlib import nullcontext
 
 import onnx
 import torch
@@ -15,32 +14,31 @@ from expframe.deploy.tracing import relative_error
 from expframe.task import ExportSpec
 
 _TOLERANCE = 1e-3
-
-
-_TIES = 0.01  # the share of indices that may differ, since two runtimes break ties differently
+_INDEX_TOLERANCE = 0.01  # the share that may differ, since runtimes break ties differently
 
 
 def mismatches(content: bytes, model: nn.Module, spec: ExportSpec, threads: int) -> list[str]:
     """How the file differs from the model, with graph optimisations on and off."""
     try:
-        sessions = {way: Session(content, threads, way == "on") for way in ("on", "off")}
-        return [*_foreign_constants(content, model), *_wrong_outputs(sessions, model, spec)]
+        sessions = {mode: Session(content, threads, mode == "on") for mode in ("on", "off")}
+        return [*_wrong_constants(content, model), *_wrong_outputs(sessions, model, spec)]
     except Exception as error:  # ONNX Runtime's errors share no other base
         if not type(error).__module__.startswith("onnxruntime"):
             raise
         return [f"ONNX Runtime cannot run it: {error}"]
 
 
-def _foreign_constants(content: bytes, model: nn.Module) -> Iterator[str]:
-    """A slightly wrong scale hides in the noise of rounding, so these are compared exactly."""
-    own = {f"model.{name}": c.numpy().tobytes() for name, c in integer_constants(model).items()}
+def _wrong_constants(content: bytes, model: nn.Module) -> Iterator[str]:
+    """Compares scales and weights exactly, since rounding noise would hide a slightly wrong one."""
+    constants = integer_constants(model)
+    expected = {f"model.{name}": c.numpy().tobytes() for name, c in constants.items()}
     graph = onnx.load_from_string(content).graph
     used = {name for node in graph.node if "uantizeLinear" in node.op_type for name in node.input}
-    if own and not used:
+    if expected and not used:
         yield "it is in float, and the model is quantised"
     for constant in (c for c in graph.initializer if c.name in used):
-        fitting = [own[constant.name]] if constant.name in own else own.values()
-        if onnx.numpy_helper.to_array(constant).tobytes() not in fitting:
+        candidates = [expected[constant.name]] if constant.name in expected else expected.values()
+        if onnx.numpy_helper.to_array(constant).tobytes() not in candidates:
             yield f"{constant.name} is not the model's"
 
 
@@ -49,22 +47,24 @@ def _wrong_outputs(
     sessions: dict[str, Session], model: nn.Module, spec: ExportSpec
 ) -> Iterator[str]:
     network, simulation = Network(model.eval(), spec), simulation_of(model)
-    whole = list(spec.inputs.values())
-    smaller = [own[:1] for own in whole]
+    full_size = list(spec.inputs.values())
+    smaller = [t[:1] for t in full_size]
     for axis in spec.free_axes:
-        smaller = [own.narrow(axis, 0, max(own.shape[axis] * 3 // 4, 2)) for own in smaller]
-    for inputs in (whole, smaller):
+        smaller = [t.narrow(axis, 0, max(t.shape[axis] * 3 // 4, 2)) for t in smaller]
+    for inputs in (full_size, smaller):
         expected = network(*inputs)
-        with simulation.in_float() if simulation else nullcontext():
-            unrounded = network(*inputs) if simulation else expected
-        for way, session in sessions.items():
+        unrounded = expected
+        if simulation is not None:
+            with simulation.in_float():
+                unrounded = network(*inputs)
+        for mode, session in sessions.items():
             outputs = zip(session.outputs, session(inputs), expected, unrounded, strict=True)
-            for name, found, wanted, exact in outputs:
-                # One value that rounds the other way makes many later ones do so.
-                allowed = 2 * relative_error(wanted, exact)
-                allowed += _TOLERANCE if wanted.is_floating_point() else _TIES
-                if (error := relative_error(found, wanted)) > allowed:
+            for name, found, simulated, in_float in outputs:
+                # One value that rounds differently changes many later ones, so allow for rounding.
+                allowed = 2 * relative_error(simulated, in_float)
+                allowed += _TOLERANCE if simulated.is_floating_point() else _INDEX_TOLERANCE
+                if (error := relative_error(found, simulated)) > allowed:
                     yield (
                         f"'{name}' is off by {error:.2%} where {allowed:.2%} is allowed, for a "
-                        f"batch of {len(inputs[0])} with graph optimisations {way}"
+                        f"batch of {len(inputs[0])} with graph optimisations {mode}"
                     )

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from torch import nn
 
 from expframe.config.schema import Config, Init
-from expframe.deploy.simulation import CHILD, restored
+from expframe.deploy.simulation import SIMULATION_MODULE as CHILD
+from expframe.deploy.simulation import restore_quantized as restored
 from expframe.engine.patterns import select
 from expframe.engine.weights import StoredWeights, Weights
 from expframe.errors import InputError, abridge

@@ -13,7 +13,8 @@ from expframe.config.schema import MOST_QAT_EPOCHS, Config, settled
 from expframe.data.samples import Draw
 from expframe.deploy.calibration import layer_errors, mean_shift
 from expframe.deploy.grids import Scheme
-from expframe.deploy.runtime import Session, latencies, standing_in
+from expframe.deploy.runtime import Session, latencies
+from expframe.deploy.runtime import onnx_backed as standing_in
 from expframe.deploy.simulation import Simulation, quantized
 from expframe.engine.assembly import on_device
 from expframe.engine.evaluation import Evaluator

@@ -11,7 +11,9 @@ from expframe.config.schema import settled
 from expframe.data.samples import Draw
 from expframe.data.tensors import to_device
 from expframe.deploy.export import to_onnx
-from expframe.deploy.simulation import CHILD, restored, simulation_of
+from expframe.deploy.simulation import SIMULATION_MODULE as CHILD
+from expframe.deploy.simulation import restore_quantized as restored
+from expframe.deploy.simulation import simulation_of
 from expframe.deploy.verification import mismatches
 from expframe.engine.run import Run
 from expframe.errors import RunFailed, abridge

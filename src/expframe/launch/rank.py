@@ -14,7 +14,7 @@ import torch
 import torch.distributed as dist
 
 from expframe.config.schema import Config
-from expframe.data.images import keep_decoded_images
+from expframe.data.images import enable_image_cache as keep_decoded_images
 from expframe.engine.devices import choose_device
 from expframe.engine.experiment import run_experiment
 from expframe.engine.pulse import Pulse

@@ -12,14 +12,14 @@ from expframe.errors import InputError
 from expframe.models.layers import resize
 from expframe.models.timm_models import create_timm_model, normalisation_of
 
-_COARSEST = 32
+_MAX_STRIDE = 32
 
 
 class Backbone(nn.Module):
-    """From RGB in 0..1 to one map for each of `strides`, as a classifier's stages give them.
+    """Maps RGB images in 0..1 to one feature map for each of `strides`.
 
-    With `max_stride`, later stages do not shrink their input and are not dilated. The maps of a
-    model that has other strides, such as a plain ViT, are resized to fit.
+    Stages beyond `max_stride` keep their input's resolution, without dilation. The maps of a model
+    that has other strides, such as a plain ViT, are resized to fit.
     """
 
     mean: Tensor
@@ -30,14 +30,14 @@ class Backbone(nn.Module):
         name: str,
         pretrained: bool,
         strides: Sequence[int],
-        max_stride: int = _COARSEST,
+        max_stride: int = _MAX_STRIDE,
         image_size: Size | None = None,
         options: Mapping[str, Any] | None = None,
         key: str = "model.backbone",
     ) -> None:
         super().__init__()
         # Counted from the last stage, because models differ in how many they have.
-        stages = [-1 - round(math.log2(_COARSEST / stride)) for stride in strides]
+        stages = [-1 - round(math.log2(_MAX_STRIDE / stride)) for stride in strides]
         try:
             self.net = create_timm_model(
                 key,
@@ -54,9 +54,9 @@ class Backbone(nn.Module):
             ) from error
         self.channels: list[int] = self.net.feature_info.channels()
         self.strides = [min(stride, max_stride) for stride in strides]
-        self._own_strides: list[int] = self.net.feature_info.reduction()
+        self._native_strides: list[int] = self.net.feature_info.reduction()
         if max_stride < strides[-1]:
-            self._stop_shrinking(max_stride)
+            self._remove_late_strides(max_stride)
         for part, values in zip(("mean", "std"), normalisation_of(self.net), strict=True):
             self.register_buffer(part, torch.tensor(values).view(-1, 1, 1), persistent=False)
 
@@ -64,16 +64,14 @@ class Backbone(nn.Module):
         maps = list(self.net((images - self.mean) / self.std))
         if getattr(self.net, "output_fmt", None) == "NHWC":
             maps = [features.permute(0, 3, 1, 2) for features in maps]
-        return [
-            features
-            if own == wanted
-            else resize(features, [math.ceil(side / wanted) for side in images.shape[-2:]])
-            for features, own, wanted in zip(maps, self._own_strides, self.strides, strict=True)
-        ]
+        for n, stride in enumerate(self.strides):
+            if stride != self._native_strides[n]:
+                maps[n] = resize(maps[n], [math.ceil(side / stride) for side in images.shape[-2:]])
+        return maps
 
-    def _stop_shrinking(self, max_stride: int) -> None:
-        """Only in a network whose stages shrink by padded convolutions alone, as ResNets and
-        MobileNets do. In any other the maps are resized."""
+    def _remove_late_strides(self, max_stride: int) -> None:
+        """Sets the strides beyond `max_stride` to 1, if they are all in padded convolutions, as in
+        ResNets and MobileNets. For any other network, `forward` resizes the maps instead."""
         stages = self.net.feature_info.info
         kept = [stage["module"] for stage in stages if stage["reduction"] <= max_stride]
         names, modules = zip(*self.net.named_modules(), strict=True)
@@ -85,4 +83,4 @@ class Backbone(nn.Module):
         if strided and all(type(m) is nn.Conv2d and m.kernel_size[0] % 2 for m in strided):
             for convolution in strided:
                 convolution.stride = (1, 1)
-            self._own_strides = [min(stride, max_stride) for stride in self._own_strides]
+            self._native_strides = [min(stride, max_stride) for stride in self._native_strides]

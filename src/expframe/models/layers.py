@@ -1,13 +1,9 @@
 """Small parts of convolutional networks."""
 
 from collections.abc import Sequence
-from typing import Annotated
 
 import torch.nn.functional as F
-from pydantic import Field
 from torch import Tensor, nn
-
-Dropout = Annotated[float, Field(ge=0, lt=1)]
 
 
 def conv_bn_relu(
@@ -20,7 +16,7 @@ def conv_bn_relu(
     dilation: int = 1,
     groups: int = 1,
 ) -> nn.Sequential:
-    """By default, padded to keep the size."""
+    """Convolution, BatchNorm and ReLU. The default padding keeps the size."""
     padding = dilation * (kernel // 2) if padding is None else padding
     return nn.Sequential(
         nn.Conv2d(inputs, outputs, kernel, stride, padding, dilation, groups, bias=False),
@@ -30,7 +26,12 @@ def conv_bn_relu(
 
 
 def resize(maps: Tensor, size: Sequence[int]) -> Tensor:
-    """Bilinear, to (height, width), with the corners of the outer pixels aligned."""
+    """Resizes (N, C, H, W) bilinearly to `size`, which is (height, width)."""
     if tuple(maps.shape[-2:]) == tuple(size):
         return maps
     return F.interpolate(maps, tuple(size), mode="bilinear", align_corners=False)
+
+
+def resize_map(values: Tensor, size: Sequence[int]) -> Tensor:
+    """`resize` for a single map (H, W)."""
+    return resize(values[None, None], size)[0, 0]

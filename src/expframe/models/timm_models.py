@@ -1,4 +1,4 @@
-"""Building timm's models, with its mistakes retold."""
+"""Building timm's models, with its errors turned into messages that name the config key."""
 
 import difflib
 from typing import Any
@@ -15,19 +15,19 @@ _IMAGENET_STD = (0.229, 0.224, 0.225)
 def create_timm_model(
     key: str, name: str, pretrained: bool, image_size: Size | None = None, **options: Any
 ) -> Any:
-    """`key` is where the config has the name. A model of a fixed input size gets `image_size`."""
-    import timm  # takes a second, which other models need not pay
+    """`key` is the config key that holds `name`. A model of fixed input size gets `image_size`."""
+    import timm  # here, since importing it takes a second
 
     if ":" not in name and not timm.is_model(name):
         nearest = difflib.get_close_matches(name, timm.list_models(), n=3)
         hint = f"Did you mean {' or '.join(nearest)}?" if nearest else "See timm.list_models()."
         raise InputError(f"{key}: timm has no model '{name}'. {hint}", key)
     try:
-        known = None if ":" in name else timm.get_pretrained_cfg(name)
+        defaults = None if ":" in name else timm.get_pretrained_cfg(name)
     except RuntimeError as error:  # an unknown tag
         raise InputError(f"{key}: {error} See timm.list_pretrained().", key) from None
-    is_fixed = known is not None and known.fixed_input_size
-    if known and is_fixed and image_size and height_and_width(image_size) != known.input_size[1:]:
+    fixed_size = defaults.input_size[1:] if defaults and defaults.fixed_input_size else None
+    if fixed_size and image_size and height_and_width(image_size) != fixed_size:
         options.setdefault("img_size", image_size)
     try:
         return timm.create_model(name, pretrained, **options)

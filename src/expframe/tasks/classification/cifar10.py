@@ -33,9 +33,9 @@ class Cifar10:
         url: str | None = None,
         checksum: str | None = None,
     ) -> None:
-        if download and _find(root) is None:
+        if download and _find_batches(root) is None:
             download_archive(url or _URL, checksum or _CHECKSUM, root)
-        if (folder := _find(root)) is None:
+        if (folder := _find_batches(root)) is None:
             raise InputError(
                 f"{root} holds neither {' nor '.join(_FOLDERS)}. Set dataset.root to the folder "
                 "that does, or add dataset.download=true.",
@@ -47,7 +47,7 @@ class Cifar10:
         self.classes = _binary_classes(folder) if is_binary else _pickled_classes(folder)
         batches = [(_binary_records if is_binary else _pickled_records)(f) for f in self._files]
         for file, records in zip(self._files, batches, strict=True):
-            # A cut between two records leaves a file that is sound on its own.
+            # A file cut between two records shows only by being shorter than the others.
             if len(records) < (expected := max(map(len, batches))):
                 raise InputError(
                     f"{file} is cut off: it has {len(records)} of {expected} records. {_REMEDY}"
@@ -60,9 +60,8 @@ class Cifar10:
         first = folder / "data_batch_1.bin"
         if is_binary and first.exists() and self._records.nbytes < first.stat().st_size:
             # Only a warning: a subset may well have a smaller test batch.
-            warnings.warn(
-                f"{self._files[0]} is shorter than {first.name}. Is it cut off?", stacklevel=1
-            )
+            message = f"{self._files[0]} is shorter than {first.name}. Is it cut off?"
+            warnings.warn(message, stacklevel=1)
         self.labels = self._records[:, 0].astype(np.int64)
         self.fingerprint = hashlib.sha256(self._records.data).hexdigest()
 
@@ -82,7 +81,7 @@ class Cifar10:
         return f"record {record} of {self._files[file]}"
 
 
-def _find(root: Path) -> Path | None:
+def _find_batches(root: Path) -> Path | None:
     folders = [*(root / name for name in _FOLDERS), root]
     return next((folder for folder in folders if any(folder.glob("*_batch*"))), None)
 
@@ -93,7 +92,7 @@ def _binary_classes(folder: Path) -> list[str]:
 
 
 def _binary_records(file: Path) -> NDArray[np.uint8]:
-    """One row a sample: its label, then its red, green and blue planes."""
+    """One row for each sample: its label, then its red, green and blue planes."""
     if not file.is_file():
         raise InputError(f"{file} is missing. {_REMEDY}")
     content = np.fromfile(file, np.uint8)
@@ -106,21 +105,21 @@ def _binary_records(file: Path) -> NDArray[np.uint8]:
 
 
 def _pickled_classes(folder: Path) -> list[str]:
-    (names,) = _unpickled(folder / "batches.meta", "label_names")
-    return list(map(_text, names))
+    (names,) = _read_pickle(folder / "batches.meta", "label_names")
+    return list(map(_decode, names))
 
 
 def _pickled_records(file: Path) -> NDArray[np.uint8]:
-    labels, pixels = map(np.asarray, _unpickled(file, "labels", "data"))
-    is_sound = pixels.shape == (len(labels), _RECORD_BYTES - 1) and pixels.dtype == np.uint8
-    if not (is_sound and labels.size and labels.min() >= 0 and labels.max() < 256):
+    labels, pixels = map(np.asarray, _read_pickle(file, "labels", "data"))
+    is_valid = pixels.shape == (len(labels), _RECORD_BYTES - 1) and pixels.dtype == np.uint8
+    if not (is_valid and labels.size and labels.min() >= 0 and labels.max() < 256):
         raise InputError(f"{file} does not hold 32 x 32 images with their labels. {_REMEDY}")
     return np.column_stack([labels.astype(np.uint8), pixels])
 
 
-def _unpickled(file: Path, *keys: str) -> list[Any]:
+def _read_pickle(file: Path, *keys: str) -> list[Any]:
     try:
-        content = {_text(key): value for key, value in read_pickled_arrays(file).items()}
+        content = {_decode(key): value for key, value in read_pickled_arrays(file).items()}
         return [content[key] for key in keys]
     except Exception as error:  # a damaged pickle can raise nearly anything
         raise InputError(
@@ -128,5 +127,5 @@ def _unpickled(file: Path, *keys: str) -> list[Any]:
         ) from None
 
 
-def _text(value: str | bytes) -> str:
+def _decode(value: str | bytes) -> str:
     return value.decode() if isinstance(value, bytes) else value

@@ -1,19 +1,33 @@
 """Images in one folder a class, or named with their classes in a list."""
 
 import hashlib
+import re
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
 from expframe import InputError, Sample
 from expframe.data.images import list_images, read_image
-from expframe.data.listings import SPLIT_NAMES, Split, split_folder
+from expframe.data.listings import (
+    FileDataset,
+    Split,
+    given_file,
+    has_split_folders,
+    require_file,
+    split_folder,
+)
+from expframe.data.lists import Table, read_data_lines
 from expframe.problems import reading_on
-from expframe.tasks.classification.list_files import Labelled, read_list
 
-_ONE_LEVEL_DOWN = "Set the root to the folder that holds train/ and val/, or the classes' folders."
+Labelled = list[tuple[Path, str]]
+
+_PATH_AND_CLASS = re.compile(
+    r'"?(?P<path>.+?\.\w{3,4})"?(?=[\s,;])\s*+[,;]?\s*+(?P<label>"[^"]+"|[^",;\t]+)[\s,;]*'
+)
+_ROOT_HINT = "Set the root to the folder that holds train/ and val/, or the classes' folders."
 
 
-class ImageFolder:
+class ImageFolder(FileDataset):
     """`root/train/CLASS/...`, `root/val/CLASS/...`; or `root/CLASS/...`, which is all for training.
 
     A list file replaces its split's folder. Each line is a path below `root`, then a class.
@@ -28,49 +42,43 @@ class ImageFolder:
         test_file: Path | None = None,
         classes: list[str] | None = None,
     ) -> None:
-        list_files = {"train": train_file, "val": val_file, "test": test_file}
-        labelled = _read_split(root, split, list_files[split])
+        labelled = _read_split(root, split, given_file(split, train_file, val_file, test_file))
         if classes is None:  # the training split's, since another may lack some
             has_train = split != "train" and (train_file or split_folder(root, "train"))
             source = _read_split(root, "train", train_file) if has_train else labelled
-            classes = _in_order({name for _, name in source})
+            classes = _sort_classes({name for _, name in source})
             if len(classes) < 2:
-                raise InputError(f"{root} has the one class '{classes[0]}'. {_ONE_LEVEL_DOWN}")
-        numbers = {name: number for number, name in enumerate(classes)}
-        for name, path in {name: path for path, name in labelled if name not in numbers}.items():
+                raise InputError(f"{root} has the one class '{classes[0]}'. {_ROOT_HINT}")
+        class_indices = {name: number for number, name in enumerate(classes)}
+        unknown = {name: path for path, name in labelled if name not in class_indices}
+        for name, path in unknown.items():
             with reading_on():
                 raise InputError(
                     f"{path} has the class '{name}', which is not among the model's classes "
                     f"({', '.join(classes[:20])}). Rename or remove it."
                 )
-        labelled = [(path, name) for path, name in labelled if name in numbers]
+        labelled = [(path, name) for path, name in labelled if name in class_indices]
         self.classes = classes
-        self.labels = [numbers[name] for _, name in labelled]
-        self._paths = [path for path, _ in labelled]
+        self.labels = [class_indices[name] for _, name in labelled]
+        self._files = [(path,) for path, _ in labelled]
         listing = "\n".join(f"{p.name} {p.stat().st_size} {name}" for p, name in labelled)
         self.fingerprint = hashlib.sha256(listing.encode(errors="replace")).hexdigest()
 
-    def __len__(self) -> int:
-        return len(self._paths)
-
     def __getitem__(self, index: int) -> Sample:
-        return {"image": read_image(self._paths[index]), "label": self.labels[index]}
-
-    def describe(self, index: int) -> str:
-        return str(self._paths[index])
+        return {"image": read_image(self._files[index][0]), "label": self.labels[index]}
 
 
-def _in_order(names: set[str]) -> list[str]:
+def _sort_classes(names: set[str]) -> list[str]:
     """Numbers sort as numbers, so that a list's labels 0 to 10 keep their values."""
     return sorted(names, key=int) if all(name.isdecimal() for name in names) else sorted(names)
 
 
 def _read_split(root: Path, split: str, list_file: Path | None) -> Labelled:
     if list_file is not None:
-        labelled = read_list(root, list_file)
+        labelled = _read_list(root, list_file)
     elif folder := split_folder(root, split):
         labelled = _read_folder(folder)
-    elif split == "train" and not any(split_folder(root, other) for other in SPLIT_NAMES):
+    elif split == "train" and not has_split_folders(root):
         labelled = _read_folder(root)
         _refuse_splits_as_classes(root, labelled)
     else:
@@ -89,16 +97,14 @@ def _read_split(root: Path, split: str, list_file: Path | None) -> Labelled:
 
 
 def _refuse_splits_as_classes(root: Path, labelled: Labelled) -> None:
-    """Folders such as training/ and testing/ show themselves by having the same subfolders."""
-    below: dict[str, set[str]] = defaultdict(set)
+    """Folders such as training/ and testing/ are no classes: they have the same subfolders."""
+    subfolders: dict[str, set[str]] = defaultdict(set)
     for path, name in labelled:
-        below[name].add(
-            path.relative_to(root / name).parts[0] if path.parent != root / name else ""
-        )
-    if len(below) <= 3 and len(shared := set.intersection(*below.values()) - {""}) > 1:
+        subfolders[name].update(path.relative_to(root / name).parts[:-1][:1])
+    if len(subfolders) <= 3 and len(shared := set.intersection(*subfolders.values())) > 1:
         raise InputError(
-            f"The classes in {root} would be {', '.join(below)}, which each hold "
-            f"{', '.join(sorted(shared)[:3])}. Name splits train, val and test. {_ONE_LEVEL_DOWN}"
+            f"The classes in {root} would be {', '.join(subfolders)}, which each hold "
+            f"{', '.join(sorted(shared)[:3])}. Name splits train, val and test. {_ROOT_HINT}"
         )
 
 
@@ -110,3 +116,26 @@ def _read_folder(folder: Path) -> Labelled:
         with reading_on():
             raise InputError(f"{loose} is in no class's folder. Move or remove it.")
     return [(path, path.relative_to(folder).parts[0]) for path in paths if path.parent != folder]
+
+
+def _read_list(root: Path, file: Path) -> Labelled:
+    """Reads a table with the columns `path` and `label`, or lines of a path and a class."""
+    rows: Iterable[tuple[int, dict[str, str] | re.Match[str] | None]]
+    if {"path", "label"} <= (table := Table(file)).columns.keys():
+        rows = table.rows()
+    else:
+        rows = ((number, _PATH_AND_CLASS.fullmatch(line)) for number, line in read_data_lines(file))
+    labelled = []
+    for number, row in rows:
+        where = f"{file}, line {number}"
+        with reading_on():
+            if row is None or not row["label"]:
+                raise InputError(
+                    f"{where}: write an image's path and its class, and no more. "
+                    "Or begin the file with a header that names the columns 'path' and 'label'."
+                )
+            label = row["label"] if isinstance(row, dict) else row["label"].strip('" ')
+            labelled.append((require_file([root], row["path"], where), label))
+    if not labelled:
+        raise InputError(f"{file} lists no images. Write a path and a class on each line.")
+    return labelled

@@ -1,17 +1,16 @@
 """Loss terms for classification."""
 
 from collections.abc import Mapping
-from typing import Annotated
 
 import torch.nn.functional as F
-from pydantic import Field
 from torch import Tensor, nn
 
 from expframe import Batch, InputError
+from expframe.constraints import ProbabilityBelowOne
 
 
 def logits_of(output: Tensor | Mapping[str, Tensor]) -> Tensor:
-    """A model that gives more than logits, such as features for another term, gives a dict."""
+    """A classifier returns its logits, or a dict with `logits` and outputs for other terms."""
     logits = output.get("logits") if isinstance(output, Mapping) else output
     if not isinstance(logits, Tensor):
         raise InputError("A classifier must return its logits, or a dict with the key 'logits'.")
@@ -19,7 +18,7 @@ def logits_of(output: Tensor | Mapping[str, Tensor]) -> Tensor:
 
 
 class CrossEntropy(nn.Module):
-    def __init__(self, label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0) -> None:
+    def __init__(self, label_smoothing: ProbabilityBelowOne = 0) -> None:
         super().__init__()
         self.label_smoothing = label_smoothing
 

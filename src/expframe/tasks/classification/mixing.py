@@ -16,18 +16,18 @@ def mix(batch: Batch, classes: int, mixup: float, cutmix: float) -> Batch:
     """
     images = batch["image"]
     if cutmix and (not mixup or random.random() < 0.5):
-        images, own_share = _pasted(images, random.betavariate(cutmix, cutmix))
+        images, weight = _cutmix(images, random.betavariate(cutmix, cutmix))
     else:
-        own_share = random.betavariate(mixup, mixup)
-        images = images.roll(1, dims=0).lerp(images, own_share)
+        weight = random.betavariate(mixup, mixup)
+        images = images.roll(1, dims=0).lerp(images, weight)
     target = F.one_hot(batch["label"].long(), classes).float()
-    return {**batch, "image": images, "target": target.roll(1, dims=0).lerp(target, own_share)}
+    return {**batch, "image": images, "target": target.roll(1, dims=0).lerp(target, weight)}
 
 
-def _pasted(images: Tensor, own_share: float) -> tuple[Tensor, float]:
-    """The share is returned as the rounded box leaves it."""
+def _cutmix(images: Tensor, weight: float) -> tuple[Tensor, float]:
+    """Pastes in a box of the previous image. Also returns the share that is left of each image."""
     height, width = images.shape[-2:]
-    rows, columns = (round(side * math.sqrt(1 - own_share)) for side in (height, width))
+    rows, columns = (round(side * math.sqrt(1 - weight)) for side in (height, width))
     top, left = random.randint(0, height - rows), random.randint(0, width - columns)
     box = (..., slice(top, top + rows), slice(left, left + columns))
     pasted = images.clone()

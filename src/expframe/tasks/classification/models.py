@@ -8,8 +8,8 @@ from typing import Any
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
+from expframe.constraints import ProbabilityBelowOne
 from expframe.data.transforms import Size, height_and_width
-from expframe.models.layers import Dropout
 from expframe.models.timm_models import IMAGENET_MEAN, create_timm_model, normalisation_of
 
 
@@ -37,7 +37,7 @@ class ResNet9(nn.Module):
     """After David Page's "How to Train Your ResNet" (2018), whose network has width 64."""
 
     def __init__(
-        self, num_classes: PositiveInt, width: PositiveInt = 64, dropout: Dropout = 0
+        self, num_classes: PositiveInt, width: PositiveInt = 64, dropout: ProbabilityBelowOne = 0
     ) -> None:
         super().__init__()
         self.trunk = nn.Sequential(
@@ -55,7 +55,7 @@ class ResNet9(nn.Module):
         # Unlike adaptive max pooling, amax has a deterministic backward pass on CUDA.
         features = self.trunk(images).amax(dim=(2, 3))
         logits: Tensor = self.head(self.dropout(features))
-        return logits / 8  # maxima are large, and would make the first steps unstable
+        return logits / 8  # max-pooled features are large, which destabilises the first steps
 
 
 class MLP(nn.Module):
@@ -64,7 +64,7 @@ class MLP(nn.Module):
         num_classes: PositiveInt,
         image_size: Size = 32,
         hidden: tuple[PositiveInt, ...] = (256, 256),
-        dropout: Dropout = 0,
+        dropout: ProbabilityBelowOne = 0,
     ) -> None:
         super().__init__()
         widths = [3 * math.prod(height_and_width(image_size)), *hidden]

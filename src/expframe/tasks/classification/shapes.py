@@ -10,11 +10,10 @@ from pydantic import Field, PositiveInt
 
 from expframe import Sample
 from expframe.data.listings import Split
-from expframe.data.scenes import SHAPES, draw_scene
-from expframe.seeding import generator
+from expframe.data.scenes import SHAPES, GeneratedDataset, draw_scene
 
 
-class Shapes:
+class Shapes(GeneratedDataset):
     def __init__(
         self,
         split: Split = "train",
@@ -23,26 +22,19 @@ class Shapes:
         size: Annotated[int, Field(ge=8)] = 32,
         seed: int = 0,
     ) -> None:
-        self.classes = list(SHAPES)
-        self._key, self._size = (seed, "shapes", split), size
-        self._length = train_samples if split == "train" else eval_samples
-        self.fingerprint = f"{self._key} {size}"
-
-    def __len__(self) -> int:
-        return self._length
+        length = train_samples if split == "train" else eval_samples
+        super().__init__((seed, "shapes", split), length, size)
+        self.classes, self._size = list(SHAPES), size
 
     def __getitem__(self, index: int) -> Sample:
-        pixels, label = self._scene(range(self._length)[index])
-        return {"image": Image.fromarray(pixels), "label": label}
+        scene = draw_scene(self._generator(index), self._size)
+        return {"image": Image.fromarray(scene.image), "label": scene.kinds[0]}
 
     def read_stacked(self, indices: NDArray[np.int64]) -> dict[str, NDArray[Any]]:
-        images, labels = zip(*map(self._scene, indices.tolist()), strict=True)
-        return {"image": np.stack(images).transpose(0, 3, 1, 2), "label": np.array(labels)}
-
-    def _scene(self, index: int) -> tuple[NDArray[np.uint8], int]:
-        scene = draw_scene(generator(*self._key, index), self._size)
-        return scene.image, scene.kinds[0]
+        scenes = [draw_scene(self._generator(index), self._size) for index in indices.tolist()]
+        images = np.stack([scene.image for scene in scenes]).transpose(0, 3, 1, 2)
+        return {"image": images, "label": np.array([scene.kinds[0] for scene in scenes])}
 
     @cached_property
     def labels(self) -> list[int]:
-        return [self[index]["label"] for index in range(self._length)]
+        return [self[index]["label"] for index in range(len(self))]

@@ -2,21 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
 
 import torch
 from PIL import Image, ImageDraw, ImageOps
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
-from torch.utils.data import default_collate
 
 from expframe import Batch, ExportSpec, InputError, Sample, Task, Terms
 from expframe.data.drawing import to_picture
-from expframe.data.images import ImageFiles, image_tensor
+from expframe.data.images import image_tensor, single_images
 from expframe.data.outputs import write_predictions_file
 from expframe.data.samples import class_facts
 from expframe.data.stacked import Stacked
 from expframe.tasks.classification.losses import logits_of
+from expframe.tasks.classification.metrics import DIRECTIONS, accuracies, label_rank
 from expframe.tasks.classification.mixing import mix
 
 _PICTURE_SIDE = 192
@@ -26,16 +25,13 @@ _LINE_HEIGHT = 16
 class Classification(Task):
     """A prediction is each class's probability."""
 
-    metrics: Mapping[str, Literal["higher", "lower"]] = {"accuracy": "higher", "top5": "higher"}
+    metrics = DIRECTIONS
+    read_facts = staticmethod(class_facts)
 
     def __init__(
         self, classes: list[str], mixup: NonNegativeFloat = 0, cutmix: NonNegativeFloat = 0
     ) -> None:
         self.classes, self.mixup, self.cutmix = classes, mixup, cutmix
-
-    @staticmethod
-    def read_facts(dataset: Any) -> dict[str, Any]:
-        return class_facts(dataset)
 
     def check_sample(self, sample: Sample) -> None:
         if not 0 <= sample["label"] < len(self.classes):
@@ -61,40 +57,31 @@ class Classification(Task):
         for sample in samples:
             if "label" in sample:
                 self.check_sample(sample)
-        batch: Batch = default_collate(
-            [s | {"image": i} for s, i in zip(samples, images, strict=True)]
-        )
-        return batch
+        return super().collate([s | {"image": i} for s, i in zip(samples, images, strict=True)])
 
     def loss(self, model: nn.Module, batch: Batch, step: int, terms: Terms) -> dict[str, Tensor]:
         if self.mixup or self.cutmix:
             batch = mix(batch, len(self.classes), self.mixup, self.cutmix)
         output = model(batch["image"])
-        self._logits(output)
+        self._checked_logits(output)
         return terms(output, batch, step)
 
     def predict(self, model: nn.Module, batch: Batch) -> Sequence[Tensor]:
-        return self._logits(model(batch["image"])).float().softmax(dim=1).cpu().unbind()
+        return self._checked_logits(model(batch["image"])).float().softmax(dim=1).cpu().unbind()
 
     def measure(self, prediction: Tensor, sample: Sample) -> int:
-        """The true class's place among the guesses, from 0. Ties go to the lower index."""
-        label = int(sample["label"])
-        own = prediction[label]
-        return int((prediction[:label] >= own).sum() + (prediction[label:] > own).sum())
+        return label_rank(prediction, int(sample["label"]))
 
     def summarize(self, records: Sequence[int]) -> dict[str, float]:
-        return {
-            "accuracy": sum(place == 0 for place in records) / len(records),
-            "top5": sum(place < 5 for place in records) / len(records),
-        }
+        return accuracies(records)
 
     def draw(self, prediction: Tensor | None, sample: Sample) -> Image.Image:
         lines = []
         label = int(sample["label"]) if "label" in sample else None
         if prediction is not None:
-            guess = int(prediction.argmax())
-            colour = "white" if label is None else "lightgreen" if guess == label else "salmon"
-            lines.append((f"{self.classes[guess]} {prediction[guess]:.0%}", colour))
+            predicted = int(prediction.argmax())
+            colour = "white" if label is None else "lightgreen" if predicted == label else "salmon"
+            lines.append((f"{self.classes[predicted]} {prediction[predicted]:.0%}", colour))
         if label is not None:
             lines.append((f"label: {self.classes[label]}", "white"))
         picture = Image.new("RGB", (_PICTURE_SIDE, _PICTURE_SIDE + _LINE_HEIGHT * len(lines) + 4))
@@ -108,7 +95,7 @@ class Classification(Task):
         return ExportSpec({"image": batch["image"]}, ["logits"])
 
     def read_inputs(self, paths: Sequence[Path]) -> Mapping[str, Sample]:
-        return ImageFiles(paths)
+        return single_images(paths)
 
     def write_predictions(self, predictions: Mapping[str, Tensor], folder: Path) -> None:
         rows = []
@@ -118,7 +105,7 @@ class Classification(Task):
             rows.append({"input": name, "class": self.classes[best[0]], "top5": top5})
         write_predictions_file(folder, rows)
 
-    def _logits(self, output: Tensor | Mapping[str, Tensor]) -> Tensor:
+    def _checked_logits(self, output: Tensor | Mapping[str, Tensor]) -> Tensor:
         logits = logits_of(output)
         if logits.shape[1:] != (len(self.classes),):
             raise InputError(

@@ -6,8 +6,8 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from expframe import ParallelPlan
+from expframe.constraints import ProbabilityBelowOne
 from expframe.data.transforms import Size, height_and_width
-from expframe.models.layers import Dropout
 
 
 class _Embedding(nn.Module):
@@ -22,14 +22,14 @@ class _Embedding(nn.Module):
 
 
 class _Block(nn.Module):
-    """Queries, keys and values have a layer each, so that a rank's columns are whole heads."""
+    """Queries, keys and values have separate layers, so that tensor parallelism splits by head."""
 
     def __init__(self, width: int, heads: int, hidden: int, dropout: float) -> None:
         super().__init__()
         self.head_width, self.dropout = width // heads, nn.Dropout(dropout)
         self.attention_norm, self.mlp_norm = nn.LayerNorm(width), nn.LayerNorm(width)
         self.query, self.value, self.merge = (nn.Linear(width, width) for _ in range(3))
-        self.key = nn.Linear(width, width, bias=False)  # the softmax would cancel one
+        self.key = nn.Linear(width, width, bias=False)  # the softmax would cancel a bias
         self.widen, self.narrow = nn.Linear(width, hidden), nn.Linear(hidden, width)
 
     def forward(self, tokens: Tensor) -> Tensor:
@@ -38,14 +38,14 @@ class _Block(nn.Module):
             layer(normed).unflatten(2, (-1, self.head_width)).transpose(1, 2)
             for layer in (self.query, self.key, self.value)
         )
-        message = F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
-        tokens = tokens + self.dropout(self.merge(message))
+        attended = F.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
+        tokens = tokens + self.dropout(self.merge(attended))
         update: Tensor = self.dropout(self.narrow(F.gelu(self.widen(self.mlp_norm(tokens)))))
         return update.add(tokens)
 
 
 class _Head(nn.Module):
-    """On the tokens' mean, in place of a class token (Beyer et al., 2022)."""
+    """Classifies the mean of the tokens, in place of a class token (Beyer et al., 2022)."""
 
     def __init__(self, width: int, num_classes: int) -> None:
         super().__init__()
@@ -66,7 +66,7 @@ class ViT(nn.Module):
         depth: PositiveInt = 6,
         heads: PositiveInt = 4,
         mlp_ratio: PositiveInt = 4,
-        dropout: Dropout = 0,
+        dropout: ProbabilityBelowOne = 0,
     ) -> None:
         super().__init__()
         rows, columns = height_and_width(image_size)

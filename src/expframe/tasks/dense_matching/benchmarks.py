@@ -13,33 +13,31 @@ from expframe import InputError, Sample
 from expframe.data.image_pairs import project, read_sequences
 from expframe.data.images import read_image
 from expframe.data.listings import (
+    FileDataset,
     Split,
     find_child,
     find_list,
     fingerprint_files,
+    given_file,
     list_folder,
-    listed_file,
+    require_file,
 )
-from expframe.data.lists import read_path_rows
+from expframe.data.lists import read_file_list
 from expframe.data.transforms import Size, height_and_width
-from expframe.problems import reading_on
 from expframe.tasks.dense_matching.flow_files import read_flow
 
 log = logging.getLogger(__name__)
 
 
-class _FlowFiles:
-    """Of (target, source, flow)."""
+class _FlowFiles(FileDataset):
+    """Samples from triples of files: (target, source, flow)."""
 
     def __init__(self, triples: Sequence[Sequence[Path]]) -> None:
-        self._triples = triples
+        self._files = triples
         self.fingerprint = fingerprint_files(path for triple in triples for path in triple)
 
-    def __len__(self) -> int:
-        return len(self._triples)
-
     def __getitem__(self, index: int) -> Sample:
-        target_file, source_file, flow_file = self._triples[index]
+        target_file, source_file, flow_file = self._files[index]
         target, (flow, valid) = read_image(target_file), read_flow(flow_file)
         if valid.shape != target.size[::-1]:
             raise InputError(
@@ -48,11 +46,9 @@ class _FlowFiles:
             )
         return {"image0": target, "image1": read_image(source_file), "flow": flow, "valid": valid}
 
-    def describe(self, index: int) -> str:
-        return str(self._triples[index][0])
 
-
-def _tell_of_one_split(name: str, split: Split) -> None:
+def _check_split(name: str, split: Split) -> None:
+    """For a benchmark that publishes the flow of only one split."""
     if split == "test":
         raise InputError(f"{name} does not publish its test split's flow. Drop data.test.")
     if split == "train":
@@ -70,13 +66,8 @@ class FlowPairs(_FlowFiles):
         val_file: Path | None = None,
         test_file: Path | None = None,
     ) -> None:
-        given = {"train": train_file, "val": val_file, "test": test_file}[split]
-        file = given or find_list(root, split)
-        triples = []
-        for where, names in read_path_rows(file, "target source flow"):
-            with reading_on():
-                triples.append([listed_file([root, file.parent], name, where) for name in names])
-        super().__init__(triples)
+        file = given_file(split, train_file, val_file, test_file) or find_list(root, split)
+        super().__init__(read_file_list(root, file, "target source flow"))
 
 
 class Middlebury(_FlowFiles):
@@ -84,14 +75,14 @@ class Middlebury(_FlowFiles):
     `other-gt-flow/SEQUENCE/flow10.flo`."""
 
     def __init__(self, root: Path, split: Split = "val") -> None:
-        _tell_of_one_split("Middlebury", split)
+        _check_split("Middlebury", split)
         if (flows := find_child(root, "other-gt-flow")) is None:
             raise InputError(f"{root} has no other-gt-flow. Set the root to the folder above it.")
         triples = []
         for folder in filter(Path.is_dir, list_folder(flows)):
             frames = [f"other-data/{folder.name}/frame{number}.png" for number in (10, 11)]
             names = [*frames, f"{flows.name}/{folder.name}/flow10.flo"]
-            triples.append([listed_file([root], name, folder.name) for name in names])
+            triples.append([require_file([root], name, folder.name) for name in names])
         super().__init__(triples)
 
 
@@ -102,7 +93,7 @@ class KittiFlow(_FlowFiles):
     def __init__(
         self, root: Path, split: Split = "val", variant: Literal["occ", "noc"] | None = None
     ) -> None:
-        _tell_of_one_split("KITTI", split)
+        _check_split("KITTI", split)
         training = find_child(root, "training") or root
         names = [f"flow_{name}" for name in ([variant] if variant else ["occ", "noc"])]
         images, flows = find_child(training, "image_2", "colored_0"), find_child(training, *names)
@@ -114,11 +105,11 @@ class KittiFlow(_FlowFiles):
         triples = []
         for flow in (file for file in list_folder(flows) if file.stem.endswith("_10")):
             frames = [f"{flow.stem.removesuffix('_10')}_{number}.png" for number in (10, 11)]
-            triples.append([*(listed_file([images], name, str(flow)) for name in frames), flow])
+            triples.append([*(require_file([images], name, str(flow)) for name in frames), flow])
         super().__init__(triples)
 
 
-class HPatchesFlow:
+class HPatchesFlow(FileDataset):
     """HPatches or Oxford's affine set. A sequence's first image is the source, and is resized to
     the target, or both to `size`. A pixel is valid if it lands in the source."""
 
@@ -131,35 +122,30 @@ class HPatchesFlow:
                 "name this data set to `expframe eval RUN`."
             )
         self._pairs, self._size = read_sequences(root, prefix), size and height_and_width(size)
+        self._files = [(pair.second, pair.first) for pair in self._pairs]  # target, source
         files = (path for pair in self._pairs for path in (pair.first, pair.second))
-        self.fingerprint = fingerprint_files(
-            files, size, [p.homography.tolist() for p in self._pairs]
-        )
-
-    def __len__(self) -> int:
-        return len(self._pairs)
+        matrices = [pair.homography.tolist() for pair in self._pairs]
+        self.fingerprint = fingerprint_files(files, size, matrices)
 
     def __getitem__(self, index: int) -> Sample:
         pair = self._pairs[index]
         source, target = read_image(pair.first), read_image(pair.second)
         size = self._size[::-1] if self._size else target.size
-        to_source = _scaling(source, size) @ np.linalg.inv(_scaling(target, size) @ pair.homography)
+        to_target = _resize_matrix(target, size) @ pair.homography
+        to_source = _resize_matrix(source, size) @ np.linalg.inv(to_target)
         grid = np.stack(np.meshgrid(*map(np.arange, size)), axis=-1)
-        places = project(grid, to_source)
-        valid = ((places >= 0) & (places <= np.array(size) - 1)).all(axis=-1)
+        points = project(grid, to_source)
+        valid = ((points >= 0) & (points <= np.array(size) - 1)).all(axis=-1)
+        flow = np.where(valid[..., None], points - grid, 0)
         return {
             "image0": target.resize(size, Image.Resampling.BILINEAR),
             "image1": source.resize(size, Image.Resampling.BILINEAR),
-            "flow": torch.from_numpy(np.where(valid[..., None], places - grid, 0))
-            .permute(2, 0, 1)
-            .float(),
+            "flow": torch.from_numpy(flow).permute(2, 0, 1).float(),
             "valid": torch.from_numpy(valid),
         }
 
-    def describe(self, index: int) -> str:
-        return str(self._pairs[index].second)
 
-
-def _scaling(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
-    across, down = size[0] / image.width, size[1] / image.height
-    return np.array([[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2], [0, 0, 1]])
+def _resize_matrix(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
+    """The 3 x 3 matrix that takes the image's pixels to those of it resized to `size`."""
+    scale_x, scale_y = size[0] / image.width, size[1] / image.height
+    return np.array([[scale_x, 0, (scale_x - 1) / 2], [0, scale_y, (scale_y - 1) / 2], [0, 0, 1]])

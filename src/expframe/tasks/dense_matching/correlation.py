@@ -1,4 +1,4 @@
-"""How alike the features of two images are. Features are (N, C, H, W)."""
+"""Correlation volumes between the features (N, C, H, W) of two images."""
 
 import torch
 import torch.nn.functional as F
@@ -8,18 +8,18 @@ RADIUS = 4
 WINDOW = 2 * RADIUS + 1
 
 
-def unit_length(features: Tensor) -> Tensor:
+def l2_normalize(features: Tensor) -> Tensor:
     return features * (features.square().sum(dim=1, keepdim=True) + 1e-6).rsqrt()
 
 
 def global_correlation(target: Tensor, source: Tensor) -> Tensor:
-    """(N, source positions row by row, H, W): the cosines of all pairs."""
-    cosines = unit_length(source).flatten(2).mT @ unit_length(target).flatten(2)
+    """The cosine similarity of all pairs of positions: (N, source positions row by row, H, W)."""
+    cosines = l2_normalize(source).flatten(2).mT @ l2_normalize(target).flatten(2)
     return torch.unflatten(cosines, 2, target.shape[2:]).float()
 
 
 def mutually_filtered(correlation: Tensor) -> Tensor:
-    """Weakens a match that is not the best of both its ends (Rocco et al., NeurIPS 2018)."""
+    """Soft mutual nearest-neighbour filtering (Rocco et al., NeurIPS 2018)."""
     correlation = correlation.relu()
     best_source, best_target = (correlation.amax(dims, keepdim=True) for dims in ([1], [2, 3]))
     return correlation**3 / ((best_source + 1e-5) * (best_target + 1e-5))
@@ -29,12 +29,12 @@ def local_correlation(target: Tensor, source: Tensor) -> Tensor:
     """(N, 81, H, W): the mean product with the source shifted by (dx, dy), in the channel
     9 (dy + 4) + dx + 4. One matrix product a row is much faster than 81 shifted products."""
     _, channels, height, width = target.shape
-    rows = target.permute(0, 2, 3, 1).contiguous() / channels  # first, or half floats overflow
+    rows = target.permute(0, 2, 3, 1).contiguous() / channels  # divided first, or fp16 overflows
     padded = F.pad(source, [RADIUS] * 4).permute(0, 2, 3, 1).contiguous()
     bands = []
     for dy in range(WINDOW):
         products = rows @ padded[:, dy : dy + height].mT
-        # Read with one more column, each row starts a step later, and the band stands upright.
+        # Reshaping with one more column shifts row i left by i, so the diagonal band comes first.
         skewed = F.pad(products.flatten(2), (0, width)).unflatten(2, (width, width + WINDOW))
         bands.append(skewed[..., :WINDOW])
     return torch.cat(bands, dim=3).permute(0, 3, 1, 2)

@@ -1,28 +1,28 @@
 """The convolutional parts of GLU-Net and PDC-Net. `scale` multiplies their widths.
 
-A decoder gives its last features, which have `channels`, and two values a pixel.
+A decoder returns its last features, which have `channels` channels, and a flow.
 """
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-SLOPE = 0.1
+LEAKY_SLOPE = 0.1
 
 
-def scaled(scale: float, *widths: int) -> list[int]:
+def scale_widths(scale: float, *widths: int) -> list[int]:
     return [max(4, round(width * scale)) for width in widths]
 
 
-def _normed(inputs: int, outputs: int, dilation: int = 1, padded: bool = True) -> nn.Sequential:
+def _conv_bn(inputs: int, outputs: int, dilation: int = 1, padded: bool = True) -> nn.Sequential:
     convolution = nn.Conv2d(inputs, outputs, 3, padding=dilation * padded, dilation=dilation)
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs))
 
 
-def block(
-    inputs: int, outputs: int, dilation: int = 1, slope: float = SLOPE, padded: bool = True
+def conv_block(
+    inputs: int, outputs: int, dilation: int = 1, slope: float = LEAKY_SLOPE, padded: bool = True
 ) -> nn.Sequential:
-    return _normed(inputs, outputs, dilation, padded).append(nn.LeakyReLU(slope, inplace=True))
+    return _conv_bn(inputs, outputs, dilation, padded).append(nn.LeakyReLU(slope, inplace=True))
 
 
 class Decoder(nn.Module):
@@ -36,17 +36,18 @@ class Decoder(nn.Module):
         return features, self.last(features).float()
 
 
-def _chain(widths: list[int], dilations: list[int], slope: float = SLOPE) -> Decoder:
+def _plain_decoder(widths: list[int], dilations: list[int], slope: float = LEAKY_SLOPE) -> Decoder:
     steps = zip(widths, widths[1:], dilations, strict=False)
-    return Decoder(nn.Sequential(*(block(i, o, d, slope) for i, o, d in steps)), widths[-1])
+    return Decoder(nn.Sequential(*(conv_block(i, o, d, slope) for i, o, d in steps)), widths[-1])
 
 
 def mapping_decoder(inputs: int, scale: float) -> Decoder:
-    return _chain([inputs, *scaled(scale, 128, 128, 96, 64, 32)], [1] * 5, slope=0)
+    return _plain_decoder([inputs, *scale_widths(scale, 128, 128, 96, 64, 32)], [1] * 5, slope=0)
 
 
 def refiner(inputs: int, scale: float) -> Decoder:
-    return _chain([inputs, *scaled(scale, 128, 128, 128, 96, 64, 32)], [1, 2, 4, 8, 16, 1])
+    widths = scale_widths(scale, 128, 128, 128, 96, 64, 32)
+    return _plain_decoder([inputs, *widths], dilations=[1, 2, 4, 8, 16, 1])
 
 
 class _DenselyConnected(nn.ModuleList):
@@ -58,8 +59,8 @@ class _DenselyConnected(nn.ModuleList):
 
 def dense_decoder(inputs: int, scale: float) -> Decoder:
     body = _DenselyConnected()
-    for width in scaled(scale, 128, 128, 96, 64, 32):
-        body.append(block(inputs, width))
+    for width in scale_widths(scale, 128, 128, 96, 64, 32):
+        body.append(conv_block(inputs, width))
         inputs += width
     return Decoder(body, inputs)
 
@@ -67,24 +68,24 @@ def dense_decoder(inputs: int, scale: float) -> Decoder:
 class _Residual(nn.Module):
     def __init__(self, inputs: int, middle: int, outputs: int) -> None:
         super().__init__()
-        self.branch = block(inputs, middle) + _normed(middle, outputs)
+        self.branch = conv_block(inputs, middle) + _conv_bn(middle, outputs)
         self.skip = nn.Sequential(
             nn.Conv2d(inputs, outputs, 1, bias=False), nn.BatchNorm2d(outputs)
         )
 
     def forward(self, features: Tensor) -> Tensor:
-        summed: Tensor = self.branch(F.leaky_relu(features, SLOPE)) + self.skip(features)
+        summed: Tensor = self.branch(F.leaky_relu(features, LEAKY_SLOPE)) + self.skip(features)
         return summed
 
 
 def residual_decoder(inputs: int, scale: float) -> Decoder:
-    first, second, third, last = scaled(scale, 128, 96, 64, 32)
+    first, second, third, last = scale_widths(scale, 128, 96, 64, 32)
     stages = [_Residual(first, first, second), _Residual(second, third, last)]
-    return Decoder(nn.Sequential(_normed(inputs, first), *stages, nn.LeakyReLU(SLOPE)), last)
+    return Decoder(nn.Sequential(_conv_bn(inputs, first), *stages, nn.LeakyReLU(LEAKY_SLOPE)), last)
 
 
 class FlowUpsampler(nn.ConvTranspose2d):
-    """Doubles a flow's size and keeps its values. It begins as bilinear interpolation."""
+    """Doubles a flow's resolution without scaling its values. It is initialised as bilinear."""
 
     def __init__(self) -> None:
         super().__init__(2, 2, kernel_size=4, stride=2, padding=3)
@@ -97,5 +98,5 @@ class FlowUpsampler(nn.ConvTranspose2d):
             self.bias.zero_()
 
     def forward(self, flow: Tensor, output_size: list[int] | None = None) -> Tensor:
-        with torch.autocast(flow.device.type, enabled=False):  # half floats cannot count pixels
+        with torch.autocast(flow.device.type, enabled=False):  # 16 bits are too coarse for flow
             return super().forward(F.pad(flow, [1] * 4, mode="replicate"))

@@ -9,19 +9,17 @@ from torch import Tensor, nn
 
 from expframe import InputError
 
-_LEAST_SIDE = 16
+_MIN_SIDE = 16
 
 
 class Dis(nn.Module):
-    not_exportable = "it is OpenCV's code, and no network"
-
     def __init__(self, preset: Literal["ultrafast", "fast", "medium"] = "medium") -> None:
         super().__init__()
         self.preset = getattr(cv2, f"DISOPTICAL_FLOW_PRESET_{preset.upper()}")
 
     def estimate(self, target: Tensor, source: Tensor) -> dict[str, Tensor]:
-        if min(target.shape[2:]) < _LEAST_SIDE:
-            raise InputError(f"DIS needs images of {_LEAST_SIDE} pixels a side. Enlarge them.")
+        if min(target.shape[2:]) < _MIN_SIDE:
+            raise InputError(f"DIS needs images of {_MIN_SIDE} pixels a side. Enlarge them.")
         flows = [
             cv2.DISOpticalFlow.create(self.preset).calc(_grey(first), _grey(second), None)  # type: ignore[call-overload]
             for first, second in zip(target, source, strict=True)

@@ -1,53 +1,78 @@
-"""Flow, (N, 2, H, W) as (dx, dy) in pixels, lies on the target and points into the source:
-target(x) = source(x + flow(x)). Pixel centres are at whole numbers."""
+"""Warping by a flow, resizing it, and combining it with a homography.
+
+A flow (N, 2, H, W) is (dx, dy) in pixels. It lies on the target and points into the source:
+target(x) = source(x + flow(x)). Pixel centres are at whole numbers.
+"""
 
 from collections.abc import Sequence
 
+import cv2
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from expframe.data.image_pairs import project
 from expframe.models.layers import resize
 
 
 def pixel_grid(like: Tensor) -> Tensor:
-    """(2, H, W): each pixel's own (x, y)."""
+    """(2, H, W): each pixel's (x, y)."""
     rows, columns = (torch.arange(n, device=like.device) for n in like.shape[-2:])
     return torch.stack(torch.meshgrid(columns, rows, indexing="xy")).float()
 
 
-def per_axis(size: Sequence[float], like: Tensor) -> Tensor:
-    """A (height, width) as factors for a flow's two channels."""
+def xy_factors(size: Sequence[float], like: Tensor) -> Tensor:
+    """A (height, width) as (2, 1, 1) factors for a flow's x and y channels."""
     return torch.tensor([size[1], size[0]], dtype=torch.float32, device=like.device)[:, None, None]
 
 
 def warp(source: Tensor, flow: Tensor) -> Tensor:
-    """The source as the target sees it, with 0 where the flow leaves it."""
-    places = (2 * (pixel_grid(flow) + flow) + 1) / per_axis(source.shape[2:], flow) - 1
-    return F.grid_sample(source.float(), places.permute(0, 2, 3, 1), align_corners=False)
+    """Warps the source onto the target, with 0 where the flow points outside it."""
+    points = (2 * (pixel_grid(flow) + flow) + 1) / xy_factors(source.shape[2:], flow) - 1
+    return F.grid_sample(source.float(), points.permute(0, 2, 3, 1), align_corners=False)
 
 
 def resize_flow(flow: Tensor, size: Sequence[int]) -> Tensor:
     """The flow after both images were resized alike."""
-    return resize(flow, size) * per_axis(size, flow) / per_axis(flow.shape[2:], flow)
+    return resize(flow, size) * xy_factors(size, flow) / xy_factors(flow.shape[2:], flow)
 
 
-def resize_known_flow(flow: Tensor, valid: Tensor, size: Sequence[int]) -> tuple[Tensor, Tensor]:
-    """Likewise where only `valid` (N, H, W) pixels are known. No other enters a result."""
+def resize_masked_flow(flow: Tensor, valid: Tensor, size: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """`resize_flow` for a flow with a `valid` mask (N, H, W). Invalid pixels get no weight."""
     weights = resize(valid[:, None].float(), size)
     known = resize_flow(flow.where(valid[:, None], 0), size)
     return known / weights.clamp(min=1e-6), weights[:, 0] > 1e-3
 
 
-def into_resized_source(flow: Tensor, before: Sequence[int], after: Sequence[int]) -> Tensor:
+def flow_to_resized_source(flow: Tensor, before: Sequence[int], after: Sequence[int]) -> Tensor:
     """The flow after the source alone was resized."""
     if tuple(before) == tuple(after):
         return flow
     grid = pixel_grid(flow)
-    return (grid + flow + 0.5) * per_axis(after, flow) / per_axis(before, flow) - 0.5 - grid
+    return (grid + flow + 0.5) * xy_factors(after, flow) / xy_factors(before, flow) - 0.5 - grid
 
 
 def resize_images(images: Tensor, size: Sequence[int]) -> Tensor:
     if tuple(images.shape[2:]) == tuple(size):
         return images
     return F.interpolate(images, tuple(size), mode="bilinear", antialias=True)
+
+
+def fit_homography(flow: Tensor, confidence: Tensor, min_confidence: float = 0.05) -> np.ndarray:
+    """Fits one pair's homography to every fourth confident pixel. Falls back to the identity if
+    there is none that keeps the whole target in front of the camera."""
+    grid, is_kept = pixel_grid(flow)[:, ::4, ::4], confidence[::4, ::4] > min_confidence
+    starts, ends = (p[:, is_kept].T.cpu().numpy() for p in (grid, grid + flow[:, ::4, ::4]))
+    matrix = cv2.findHomography(starts, ends, cv2.RANSAC, 1.0)[0] if len(starts) >= 4 else None
+    corners = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * flow.shape[:0:-1]
+    is_valid = matrix is not None and (corners @ matrix[2, :2] + matrix[2, 2] > 0.1).all()
+    return np.asarray(matrix) if is_valid else np.eye(3)
+
+
+def apply_homographies(flow: Tensor, homographies: Sequence[np.ndarray]) -> Tensor:
+    """The flow that applies `flow` and then each pair's homography."""
+    grid = pixel_grid(flow)
+    points = (grid + flow).permute(0, 2, 3, 1).cpu().numpy()
+    mapped = [project(p, matrix) for p, matrix in zip(points, homographies, strict=True)]
+    return torch.from_numpy(np.stack(mapped)).permute(0, 3, 1, 2).to(flow) - grid

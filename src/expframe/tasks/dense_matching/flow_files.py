@@ -17,7 +17,7 @@ _UNKNOWN_ABOVE = 1e9
 
 
 def read_flow(path: Path) -> tuple[Tensor, Tensor]:
-    """The flow (2, H, W), which is 0 where it is unknown, and where it is known (H, W)."""
+    """The flow (2, H, W), with 0 where it is unknown, and the mask of known pixels (H, W)."""
     values = _read_flo(path) if path.suffix.lower() == ".flo" else read_array(path)
     if values.dtype == np.uint16 and values.shape[2:] == (3,):
         known = values[..., 2:] > 0
@@ -33,6 +33,7 @@ def read_flow(path: Path) -> tuple[Tensor, Tensor]:
 
 
 def _read_flo(path: Path) -> np.ndarray:
+    """Not cv2.readOpticalFlow, which accepts trailing bytes and crashes on a negative width."""
     content = path.read_bytes()
     tag, width, height = _HEADER.unpack_from(content.ljust(_HEADER.size))
     if tag != _TAG or min(width, height) < 1 or len(content) != _HEADER.size + 8 * width * height:

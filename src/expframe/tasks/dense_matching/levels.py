@@ -1,7 +1,7 @@
-"""One level of the pyramid: from two feature maps, and the estimate so far, to a better one.
+"""The levels of the pyramid. Each refines the flow so far from two feature maps.
 
-Flow is kept in the pixels of the image that the level looks at. A network reads it in eighths of
-that image and corrects it in cells, so its numbers are near 1 at any size.
+Flow is stored in pixels of the level's input image. A decoder reads it in eighths of the image size
+and predicts a correction in feature-map cells, so its values are near 1 at any size.
 """
 
 import math
@@ -15,11 +15,11 @@ from expframe.tasks.dense_matching import decoders
 from expframe.tasks.dense_matching.correlation import (
     WINDOW,
     global_correlation,
+    l2_normalize,
     local_correlation,
     mutually_filtered,
-    unit_length,
 )
-from expframe.tasks.dense_matching.flow import per_axis, pixel_grid, warp
+from expframe.tasks.dense_matching.flow import pixel_grid, warp, xy_factors
 from expframe.tasks.dense_matching.uncertainty import UncertaintyHead
 
 _START_TEMPERATURE = 20
@@ -34,101 +34,98 @@ class Estimate:
     features: Tensor | None = None
 
     @property
-    def cell(self) -> Tensor:
-        return per_axis(self.image_size, self.flow) / per_axis(self.flow.shape[2:], self.flow)
+    def cell_size(self) -> Tensor:
+        return xy_factors(self.image_size, self.flow) / xy_factors(self.flow.shape[2:], self.flow)
 
-    def readable(self, flow: Tensor) -> Tensor:
-        return 8 * flow / per_axis(self.image_size, flow)
+    def normalized(self, flow: Tensor) -> Tensor:
+        return 8 * flow / xy_factors(self.image_size, flow)
 
 
 @dataclass(frozen=True)
-class Style:
-    """What the levels of one network have in common."""
+class LevelSettings:
+    """What the levels of one network have in common. `scale` multiplies their widths."""
 
     scale: float
     is_probabilistic: bool
     matching_start: bool
     min_variance: float = 1
 
-    def prepared(self, target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
-        """For a matching start, centred and of one length, so that products are sharp cosines."""
+    def prepare_features(self, target: Tensor, source: Tensor) -> tuple[Tensor, Tensor]:
+        """With `matching_start`, centres and normalises them, so that correlations are cosines."""
         if not self.matching_start:
             return target, source
         mean = (target.mean(dim=(2, 3), keepdim=True) + source.mean(dim=(2, 3), keepdim=True)) / 2
         length = math.sqrt(target.shape[1])
-        return unit_length(target - mean) * length, unit_length(source - mean) * length
+        return l2_normalize(target - mean) * length, l2_normalize(source - mean) * length
+
+    def uncertainty_head(
+        self, inputs: int, max_variance: float, is_global: bool = False
+    ) -> UncertaintyHead | None:
+        if not self.is_probabilistic:
+            return None
+        return UncertaintyHead(inputs, self.scale, (self.min_variance, max_variance), is_global)
 
 
 class GlobalLevel(nn.Module):
-    def __init__(self, style: Style, side: int, max_variance: float) -> None:
+    def __init__(self, settings: LevelSettings, side: int, max_variance: float) -> None:
         super().__init__()
-        self.style = style
-        build = decoders.residual_decoder if style.is_probabilistic else decoders.mapping_decoder
-        self.decoder = build(side**2 + 2, style.scale)
-        self.uncertainty = (
-            UncertaintyHead(
-                self.decoder.channels,
-                style.scale,
-                (style.min_variance, max_variance),
-                is_global=True,
-            )
-            if style.is_probabilistic
-            else None
-        )
+        self.settings = settings
+        build = decoders.residual_decoder if settings.is_probabilistic else decoders.mapping_decoder
+        self.decoder = build(side**2 + 2, settings.scale)
+        channels = self.decoder.channels
+        self.uncertainty = settings.uncertainty_head(channels, max_variance, is_global=True)
 
     def forward(self, target: Tensor, source: Tensor, image_size: tuple[int, int]) -> Estimate:
-        cosines = global_correlation(*self.style.prepared(target, source))
+        cosines = global_correlation(*self.settings.prepare_features(target, source))
         grid, side = pixel_grid(cosines), cosines.shape[2]
-        guess = torch.zeros_like(cosines[:, :2])  # as cells
-        if self.style.matching_start:
-            shares = (_START_TEMPERATURE * cosines).softmax(dim=1)
-            guess = torch.einsum("nshw,cs->nchw", shares, grid.flatten(1)).float() - grid
-        features, output = self.decoder(
-            torch.cat([unit_length(mutually_filtered(cosines)), guess], 1)
-        )
-        cells = (
-            guess + output if self.style.matching_start else (output + 1) * (side - 1) / 2 - grid
-        )
-        mixture = (
-            self.uncertainty(unit_length(cosines.relu()), features) if self.uncertainty else None
-        )
+        initial = torch.zeros_like(cosines[:, :2])  # the flow in cells
+        if self.settings.matching_start:
+            weights = (_START_TEMPERATURE * cosines).softmax(dim=1)
+            initial = torch.einsum("nshw,cs->nchw", weights, grid.flatten(1)).float() - grid
+        filtered = l2_normalize(mutually_filtered(cosines))
+        features, output = self.decoder(torch.cat([filtered, initial], 1))
+        if self.settings.matching_start:
+            cells = initial + output
+        else:  # the decoder predicts positions in [-1, 1]
+            cells = (output + 1) * (side - 1) / 2 - grid
+        mixture = None
+        if self.uncertainty is not None:
+            mixture = self.uncertainty(l2_normalize(cosines.relu()), features)
         return Estimate(cells * image_size[0] / side, image_size, mixture)
 
 
 class LocalLevel(nn.Module):
-    def __init__(self, style: Style, max_variance: float, refines: bool, hints: int = 0) -> None:
+    """`hints` is the number of feature channels that the level before it passes on."""
+
+    def __init__(
+        self, settings: LevelSettings, max_variance: float, refines: bool, hints: int = 0
+    ) -> None:
         super().__init__()
-        self.style = style
-        inputs = WINDOW**2 + 2 + hints
-        if style.is_probabilistic:
-            self.decoder = decoders.residual_decoder(inputs + 4, style.scale)
-            self.uncertainty: UncertaintyHead | None = UncertaintyHead(
-                self.decoder.channels + 4 + 2,
-                style.scale,
-                (style.min_variance, max_variance),
-                is_global=False,
-            )
+        self.settings = settings
+        inputs = WINDOW**2 + 2 + hints  # a flow has 2 channels, and a mixture 4
+        if settings.is_probabilistic:
+            self.decoder = decoders.residual_decoder(inputs + 4, settings.scale)
         else:
-            self.decoder, self.uncertainty = decoders.dense_decoder(inputs, style.scale), None
-        refined = self.decoder.channels + 2 * style.is_probabilistic
-        self.refiner = decoders.refiner(refined, style.scale) if refines else None
+            self.decoder = decoders.dense_decoder(inputs, settings.scale)
+        self.uncertainty = settings.uncertainty_head(self.decoder.channels + 4 + 2, max_variance)
+        refiner_inputs = self.decoder.channels + (2 if settings.is_probabilistic else 0)
+        self.refiner = decoders.refiner(refiner_inputs, settings.scale) if refines else None
 
     def forward(self, target: Tensor, source: Tensor, prior: Estimate) -> Estimate:
-        """`prior` is on this level's grid already."""
-        target, source = self.style.prepared(target, source)
-        correlation = local_correlation(target, warp(source, prior.flow / prior.cell))
-        correlation = F.leaky_relu(correlation, decoders.SLOPE)
-        known = [prior.readable(prior.flow), *([] if prior.mixture is None else [prior.mixture])]
+        """`prior` is the coarser level's estimate, resized to this level's grid."""
+        target, source = self.settings.prepare_features(target, source)
+        correlation = local_correlation(target, warp(source, prior.flow / prior.cell_size))
+        correlation = F.leaky_relu(correlation, decoders.LEAKY_SLOPE)
+        known = [t for t in (prior.normalized(prior.flow), prior.mixture) if t is not None]
         hints = [] if prior.features is None else [prior.features]
         features, correction = self.decoder(torch.cat([correlation, *known, *hints], dim=1))
-        flow, evidence = prior.flow + correction * prior.cell, features
+        flow, evidence = prior.flow + correction * prior.cell_size, features
         if self.refiner is not None:
-            is_probabilistic = self.style.is_probabilistic
-            inputs = (
-                torch.cat([features, prior.readable(flow)], 1) if is_probabilistic else features
-            )
-            refined, correction = self.refiner(inputs)
-            flow = flow + correction * prior.cell
-            evidence = features + refined if is_probabilistic else features
+            if self.settings.is_probabilistic:
+                refined, correction = self.refiner(torch.cat([features, prior.normalized(flow)], 1))
+                evidence = features + refined
+            else:
+                _, correction = self.refiner(features)
+            flow = flow + correction * prior.cell_size
         mixture = self.uncertainty(correlation, evidence, *known) if self.uncertainty else None
         return Estimate(flow, prior.image_size, mixture, features)

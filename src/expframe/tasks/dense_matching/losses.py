@@ -8,17 +8,17 @@ from torch import Tensor, nn
 
 from expframe import Batch, InputError
 from expframe.models.layers import resize
-from expframe.tasks.dense_matching.flow import per_axis, resize_known_flow
+from expframe.tasks.dense_matching.flow import resize_masked_flow, xy_factors
 from expframe.tasks.dense_matching.levels import Estimate
-from expframe.tasks.dense_matching.uncertainty import surprise
+from expframe.tasks.dense_matching.uncertainty import mixture_nll
 
 
 class MultiScale(nn.Module):
-    """Each level's end-point error, or its negative log likelihood if it has a mixture, summed over
-    its pixels as if all were valid. `level_weights` begin with the coarsest.
+    """Each level's end-point error, or its negative log likelihood if it has a mixture, as the mean
+    over valid pixels times the number of all pixels. `level_weights` begin with the coarsest.
 
-    The truth is shrunk to each level. With `upsample`, which suits sparse flow, each level is
-    enlarged to its image instead. A model that gives a plain flow has one level.
+    The true flow is downsampled to each level. With `upsample`, which suits sparse flow, each level
+    is upsampled to its image instead. A model that returns a plain flow has one level.
     """
 
     def __init__(
@@ -37,16 +37,16 @@ class MultiScale(nn.Module):
                 f"The model has {len(output)} levels. Give as many level_weights.", "loss"
             )
         levels = zip(self.level_weights, output, strict=True)
-        return torch.stack([weight * self._of_level(own, batch) for weight, own in levels]).sum(0)
+        return torch.stack([w * self._level_loss(level, batch) for w, level in levels]).sum(0)
 
-    def _of_level(self, estimate: Estimate, batch: Batch) -> Tensor:
+    def _level_loss(self, estimate: Estimate, batch: Batch) -> Tensor:
         grid = estimate.image_size if self.upsample else estimate.flow.shape[2:]
-        cells, valid = resize_known_flow(batch["flow"], batch["valid"], grid)
-        truth = cells * per_axis(estimate.image_size, cells) / per_axis(grid, cells)
+        cells, valid = resize_masked_flow(batch["flow"], batch["valid"], grid)
+        truth = cells * xy_factors(estimate.image_size, cells) / xy_factors(grid, cells)
         error = resize(estimate.flow, grid) - truth
         if estimate.mixture is None:
             losses = (error.square().sum(dim=1) + 1e-12).sqrt()
         else:
-            losses = surprise(resize(estimate.mixture, grid), error)
-        share = valid.sum(dim=(1, 2)).clamp(min=1) / valid[0].numel()
-        return losses.where(valid, 0).sum(dim=(1, 2)) / share
+            losses = mixture_nll(resize(estimate.mixture, grid), error)
+        valid_share = valid.sum(dim=(1, 2)).clamp(min=1) / valid[0].numel()
+        return losses.where(valid, 0).sum(dim=(1, 2)) / valid_share

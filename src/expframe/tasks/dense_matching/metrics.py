@@ -1,4 +1,4 @@
-"""How good a pair's flow is, and the figures of a whole set."""
+"""Flow metrics: end-point error, PCK, KITTI's outlier rate, and the quality of the confidence."""
 
 import statistics
 from collections.abc import Sequence
@@ -24,9 +24,9 @@ _STEPS = 50
 class Record:
     pixels: int
     counts: dict[str, int]
-    """Pooled over the set."""
+    """Pixel counts, which are summed over the data set."""
     means: dict[str, float]
-    """Averaged over its pairs."""
+    """Means over this pair, which are averaged over the pairs."""
 
 
 def measure_flow(
@@ -41,23 +41,24 @@ def measure_flow(
     counts["fl"] = int(((errors > 3) & (errors > 0.05 * lengths)).sum())
     means = {"aepe": float(errors.mean())}
     if confidence is not None:
-        curve, best = _sparsified(errors, -confidence[valid].numpy()), _sparsified(errors, errors)
-        means["ause"] = float(abs(np.trapezoid(curve - best, dx=1 / _STEPS)) / (best[0] or 1))
+        curve = _sparsification_curve(errors, -confidence[valid].numpy())
+        oracle = _sparsification_curve(errors, errors)
+        means["ause"] = float(abs(np.trapezoid(curve - oracle, dx=1 / _STEPS)) / (oracle[0] or 1))
         means["aepe_confident_half"] = float(curve[_STEPS // 2])
     return Record(len(errors), counts, means)
 
 
-def _sparsified(errors: NDArray[Any], doubt: NDArray[Any]) -> NDArray[Any]:
-    """The mean error without the most doubtful 0%, 2%, ... 100% (Ilg et al., ECCV 2018). Pixels of
-    equal doubt stay or go together."""
-    order = np.argsort(doubt, kind="stable")
-    bars = np.quantile(doubt, 1 - np.arange(_STEPS) / _STEPS, method="inverted_cdf")
-    kept = np.searchsorted(doubt[order], bars, side="right")
+def _sparsification_curve(errors: NDArray[Any], uncertainty: NDArray[Any]) -> NDArray[Any]:
+    """The mean error without the most uncertain 0%, 2%, ... 100% (Ilg et al., ECCV 2018). Pixels of
+    equal uncertainty are removed together."""
+    order = np.argsort(uncertainty, kind="stable")
+    thresholds = np.quantile(uncertainty, 1 - np.arange(_STEPS) / _STEPS, method="inverted_cdf")
+    kept = np.searchsorted(uncertainty[order], thresholds, side="right")
     return np.append(errors[order].cumsum()[kept - 1] / kept, 0)
 
 
 def summarize_flows(records: Sequence[Record]) -> dict[str, float]:
     pixels, first = sum(record.pixels for record in records), records[0]
-    figures = {name: sum(r.counts[name] for r in records) / pixels for name in first.counts}
-    figures |= {name: statistics.fmean(r.means[name] for r in records) for name in first.means}
-    return {name: figures[name] for name in DIRECTIONS if name in figures}
+    metrics = {name: sum(r.counts[name] for r in records) / pixels for name in first.counts}
+    metrics |= {name: statistics.fmean(r.means[name] for r in records) for name in first.means}
+    return {name: metrics[name] for name in DIRECTIONS if name in metrics}

@@ -1,5 +1,7 @@
 """Flow in colour: its hue is the direction, and its saturation the length."""
 
+import math
+
 import torch
 from PIL import Image
 from torch import Tensor
@@ -7,7 +9,7 @@ from torch import Tensor
 from expframe.data.drawing import side_by_side, to_picture
 from expframe.tasks.dense_matching.flow import warp
 
-_LEAST_WIDTH = 160
+_MIN_WIDTH = 160
 
 
 def draw_flow(
@@ -23,24 +25,23 @@ def draw_flow(
         flows["flow"] = prediction["flow"], torch.ones_like(target[0], dtype=torch.bool)
     panels = {"target": to_picture(target), "source": to_picture(source)}
     if flows:
-        shown, known = [*flows.values()][-1]
-        panels["source, warped"] = to_picture(warp(source[None], shown[None])[0] * known)
-        first, known = next(iter(flows.values()))
-        longest = max(float((first * known).norm(dim=0).max()), 1e-3)
-        panels |= {
-            f"{name}, to {longest:.3g} px": _coloured(*f, longest) for name, f in flows.items()
-        }
+        shown, valid = [*flows.values()][-1]
+        panels["source, warped"] = to_picture(warp(source[None], shown[None])[0] * valid)
+        first, valid = next(iter(flows.values()))
+        longest = max(float((first * valid).norm(dim=0).max()), 1e-3)
+        for name, (flow, valid) in flows.items():
+            panels[f"{name}, to {longest:.3g} px"] = _flow_to_rgb(flow, valid, longest)
     if prediction is not None and "confidence" in prediction:
-        most = max(float(prediction["confidence"].max()), 1e-6)
-        panels[f"confidence, to {most:.2f}"] = to_picture(prediction["confidence"][None] / most)
-    zoom = -(-_LEAST_WIDTH // target.shape[2])
-    return side_by_side(
-        {t: p.resize((p.width * zoom, p.height * zoom)) for t, p in panels.items()}, 3
-    )
+        confidence = prediction["confidence"][None]
+        highest = max(float(confidence.max()), 1e-6)
+        panels[f"confidence, to {highest:.2f}"] = to_picture(confidence / highest)
+    zoom = math.ceil(_MIN_WIDTH / target.shape[2])
+    enlarged = {title: p.resize((p.width * zoom, p.height * zoom)) for title, p in panels.items()}
+    return side_by_side(enlarged, columns=3)
 
 
-def _coloured(flow: Tensor, known: Tensor, longest: float) -> Image.Image:
+def _flow_to_rgb(flow: Tensor, valid: Tensor, longest: float) -> Image.Image:
     hue = torch.atan2(flow[1], flow[0]) / (2 * torch.pi) % 1
-    channels = torch.stack([hue, (flow.norm(dim=0) / longest).clamp(max=1), known.float()])
+    channels = torch.stack([hue, (flow.norm(dim=0) / longest).clamp(max=1), valid.float()])
     bands = [Image.fromarray(band) for band in (channels * 255).byte().numpy()]
     return Image.merge("HSV", bands).convert("RGB")

@@ -1,4 +1,4 @@
-"""A sample's parts as tensors."""
+"""A sample's images and flow as tensors."""
 
 import torch
 from torch import Tensor
@@ -14,8 +14,8 @@ def images_of(sample: Sample) -> tuple[Tensor, Tensor]:
     return image_tensor(sample["image0"]), image_tensor(sample["image1"])
 
 
-def truth_of(sample: Sample) -> tuple[Tensor, Tensor]:
-    """The flow, which is 0 where it is unknown, and where it is known."""
+def flow_of(sample: Sample) -> tuple[Tensor, Tensor]:
+    """The true flow, with 0 where it is unknown, and the mask of known pixels."""
     if "flow" not in sample:
         raise InputError(f"A sample needs its true 'flow', and has {', '.join(sample)}.")
     flow, (width, height) = torch.as_tensor(sample["flow"]).float(), size_of(sample["image0"])

@@ -8,31 +8,29 @@ from torchvision.transforms import ColorJitter
 
 from expframe import InputError, Sample, SampleTransform
 from expframe.data.transforms import Size, height_and_width
-from expframe.tasks.dense_matching.flow import into_resized_source, resize_known_flow
-from expframe.tasks.dense_matching.samples import truth_of
+from expframe.tasks.dense_matching.flow import flow_to_resized_source, resize_masked_flow
+from expframe.tasks.dense_matching.samples import flow_of
 
 
 class Resize(SampleTransform):
-    """Both images, and the flow with them. Unknown flow never blends into known flow."""
+    """Resizes both images and the flow. Unknown flow never blends into known flow."""
 
     def __init__(self, size: Size) -> None:
         self.size = height_and_width(size)
 
     def __call__(self, sample: Sample) -> Sample:
-        images = {key: sample[key] for key in ("image0", "image1")}
-        resized = {
-            k: i.resize(self.size[::-1], Image.Resampling.BILINEAR) for k, i in images.items()
-        }
+        size, bilinear = self.size[::-1], Image.Resampling.BILINEAR
+        resized = {key: sample[key].resize(size, bilinear) for key in ("image0", "image1")}
         if "flow" not in sample:
             return sample | resized
-        flow, valid = truth_of(sample)
-        flow = into_resized_source(flow[None], images["image1"].size[::-1], valid.shape)
-        flow, valid = resize_known_flow(flow, valid[None], self.size)
+        flow, valid = flow_of(sample)
+        flow = flow_to_resized_source(flow[None], sample["image1"].size[::-1], valid.shape)
+        flow, valid = resize_masked_flow(flow, valid[None], self.size)
         return sample | resized | {"flow": flow[0], "valid": valid[0]}
 
 
 class RandomCrop(SampleTransform):
-    """The same window of both images."""
+    """Crops the same window out of both images."""
 
     def __init__(self, size: Size) -> None:
         self.size = height_and_width(size)
@@ -43,17 +41,15 @@ class RandomCrop(SampleTransform):
         if min(spare) < 0:
             raise InputError("An image is smaller than the crop. Lower transforms.size.")
         left, top = (random.randint(0, pixels) for pixels in spare)
-        box, window = (
-            (left, top, left + width, top + height),
-            (slice(top, top + height), slice(left, left + width)),
-        )
-        flow, valid = truth_of(sample)
+        box = (left, top, left + width, top + height)
+        window = (slice(top, top + height), slice(left, left + width))
+        flow, valid = flow_of(sample)
         images = {"image0": first.crop(box), "image1": second.crop(box)}
         return sample | images | {"flow": flow[:, *window], "valid": valid[window]}
 
 
 class RecolourSource(SampleTransform):
-    """A `strength` of 1 is GLU-Net's: jitter, and sometimes grey or blur."""
+    """Colour jitter, and sometimes grey or blur, of the source. A `strength` of 1 is GLU-Net's."""
 
     def __init__(self, strength: NonNegativeFloat = 1) -> None:
         self.strength = strength

@@ -13,46 +13,42 @@ from PIL import Image
 from expframe import InputError, Sample
 from expframe.data.arrays import read_array
 from expframe.data.images import read_image
-from expframe.data.listings import fingerprint_files
+from expframe.data.listings import FileDataset, fingerprint_files
 from expframe.errors import abridge
 from expframe.problems import reading_on
-from expframe.tasks.depth.maps import as_depth
 from expframe.tasks.depth.metrics import Crop
+from expframe.tasks.depth.samples import as_depth
 
 log = logging.getLogger(__name__)
 
-Pair = tuple[Path, Path]
 
-_PROBES = 16
-_EIGHT_BIT = "8 bits make a picture of depth, not a measurement. Use the 16-bit or float files."
+_FILES_CHECKED = 16
+_8_BIT_HINT = "8 bits make a picture of depth, not a measurement. Use the 16-bit or float files."
 
 
-class DepthFiles:
+class DepthFiles(FileDataset):
     """Pairs of (image, depth file). A file's values are divided by `scale`, which by default is
     1000 for whole numbers and 1 for floats. With `focal_baseline`, they are disparities."""
 
     def __init__(
         self,
-        pairs: Sequence[Pair],
+        pairs: Sequence[Sequence[Path]],
         max_depth: float,
         crop: Crop,
         scale: float | None = None,
         focal_baseline: float | None = None,
     ) -> None:
-        self._pairs, self._max_depth, self._crop = list(pairs), max_depth, crop
+        self._files, self._max_depth, self._crop = list(pairs), max_depth, crop
         self._scale, self._focal_baseline = scale, focal_baseline
         files = (path for pair in pairs for path in pair)
         self.fingerprint = fingerprint_files(files, scale, focal_baseline)
-        if shallow := [str(depth) for _, depth in pairs if _is_shallow_png(depth)]:
-            raise InputError(f"These depth files are 8-bit: {abridge(shallow, 5)}. {_EIGHT_BIT}")
+        if eight_bit := [str(depth) for _, depth in pairs if _is_eight_bit_png(depth)]:
+            raise InputError(f"These depth files are 8-bit: {abridge(eight_bit, 5)}. {_8_BIT_HINT}")
         if pairs:
             self._check_range()
 
-    def __len__(self) -> int:
-        return len(self._pairs)
-
     def __getitem__(self, index: int) -> Sample:
-        image_file, depth_file = self._pairs[index]
+        image_file, depth_file = self._files[index]
         image, values = self._read(image_file, depth_file)
         depth = self._in_metres(values, depth_file)
         height, width = depth.shape
@@ -63,15 +59,17 @@ class DepthFiles:
             )
         return {"image": image, "depth": depth, "max_depth": self._max_depth, "crop": self._crop}
 
-    def describe(self, index: int) -> str:
-        return str(self._pairs[index][0])
+    def _report_missing_depth(self, listing: Path | None, count: int) -> None:
+        self.dropped = {"images without a depth file": count}
+        if count:
+            log.warning("%s: %d images have no depth and are left out.", listing, count)
 
     def _read(self, image_file: Path, depth_file: Path) -> tuple[Image.Image, NDArray[Any]]:
         return read_image(image_file), read_array(depth_file)
 
     def _in_metres(self, values: NDArray[Any], file: Path) -> torch.Tensor:
         if values.dtype.kind not in "iuf" or values.itemsize == 1:
-            raise InputError(f"{file} holds {values.dtype} values. {_EIGHT_BIT}")
+            raise InputError(f"{file} holds {values.dtype} values. {_8_BIT_HINT}")
         if values.ndim == 3 and values.shape[2] == 3 and (values == values[..., :1]).all():
             values = values[..., 0]  # grey, saved as colour
         scale = self._scale or (1 if values.dtype.kind == "f" else 1000)
@@ -82,10 +80,10 @@ class DepthFiles:
         return as_depth(self._focal_baseline / depth) if self._focal_baseline else depth
 
     def _check_range(self) -> None:
-        """A wrong scale is wrong in all files, so a few from all over the set show it."""
-        probes = np.unique(np.linspace(0, len(self) - 1, _PROBES).astype(int))
+        """Catches a wrong unit. It would be wrong in every file, so a few of them are enough."""
+        indices = np.unique(np.linspace(0, len(self) - 1, _FILES_CHECKED).astype(int))
         maps = []
-        for index in probes:
+        for index in indices:
             with reading_on():
                 maps.append(self[int(index)]["depth"])
         measured = torch.cat([torch.empty(0), *(depth[depth > 0] for depth in maps)])
@@ -94,7 +92,7 @@ class DepthFiles:
         near, far, median = self._max_depth / 100, self._max_depth, float(measured.median())
         if ((measured < near) | (measured > far)).float().mean() > 0.5:
             raise InputError(
-                f"Most depths of {self._pairs[0][1]} and its like are outside {near:g} to {far:g} "
+                f"Most depths of {self._files[0][1]} and its like are outside {near:g} to {far:g} "
                 f"m: their median reads as {median:.4g} m. Set dataset.scale to the files' units "
                 "a metre (1000 for millimetres, 256 for KITTI), or change dataset.max_depth.",
                 "dataset.scale",
@@ -102,7 +100,7 @@ class DepthFiles:
         log.info("Depth:    a median of %.3g m in %d of %d files", median, len(maps), len(self))
 
 
-def _is_shallow_png(path: Path) -> bool:
+def _is_eight_bit_png(path: Path) -> bool:
     if path.suffix.lower() != ".png":
         return False
     with path.open("rb") as file:

@@ -1,6 +1,5 @@
 """KITTI's raw images (Geiger et al., 2013) with the annotated depth of Uhrig et al. (3DV 2017)."""
 
-import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,13 +10,11 @@ from typing import Literal
 from pydantic import PositiveFloat
 
 from expframe import InputError
-from expframe.data.listings import SPLIT_NAMES, Split, list_folder
+from expframe.data.listings import SPLIT_NAMES, Split, given_file, list_folder
 from expframe.data.lists import read_lines
 from expframe.files import read_text
-from expframe.tasks.depth.depth_files import DepthFiles, Pair
+from expframe.tasks.depth.depth_files import DepthFiles
 from expframe.tasks.depth.metrics import Crop
-
-log = logging.getLogger(__name__)
 
 Camera = Literal["image_02", "image_03"]
 
@@ -48,36 +45,32 @@ class KittiDepth(DepthFiles):
         max_depth: PositiveFloat = 80,
         crop: Crop = "garg",
     ) -> None:
-        tree = _Tree(root)
-        given = {"train": train_file, "val": val_file, "test": test_file}[split]
+        index = _DriveIndex(root)
+        given = given_file(split, train_file, val_file, test_file)
         if file := given or (root / all_splits if all_splits else None):
             frames = [
                 frame
                 for number, line in read_lines(file)
-                for frame in _frames_of_line(line, f"{file}, line {number}", tree, cameras)
+                for frame in _frames_of_line(line, f"{file}, line {number}", index, cameras)
             ]
         else:
-            # A drive that another split lists frames of is that split's.
+            # Leave out every drive that the list of another split mentions.
             others = (read_text(file) for file in (train_file, val_file, test_file) if file)
             taken = {drive for text in others for drive in _DRIVE.findall(text)}
-            drives = [drive for drive in tree.drives_of(split) if drive not in taken]
-            frames = [frame for drive in drives for frame in tree.frames(drive, cameras)]
-        pairs = [pair for frame in frames if (pair := tree.pair(*frame))]
-        self.dropped = {"images without a depth file": len(frames) - len(pairs)}
-        if len(pairs) < len(frames):
-            log.warning(
-                "%s: %d frames have no depth and are left out.", file, len(frames) - len(pairs)
-            )
+            drives = [drive for drive in index.drives_of(split) if drive not in taken]
+            frames = [frame for drive in drives for frame in index.frames(drive, cameras)]
+        pairs = [pair for frame in frames if (pair := index.pair(*frame))]
+        self._report_missing_depth(file, len(frames) - len(pairs))
         super().__init__(pairs, max_depth, crop, scale)
 
 
-class _Tree:
+class _DriveIndex:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.folders: dict[str, list[Path]] = defaultdict(list)
         for folder in _drive_folders(root, levels=3):
             self.folders[folder.name].append(folder)
-        self._numbered = cache(self._list_numbered)
+        self._files_by_frame = cache(self._list_frames)
 
     def drives_of(self, split: str) -> list[str]:
         drives = [
@@ -95,9 +88,9 @@ class _Tree:
     def frames(self, drive: str, cameras: Sequence[str]) -> list[tuple[str, str, int]]:
         return [(drive, c, number) for c in cameras for number in sorted(self._depths(drive, c))]
 
-    def pair(self, drive: str, camera: str, number: int) -> Pair | None:
+    def pair(self, drive: str, camera: str, number: int) -> tuple[Path, Path] | None:
         """None for a frame that KITTI has no depth for, such as a drive's first five."""
-        if (image := self._numbered(drive, f"{camera}/data").get(number)) is None:
+        if (image := self._files_by_frame(drive, f"{camera}/data").get(number)) is None:
             raise InputError(
                 f"There is no {drive}/{camera}/data/{number:010d}.png under {self.root}. "
                 "Fetch that drive's raw data, or list only what you have."
@@ -106,10 +99,10 @@ class _Tree:
         return (image, depth) if depth else None
 
     def _depths(self, drive: str, camera: str) -> dict[int, Path]:
-        return self._numbered(drive, f"proj_depth/groundtruth/{camera}")
+        return self._files_by_frame(drive, f"proj_depth/groundtruth/{camera}")
 
-    def _list_numbered(self, drive: str, below: str) -> dict[int, Path]:
-        files = (file for folder in self.folders[drive] for file in list_folder(folder / below))
+    def _list_frames(self, drive: str, subfolder: str) -> dict[int, Path]:
+        files = (file for folder in self.folders[drive] for file in list_folder(folder / subfolder))
         return {int(file.stem): file for file in files if file.stem.isdecimal()}
 
 
@@ -122,7 +115,7 @@ def _drive_folders(folder: Path, levels: int) -> Iterator[Path]:
 
 
 def _frames_of_line(
-    line: str, where: str, tree: _Tree, cameras: Sequence[str]
+    line: str, where: str, index: _DriveIndex, cameras: Sequence[str]
 ) -> list[tuple[str, str, int]]:
     if drive := _DRIVE.search(line):
         rest = line[drive.end() :]
@@ -132,10 +125,10 @@ def _frames_of_line(
             camera = "image_03" if fields["side"] in ("r", "3") else "image_02"
             return [(drive[0], camera, int(fields["frame"]))]
         if not rest.strip('/\\" \t,;'):
-            if frames := tree.frames(drive[0], cameras):
+            if frames := index.frames(drive[0], cameras):
                 return frames
             raise InputError(
-                f"{where}: there is no {drive[0]}/proj_depth/groundtruth under {tree.root}. "
+                f"{where}: there is no {drive[0]}/proj_depth/groundtruth under {index.root}. "
                 "Fetch the annotated depth, or remove the line."
             )
     raise InputError(

@@ -1,21 +1,21 @@
 """Loss terms for depth. Each is taken over one image's measured pixels, and is 0 without any."""
 
 from collections.abc import Mapping
-from typing import Annotated
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field, PositiveFloat
+from pydantic import PositiveFloat
 from torch import Tensor, nn
 
 from expframe import Batch, InputError
+from expframe.constraints import Probability
 from expframe.models.layers import resize
 
 Output = Tensor | Mapping[str, Tensor]
 
 
 def depth_of(output: Output) -> Tensor:
-    """(N, H, W). A model with several outputs gives a dict."""
+    """The depth (N, H, W) in a model's output, which may be a dict with the key `depth`."""
     depth = output.get("depth") if isinstance(output, Mapping) else output
     if isinstance(depth, Tensor) and depth.ndim == 4:
         depth = depth.squeeze(1)
@@ -24,15 +24,15 @@ def depth_of(output: Output) -> Tensor:
     return depth.float()
 
 
-def _compared(output: Output, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-    """The prediction, the target, and where that was measured; each (N, pixels)."""
+def _flatten_pair(output: Output, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+    """The prediction, the target, and the mask of measured pixels; each (N, pixels)."""
     target = batch["depth"]
     prediction = resize(depth_of(output)[:, None], target.shape[1:])
     return prediction.flatten(1), target.flatten(1), target.flatten(1) > 0
 
 
-def _mean(values: Tensor, valid: Tensor, lost_degrees: int = 0) -> Tensor:
-    return values.where(valid, 0).sum(dim=1) / (valid.sum(dim=1) - lost_degrees).clamp(min=1)
+def _masked_mean(values: Tensor, valid: Tensor, correction: int = 0) -> Tensor:
+    return values.where(valid, 0).sum(dim=1) / (valid.sum(dim=1) - correction).clamp(min=1)
 
 
 class SmoothL1(nn.Module):
@@ -41,48 +41,54 @@ class SmoothL1(nn.Module):
         self.beta = beta
 
     def forward(self, output: Output, batch: Batch, step: int) -> Tensor:
-        prediction, target, valid = _compared(output, batch)
-        return _mean(F.smooth_l1_loss(prediction, target, reduction="none", beta=self.beta), valid)
+        prediction, target, valid = _flatten_pair(output, batch)
+        losses = F.smooth_l1_loss(prediction, target, reduction="none", beta=self.beta)
+        return _masked_mean(losses, valid)
 
 
 class RelativeError(nn.Module):
     def forward(self, output: Output, batch: Batch, step: int) -> Tensor:
-        prediction, target, valid = _compared(output, batch)
-        return _mean((prediction - target).abs() / target.where(valid, 1), valid)
+        prediction, target, valid = _flatten_pair(output, batch)
+        return _masked_mean((prediction - target).abs() / target.where(valid, 1), valid)
 
 
 class Scale(nn.Module):
     """A Charbonnier penalty on the mean error."""
 
     def forward(self, output: Output, batch: Batch, step: int) -> Tensor:
-        prediction, target, valid = _compared(output, batch)
-        floor = prediction.new_tensor(1e-6)
-        return (_mean(prediction - target, valid).square() + floor).pow(0.45) - floor.pow(0.45)
+        prediction, target, valid = _flatten_pair(output, batch)
+        epsilon = prediction.new_tensor(1e-6)
+        mean_error = _masked_mean(prediction - target, valid)
+        return (mean_error.square() + epsilon).pow(0.45) - epsilon.pow(0.45)
 
 
 class ErrorVariance(nn.Module):
     def forward(self, output: Output, batch: Batch, step: int) -> Tensor:
-        prediction, target, valid = _compared(output, batch)
+        prediction, target, valid = _flatten_pair(output, batch)
         error = prediction - target
-        return _mean((error - _mean(error, valid)[:, None]).square(), valid, lost_degrees=1)
+        deviation = error - _masked_mean(error, valid)[:, None]
+        return _masked_mean(deviation.square(), valid, correction=1)
 
 
 class SiLog(nn.Module):
     """The scale-invariant log error (Eigen et al., 2014), in the form of BTS (Lee et al., 2019)."""
 
-    _NEAREST = 0.1
-    """Below this many metres the logarithm goes on as its tangent, so any output has a gradient."""
+    _LOG_FROM = 0.1
+    """Below this many metres the logarithm is extended linearly, so any output has a gradient."""
 
-    def __init__(self, invariance: Annotated[float, Field(ge=0, le=1)] = 0.85) -> None:
+    def __init__(self, invariance: Probability = 0.85) -> None:
         super().__init__()
         self.invariance = invariance
 
     def forward(self, output: Output, batch: Batch, step: int) -> Tensor:
-        prediction, target, valid = _compared(output, batch)
+        prediction, target, valid = _flatten_pair(output, batch)
         error = self._log(prediction) - self._log(target)
-        spread = _mean(error.square(), valid) - self.invariance * _mean(error, valid).square()
-        return 10 * spread.clamp(min=1e-12).sqrt() * valid.any(dim=1)
+        variance = (
+            _masked_mean(error.square(), valid)
+            - self.invariance * _masked_mean(error, valid).square()
+        )
+        return 10 * variance.clamp(min=1e-12).sqrt() * valid.any(dim=1)
 
     def _log(self, depth: Tensor) -> Tensor:
-        tangent = depth / self._NEAREST - 1 + depth.new_tensor(self._NEAREST).log()
-        return torch.where(depth < self._NEAREST, tangent, depth.clamp(min=self._NEAREST).log())
+        tangent = depth / self._LOG_FROM - 1 + depth.new_tensor(self._LOG_FROM).log()
+        return torch.where(depth < self._LOG_FROM, tangent, depth.clamp(min=self._LOG_FROM).log())

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from expframe.models.layers import resize
+from expframe.models.layers import resize_map
 
 Crop = Literal["none", "garg", "eigen", "nyu", "kitti_benchmark"]
 
@@ -25,60 +25,57 @@ _CROPS = {
 
 
 @dataclass(frozen=True)
-class Protocol:
+class EvalProtocol:
     min_depth: float
     max_depth: float
     crop: Crop
     median_scaling: bool
     size: tuple[int, int] | None
-    """(height, width) at which to compare. None: the target's own."""
+    """(height, width) at which to compare. None for the target's size."""
 
     def errors(self, prediction: Tensor, target: Tensor) -> dict[str, float] | None:
-        """None if no pixel is valid."""
+        """Each metric for one image. None if no pixel is valid."""
         if self.size is not None:
             target = F.interpolate(target[None, None], self.size, mode="nearest-exact")[0, 0]
-        prediction = resize(prediction[None, None], target.shape)[0, 0]
+        prediction = resize_map(prediction, target.shape)
         valid = torch.zeros_like(target, dtype=torch.bool)
         valid[crop_window(self.crop, *target.shape)] = True
         valid &= (target > self.min_depth) & (target <= self.max_depth)
         if not valid.any():
             return None
         prediction, target = prediction.double(), target.double()
-        raw = ((prediction - target).abs() / target)[target > 0]
-        guess, truth = prediction[valid], target[valid]
+        relative_error = ((prediction - target).abs() / target)[target > 0]
+        predicted, truth = prediction[valid], target[valid]
         if self.median_scaling:
-            guess = guess * _median(truth) / _median(guess).clamp(min=self.min_depth)
-        guess = guess.clamp(self.min_depth, self.max_depth)
-        error, log_error = guess - truth, (guess / truth).log()
-        ratio = torch.maximum(guess / truth, truth / guess)
-        figures = {
+            predicted = predicted * _median(truth) / _median(predicted).clamp(min=self.min_depth)
+        predicted = predicted.clamp(self.min_depth, self.max_depth)
+        error, log_error = predicted - truth, (predicted / truth).log()
+        ratio = torch.maximum(predicted / truth, truth / predicted)
+        metrics = {
             "abs_rel": (error.abs() / truth).mean(),
             "sq_rel": (error.square() / truth).mean(),
             "rmse": error.square().mean().sqrt(),
             "rmse_log": log_error.square().mean().sqrt(),
             "silog": 100 * log_error.std(correction=0),
             **{f"delta{k}": (ratio < 1.25**k).double().mean() for k in (1, 2, 3)},
-            "rel_error_percent": 100 * raw.mean(),  # with no crop, cap or scaling
+            "rel_error_percent": 100 * relative_error.mean(),  # without crop, cap or scaling
         }
-        return {name: float(value) for name, value in figures.items()}
+        return {name: float(value) for name, value in metrics.items()}
 
 
 def crop_window(crop: Crop, height: int, width: int) -> tuple[slice, slice]:
-    if crop == "nyu":  # stated for 480 x 640
-        rows, columns = (
-            (n * height // 480 for n in (45, 471)),
-            (n * width // 640 for n in (41, 601)),
-        )
-        return slice(*rows), slice(*columns)
+    """The rows and columns that are scored."""
+    if crop == "nyu":  # published for 480 x 640
+        rows = slice(45 * height // 480, 471 * height // 480)
+        return rows, slice(41 * width // 640, 601 * width // 640)
     if crop == "kitti_benchmark":
-        left = max(0, width - 1216) // 2
-        return slice(max(0, height - 352), height), slice(left, left + 1216)
-    top, bottom, begin, end = _CROPS[crop]
-    return slice(int(top * height), int(bottom * height)), slice(
-        int(begin * width), int(end * width)
-    )
+        margin = max(0, width - 1216) // 2
+        return slice(max(0, height - 352), height), slice(margin, margin + 1216)
+    top, bottom, left, right = _CROPS[crop]
+    rows = slice(int(top * height), int(bottom * height))
+    return rows, slice(int(left * width), int(right * width))
 
 
 def _median(values: Tensor) -> Tensor:
-    """As NumPy's: torch's takes the lower of two middle values."""
+    """The mean of the two middle values, as in NumPy. torch's median takes the lower one."""
     return (values.median() - (-values).median()) / 2

@@ -9,24 +9,10 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
+from expframe.constraints import ProbabilityBelowOne
 from expframe.data.transforms import Size
 from expframe.models.backbone import Backbone
-from expframe.models.layers import Dropout, conv_bn_relu, resize
-
-Output = Literal["linear", "log"]
-
-
-def _encoder(
-    name: str,
-    pretrained: bool,
-    strides: Sequence[int],
-    max_stride: int,
-    image_size: Size | None,
-    options: dict[str, Any] | None,
-) -> Backbone:
-    if name.startswith("mobilenetv2"):  # the recipe's has no ReLU6
-        options = {"act_layer": "relu", **(options or {})}
-    return Backbone(name, pretrained, strides, max_stride, image_size, options, "model.encoder")
+from expframe.models.layers import conv_bn_relu, resize
 
 
 def _separable(inputs: int, outputs: int, dilation: int = 1) -> nn.Sequential:
@@ -76,78 +62,61 @@ class _PyramidDecoder(nn.Module):
 
 
 class _EncoderDecoder(nn.Module):
+    """With `output=log` the head predicts log depth, and starts near `start_depth`."""
+
+    _strides: Sequence[int]
+    _max_stride: int
+    _decoder_class: type[_DeepLabDecoder | _PyramidDecoder]
+
     def __init__(
         self,
-        encoder: Backbone,
-        decoder: _DeepLabDecoder | _PyramidDecoder,
-        output: Output,
-        max_depth: float,
-        start_depth: float,
+        encoder: str = "mobilenetv2_100",
+        pretrained: bool = False,
+        options: dict[str, Any] | None = None,
+        width: PositiveInt = 256,
+        dilations: tuple[PositiveInt, ...] = (6, 12, 18),
+        dropout: ProbabilityBelowOne = 0.2,
+        output: Literal["linear", "log"] = "linear",
+        max_depth: PositiveFloat = 128,
+        start_depth: PositiveFloat = 3,
+        image_size: Size | None = None,
     ) -> None:
         super().__init__()
-        self.encoder, self.decoder = encoder, decoder
         self.output, self.max_depth, self.start_depth = output, max_depth, start_depth
-        width = decoder.channels
-        last = nn.Conv2d(width, 1, 1, bias=False)
-        self.head = nn.Sequential(*conv_bn_relu(width, width, 3, groups=width)[:2], last)
-        for module in [*decoder.modules(), *self.head]:
+        if encoder.startswith("mobilenetv2"):  # the published models use ReLU in place of ReLU6
+            options = {"act_layer": "relu", **(options or {})}
+        strides, max_stride = self._strides, self._max_stride
+        self.encoder = Backbone(
+            encoder, pretrained, strides, max_stride, image_size, options, "model.encoder"
+        )
+        aspp = _Aspp(self.encoder.channels[-1], width, dilations, dropout)
+        self.decoder = self._decoder_class(self.encoder.channels, aspp, width)
+        channels = self.decoder.channels
+        last = nn.Conv2d(channels, 1, 1, bias=False)
+        self.head = nn.Sequential(*conv_bn_relu(channels, channels, 3, groups=channels)[:2], last)
+        for module in [*self.decoder.modules(), *self.head]:
             if isinstance(module, nn.Conv2d):
                 nn.init.kaiming_normal_(module.weight, mode="fan_out")
         if output == "log":
-            nn.init.normal_(last.weight, std=0.1 / math.sqrt(width))
+            nn.init.normal_(last.weight, std=0.1 / math.sqrt(channels))
 
     def forward(self, images: Tensor) -> Tensor:
         depth = self.head(self.decoder(self.encoder(images))).float()
         if self.output == "log":
             depth = self.start_depth * depth.clamp(-20, 20).exp()
         bounded = depth.clamp(0, self.max_depth)
-        if self.training:  # the clamp has no gradient, and a pixel beyond it would stay there
+        if self.training:  # pass the gradient through the clamp, or a clamped pixel would be stuck
             bounded = bounded.detach() + (depth - depth.detach())
         return resize(bounded, images.shape[2:])[:, 0]
 
 
 class DeepLab(_EncoderDecoder):
-    """DeepLabV3+ with separable convolutions, on an encoder that stops shrinking at stride 16.
+    """DeepLabV3+ with separable convolutions, on an encoder with an output stride of 16."""
 
-    With `output=log` the head gives the logarithm of depth, which begins near `start_depth`.
-    """
-
-    def __init__(
-        self,
-        encoder: str = "mobilenetv2_100",
-        pretrained: bool = False,
-        options: dict[str, Any] | None = None,
-        width: PositiveInt = 256,
-        dilations: tuple[PositiveInt, ...] = (6, 12, 18),
-        dropout: Dropout = 0.2,
-        output: Output = "linear",
-        max_depth: PositiveFloat = 128,
-        start_depth: PositiveFloat = 3,
-        image_size: Size | None = None,
-    ) -> None:
-        trunk = _encoder(encoder, pretrained, [4, 32], 16, image_size, options)
-        aspp = _Aspp(trunk.channels[-1], width, dilations, dropout)
-        decoder = _DeepLabDecoder(trunk.channels, aspp, width)
-        super().__init__(trunk, decoder, output, max_depth, start_depth)
+    _strides, _max_stride, _decoder_class = (4, 32), 16, _DeepLabDecoder
 
 
 class FpnAspp(_EncoderDecoder):
-    """ASPP at stride 32, then a feature pyramid up to stride 4. The arguments are `DeepLab`'s."""
+    """ASPP at stride 32, then a feature pyramid up to stride 4."""
 
-    def __init__(
-        self,
-        encoder: str = "mobilenetv2_100",
-        pretrained: bool = False,
-        options: dict[str, Any] | None = None,
-        width: PositiveInt = 256,
-        dilations: tuple[PositiveInt, ...] = (6, 12, 18),
-        dropout: Dropout = 0.2,
-        output: Output = "linear",
-        max_depth: PositiveFloat = 128,
-        start_depth: PositiveFloat = 3,
-        image_size: Size | None = None,
-    ) -> None:
-        trunk = _encoder(encoder, pretrained, [4, 8, 16, 32], 32, image_size, options)
-        aspp = _Aspp(trunk.channels[-1], width, dilations, dropout)
-        decoder = _PyramidDecoder(trunk.channels, aspp, width)
-        super().__init__(trunk, decoder, output, max_depth, start_depth)
+    _strides, _max_stride, _decoder_class = (4, 8, 16, 32), 32, _PyramidDecoder

@@ -10,7 +10,7 @@ from pydantic import PositiveFloat
 
 from expframe import InputError
 from expframe.data.arrays import open_hdf5
-from expframe.data.listings import SPLIT_NAMES, Split, list_files, split_folder
+from expframe.data.listings import Split, has_split_folders, list_files, split_folder
 from expframe.tasks.depth.depth_files import DepthFiles
 from expframe.tasks.depth.metrics import Crop
 
@@ -27,8 +27,8 @@ class Nyu(DepthFiles):
         max_depth: PositiveFloat = 10,
         crop: Crop = "nyu",
     ) -> None:
-        is_split = any(split_folder(root, name) for name in SPLIT_NAMES)
-        folder = root if split == "train" and not is_split else split_folder(root, split)
+        is_whole_root = split == "train" and not has_split_folders(root)
+        folder = root if is_whole_root else split_folder(root, split)
         if folder is None:
             raise InputError(
                 f"{root} has no '{split}' folder. Add one, validate on a share of the training set "

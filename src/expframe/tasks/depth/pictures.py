@@ -8,11 +8,11 @@ from PIL import Image
 from torch import Tensor
 
 from expframe.data.drawing import side_by_side, to_picture
-from expframe.models.layers import resize
+from expframe.models.layers import resize_map
 
 Colormap = Literal["rainbow", "plasma", "magma", "bone"]
 
-_LARGEST_ERROR = 0.5
+_MAX_ERROR = 0.5
 
 
 def draw_depth(
@@ -29,22 +29,22 @@ def draw_depth(
         maps["target"] = target
     if prediction is not None:
         shape = picture.size[::-1] if target is None else target.shape
-        maps["prediction"] = resize(prediction[None, None], shape)[0, 0]
+        maps["prediction"] = resize_map(prediction, shape)
     far = max_depth or max((float(depth.max()) for depth in maps.values()), default=1) or 1
     panels = {
-        f"{name}, 0 to {far:.3g} m": _coloured(depth / far, depth > 0, colormap)
+        f"{name}, 0 to {far:.3g} m": _apply_colormap(depth / far, depth > 0, colormap)
         for name, depth in maps.items()
     }
     if target is not None and prediction is not None:
-        error = (maps["prediction"] - target).abs() / target / _LARGEST_ERROR
-        panels[f"error, 0 to {_LARGEST_ERROR:.0%}"] = _coloured(error, target > 0, colormap)
+        error = (maps["prediction"] - target).abs() / target / _MAX_ERROR
+        panels[f"error, 0 to {_MAX_ERROR:.0%}"] = _apply_colormap(error, target > 0, colormap)
     scale = max(1, 160 // picture.width)  # room for the titles
     size = (picture.width * scale, picture.height * scale)
     panels = {"image": picture, **panels}
     return side_by_side({t: p.resize(size, Image.Resampling.NEAREST) for t, p in panels.items()}, 2)
 
 
-def _coloured(shares: Tensor, known: Tensor, colormap: Colormap) -> Image.Image:
-    levels = (shares.where(known, 0).clamp(0, 1) * 255).to(torch.uint8).numpy()
+def _apply_colormap(values: Tensor, valid: Tensor, colormap: Colormap) -> Image.Image:
+    levels = (values.where(valid, 0).clamp(0, 1) * 255).to(torch.uint8).numpy()
     colours = cv2.applyColorMap(levels, getattr(cv2, f"COLORMAP_{colormap.upper()}"))
-    return Image.fromarray(colours[..., ::-1] * known.numpy()[..., None])
+    return Image.fromarray(colours[..., ::-1] * valid.numpy()[..., None])

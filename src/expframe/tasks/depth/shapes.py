@@ -9,44 +9,41 @@ from PIL import Image
 from pydantic import Field, PositiveInt
 
 from expframe import Sample
+from expframe.constraints import Probability
 from expframe.data.listings import Split
-from expframe.data.scenes import draw_scene
-from expframe.seeding import generator
+from expframe.data.scenes import GeneratedDataset, draw_scene
 
-_FARTHEST = 10.0
+_MAX_DEPTH = 10.0
 _HAZE = np.array([190, 205, 235])
 
 
-class ShapeDepth:
+class ShapeDepth(GeneratedDataset):
     def __init__(
         self,
         split: Split = "train",
         train_samples: PositiveInt = 1024,
         eval_samples: PositiveInt = 128,
         size: Annotated[int, Field(ge=16)] = 64,
-        missing: Annotated[float, Field(ge=0, le=1)] = 0.1,
+        missing: Probability = 0.1,
         seed: int = 0,
     ) -> None:
-        self._key, self._size, self._missing = (seed, "shape depth", split), size, missing
-        self._length = train_samples if split == "train" else eval_samples
-        self.fingerprint = f"{self._key} {size} {missing}"
-
-    def __len__(self) -> int:
-        return self._length
+        length = train_samples if split == "train" else eval_samples
+        super().__init__((seed, "shape depth", split), length, size, missing)
+        self._size, self._missing = size, missing
 
     def __getitem__(self, index: int) -> Sample:
-        rng, size = generator(*self._key, range(self._length)[index]), self._size
+        rng, size = self._generator(index), self._size
         scene = draw_scene(rng, size, shapes=3)
-        floor = np.linspace(rng.uniform(7, _FARTHEST), rng.uniform(4, 6), size, dtype=np.float32)
+        floor = np.linspace(rng.uniform(7, _MAX_DEPTH), rng.uniform(4, 6), size, dtype=np.float32)
         depth = np.repeat(floor[:, None], size, axis=1)
         distances = np.sort(rng.uniform(1, 4, len(scene.outlines)))[::-1]
         for outline, distance in zip(scene.outlines, distances, strict=True):
             cv2.fillPoly(depth, [(outline * 16).round().astype(np.int32)], (distance,), shift=4)
-        clarity = np.exp(-depth / 4)[..., None]
-        image = (scene.image * clarity + _HAZE * (1 - clarity)).astype(np.uint8)
+        transmission = np.exp(-depth / 4)[..., None]
+        image = (scene.image * transmission + _HAZE * (1 - transmission)).astype(np.uint8)
         depth[rng.random(depth.shape) < self._missing] = 0
         return {
             "image": Image.fromarray(image),
             "depth": torch.from_numpy(depth),
-            "max_depth": _FARTHEST,
+            "max_depth": _MAX_DEPTH,
         }

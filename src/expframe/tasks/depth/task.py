@@ -10,7 +10,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,27 +20,27 @@ from torch import Tensor, nn
 from torch.utils.data import default_collate
 
 from expframe import Batch, ExportSpec, InputError, Sample, Task, Terms
-from expframe.data.images import ImageFiles, image_tensor, size_of
+from expframe.data.images import image_tensor, single_images, size_of
 from expframe.data.outputs import output_paths, write_predictions_file
 from expframe.data.transforms import Size, height_and_width
 from expframe.files import write_atomically
-from expframe.models.layers import resize
+from expframe.models.layers import resize_map
 from expframe.tasks.depth.losses import depth_of
-from expframe.tasks.depth.maps import depth_in
-from expframe.tasks.depth.metrics import DIRECTIONS, Crop, Protocol
+from expframe.tasks.depth.metrics import DIRECTIONS, Crop, EvalProtocol
 from expframe.tasks.depth.pictures import Colormap, draw_depth
+from expframe.tasks.depth.samples import sample_depth
 
 log = logging.getLogger(__name__)
 
 Prediction = dict[str, Any]
 """`depth` at the model's size, and the `frame` (width, height) of the image as it was read."""
-Record = tuple[Protocol, dict[str, float] | None]
+Record = tuple[EvalProtocol, dict[str, float] | None]
 
-_LARGEST_16_BIT = 2**16 - 1
+_MAX_UINT16 = 2**16 - 1
 
 
 class Depth(Task):
-    metrics: Mapping[str, Literal["higher", "lower"]] = DIRECTIONS
+    metrics = DIRECTIONS
     has_spatial_labels = True
 
     def __init__(
@@ -58,17 +58,17 @@ class Depth(Task):
         self.colormap, self.png_scale = colormap, png_scale
 
     def check_sample(self, sample: Sample) -> None:
-        depth_in(sample)
+        sample_depth(sample)
 
     def collate(self, samples: Sequence[Sample]) -> Batch:
         """Tensors are stacked where their shapes agree, and all else is left as lists."""
-        own = [
+        converted = [
             {"frame": size_of(s["image"]), **s, "image": image_tensor(s["image"])}
-            | ({"depth": depth_in(s)} if "depth" in s else {})
+            | ({"depth": sample_depth(s)} if "depth" in s else {})
             for s in samples
         ]
-        shared = [key for key in own[0] if all(key in sample for sample in own)]
-        batch: Batch = {key: [sample[key] for sample in own] for key in shared}
+        shared = [key for key in converted[0] if all(key in sample for sample in converted)]
+        batch: Batch = {key: [sample[key] for sample in converted] for key in shared}
         for key, values in batch.items():
             if all(isinstance(v, Tensor) and v.shape == values[0].shape for v in values):
                 batch[key] = default_collate(values)
@@ -89,14 +89,14 @@ class Depth(Task):
         return [{"depth": depth, "frame": frame} for depth, frame in maps]
 
     def measure(self, prediction: Prediction, sample: Sample) -> Record:
-        protocol = Protocol(
+        protocol = EvalProtocol(
             self.min_depth,
             self.max_depth or sample.get("max_depth", 80.0),
             self.crop or sample.get("crop", "none"),
             self.median_scaling,
             self.size,
         )
-        return protocol, protocol.errors(prediction["depth"], depth_in(sample))
+        return protocol, protocol.errors(prediction["depth"], sample_depth(sample))
 
     def summarize(self, records: Sequence[Record]) -> dict[str, float]:
         scored = [errors for _, errors in records if errors is not None]
@@ -119,7 +119,7 @@ class Depth(Task):
     def draw(self, prediction: Prediction | None, sample: Sample) -> Image.Image:
         return draw_depth(
             sample["image"],
-            depth_in(sample) if "depth" in sample else None,
+            sample_depth(sample) if "depth" in sample else None,
             None if prediction is None else prediction["depth"],
             self.colormap,
             self.max_depth or sample.get("max_depth"),
@@ -129,17 +129,17 @@ class Depth(Task):
         return ExportSpec({"image": batch["image"]}, ["depth"], metadata={"unit": "metre"})
 
     def read_inputs(self, paths: Sequence[Path]) -> Mapping[str, Sample]:
-        return ImageFiles(paths)
+        return single_images(paths)
 
     def write_predictions(self, predictions: Mapping[str, Prediction], folder: Path) -> None:
         paths = output_paths(predictions, folder, "depth.png")
         for name, prediction in predictions.items():
-            depth = resize(prediction["depth"][None, None], prediction["frame"][::-1])[0, 0]
+            depth = resize_map(prediction["depth"], prediction["frame"][::-1])
             levels = torch.round(depth * self.png_scale)
-            if levels.max() > _LARGEST_16_BIT:
+            if levels.max() > _MAX_UINT16:
                 log.warning("%s is cut off at the far end. Lower task.png_scale.", paths[name])
             png = io.BytesIO()
-            pixels = levels.clamp(1, _LARGEST_16_BIT).numpy().astype(np.uint16)  # 0 means missing
+            pixels = levels.clamp(1, _MAX_UINT16).numpy().astype(np.uint16)  # 0 means missing
             Image.fromarray(pixels).save(png, "PNG")
             write_atomically(paths[name], png.getvalue())
         rows = [{"input": name, "depth": path.name} for name, path in paths.items()]

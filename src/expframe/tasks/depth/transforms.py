@@ -16,22 +16,23 @@ from torch import Tensor
 from expframe import InputError, Sample, SampleTransform
 from expframe.constraints import Probability
 from expframe.data.transforms import Size, height_and_width
-from expframe.tasks.depth.maps import depth_in
+from expframe.tasks.depth.samples import sample_depth
 
 Zoom = Annotated[float, Field(ge=1)]
 
 
-def _resized_image(image: Image.Image, height: int, width: int) -> Image.Image:
+def _resize_image(image: Image.Image, height: int, width: int) -> Image.Image:
     shrinks = width < image.width or height < image.height
     method = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
     return Image.fromarray(cv2.resize(np.asarray(image), (width, height), interpolation=method))
 
 
-def _resized_depth(sample: Sample, height: int, width: int) -> Tensor:
-    return F.interpolate(depth_in(sample)[None, None], (height, width), mode="nearest-exact")[0, 0]
+def _resize_depth(sample: Sample, height: int, width: int) -> Tensor:
+    depth = sample_depth(sample)[None, None]
+    return F.interpolate(depth, (height, width), mode="nearest-exact")[0, 0]
 
 
-def _cropped(sample: Sample, height: int, width: int) -> Sample:
+def _random_crop(sample: Sample, height: int, width: int) -> Sample:
     image = sample["image"]
     if height > image.height or width > image.width:
         raise InputError(
@@ -39,7 +40,7 @@ def _cropped(sample: Sample, height: int, width: int) -> Sample:
             "Lower transforms.size, or resize first."
         )
     top, left = random.randint(0, image.height - height), random.randint(0, image.width - width)
-    depth = _resized_depth(sample, image.height, image.width)
+    depth = _resize_depth(sample, image.height, image.width)
     return sample | {
         "image": image.crop((left, top, left + width, top + height)),
         "depth": depth[top : top + height, left : left + width],
@@ -47,16 +48,16 @@ def _cropped(sample: Sample, height: int, width: int) -> Sample:
 
 
 class Resize(SampleTransform):
-    """The image alone, so that it is scored at the target's own size; or `with_depth`."""
+    """Resizes only the image, so that depth is scored at its original size, unless `with_depth`."""
 
     def __init__(self, size: Size, with_depth: bool = False) -> None:
         self.size, self.with_depth = height_and_width(size), with_depth
 
     def __call__(self, sample: Sample) -> Sample:
         image = sample["image"]
-        resized = {"frame": image.size, **sample, "image": _resized_image(image, *self.size)}
+        resized = {"frame": image.size, **sample, "image": _resize_image(image, *self.size)}
         if self.with_depth and "depth" in sample:
-            resized["depth"] = _resized_depth(sample, *self.size)
+            resized["depth"] = _resize_depth(sample, *self.size)
         return resized
 
 
@@ -65,13 +66,13 @@ class RandomCrop(SampleTransform):
         self.size = height_and_width(size)
 
     def __call__(self, sample: Sample) -> Sample:
-        return _cropped(sample, *self.size)
+        return _random_crop(sample, *self.size)
 
 
 class RandomScale(SampleTransform):
-    """Resizes to `size`, with `probability` times a factor from `zoom` for each side, and crops
-    `size` out of that. Depth keeps its values, unless `as_approach` divides it by the zoom, as if
-    the camera had come nearer."""
+    """Resizes to `size`, enlarged with `probability` by a factor from `zoom` for each side, and
+    crops `size` out of that. Depth keeps its values, unless `as_approach` divides it by the zoom,
+    as if the camera had come nearer."""
 
     def __init__(
         self,
@@ -85,14 +86,14 @@ class RandomScale(SampleTransform):
         self.probability, self.keep_aspect = probability, keep_aspect
 
     def __call__(self, sample: Sample) -> Sample:
-        down = across = 1.0
+        zoom_y = zoom_x = 1.0
         if random.random() < self.probability:
-            down = random.uniform(*self.zoom)
-            across = down if self.keep_aspect else random.uniform(*self.zoom)
-        height, width = round(self.size[0] * down), round(self.size[1] * across)
-        image = _resized_image(sample["image"], height, width)
-        depth = depth_in(sample) / (math.sqrt(down * across) if self.as_approach else 1)
-        return _cropped(sample | {"image": image, "depth": depth}, *self.size)
+            zoom_y = random.uniform(*self.zoom)
+            zoom_x = zoom_y if self.keep_aspect else random.uniform(*self.zoom)
+        height, width = round(self.size[0] * zoom_y), round(self.size[1] * zoom_x)
+        image = _resize_image(sample["image"], height, width)
+        depth = sample_depth(sample) / (math.sqrt(zoom_y * zoom_x) if self.as_approach else 1)
+        return _random_crop(sample | {"image": image, "depth": depth}, *self.size)
 
 
 class RandomRotation(SampleTransform):
@@ -105,7 +106,7 @@ class RandomRotation(SampleTransform):
         if random.random() >= self.probability:
             return sample
         angle, image = random.uniform(-self.degrees, self.degrees), sample["image"]
-        depth = Image.fromarray(_resized_depth(sample, image.height, image.width).numpy())
+        depth = Image.fromarray(_resize_depth(sample, image.height, image.width).numpy())
         return sample | {
             "image": image.rotate(angle, Image.Resampling.BILINEAR, fillcolor="gray"),
             "depth": torch.from_numpy(np.array(depth.rotate(angle, Image.Resampling.NEAREST))),
@@ -119,7 +120,5 @@ class RandomFlip(SampleTransform):
     def __call__(self, sample: Sample) -> Sample:
         if random.random() >= self.probability:
             return sample
-        return sample | {
-            "image": ImageOps.mirror(sample["image"]),
-            "depth": depth_in(sample).flip(1),
-        }
+        image, depth = ImageOps.mirror(sample["image"]), sample_depth(sample).flip(1)
+        return sample | {"image": image, "depth": depth}

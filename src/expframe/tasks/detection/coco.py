@@ -1,25 +1,31 @@
 """Annotations in COCO's JSON format."""
 
-import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from expframe import InputError
 from expframe.data.listings import (
-    SPLIT_NAMES,
     Split,
+    find_annotation_files,
     find_child,
     find_file,
+    given_file,
     list_folder,
     split_folder,
 )
 from expframe.files import parse_json
 from expframe.problems import reading_on
-from expframe.tasks.detection.labelled import BadBoxes, Box, Entry, LabelledImages, stated_size
+from expframe.tasks.detection.annotations import (
+    BadBoxes,
+    Box,
+    DetectionDataset,
+    ImageAnnotation,
+    stated_size,
+)
 
 
-class Coco(LabelledImages):
+class Coco(DetectionDataset):
     """`root/annotations/instances_train2017.json` with `root/train2017/`, under any year or none;
     or `root/train/` with one JSON file among its images. Labels follow the file's categories."""
 
@@ -33,8 +39,7 @@ class Coco(LabelledImages):
         classes: list[str] | None = None,
         bad_boxes: BadBoxes = "drop",
     ) -> None:
-        given = {"train": train_file, "val": val_file, "test": test_file}[split]
-        file = given or _annotation_file(root, split)
+        file = given_file(split, train_file, val_file, test_file) or _annotation_file(root, split)
         content = parse_json(file, "Save it again.")
         try:
             names = _category_names(content["categories"], file)
@@ -49,19 +54,16 @@ class Coco(LabelledImages):
 
 
 def _annotation_file(root: Path, split: str) -> Path:
-    pattern = re.compile(rf"(instances_)?({'|'.join(SPLIT_NAMES[split])})\d*\.json", re.IGNORECASE)
-    nearby = [*list_folder(find_child(root, "annotations") or root)]
-    found = [file for file in nearby if pattern.fullmatch(file.name)]
-    if not found and (folder := split_folder(root, split)):
-        found = [file for file in list_folder(folder) if file.suffix.lower() == ".json"]
+    folder = find_child(root, "annotations") or root
+    found = find_annotation_files(root, split, [folder], r"(instances_)?(SPLIT)\d*\.json", ".json")
     if len(found) == 1:
         return found[0]
-    told = ", ".join(file.name for file in found) or f"no annotations/instances_{split}*.json"
-    raise InputError(f"{root} has {told}. Name the one to use as dataset.{split}_file.")
+    names = ", ".join(file.name for file in found) or f"no annotations/instances_{split}*.json"
+    raise InputError(f"{root} has {names}. Name the one to use as dataset.{split}_file.")
 
 
 def _category_names(categories: list[dict[str, Any]], file: Path) -> dict[Any, str]:
-    """By id. Two categories of one name are told apart by their ids."""
+    """Each category's name by its id. A name that occurs twice gets the id appended."""
     uses = Counter(str(category["name"]) for category in categories)
     names = {
         c["id"]: str(c["name"]) if uses[str(c["name"])] == 1 else f"{c['name']} ({c['id']})"
@@ -74,18 +76,17 @@ def _category_names(categories: list[dict[str, Any]], file: Path) -> dict[Any, s
 
 def _entries(
     content: dict[str, Any], names: dict[Any, str], root: Path, file: Path, split: str
-) -> list[Entry]:
+) -> list[ImageAnnotation]:
     paths = [str(image["file_name"]).replace("\\", "/") for image in content["images"]]
     folder = _image_folder(root, file, split, paths[:20])
-    entries: dict[Any, Entry] = {}
+    entries: dict[Any, ImageAnnotation] = {}
     for image, path in zip(content["images"], paths, strict=True):
         where = f"{file}, image {image['id']}"
         if image["id"] in entries:
             raise InputError(f"{where}: two images have this id. Renumber them.")
         size = stated_size(image.get("width"), image.get("height"), where)
-        entries[image["id"]] = Entry(
-            find_file([folder], path) or folder / path, image["id"], file, size
-        )
+        image_file = find_file([folder], path) or folder / path
+        entries[image["id"]] = ImageAnnotation(image_file, image["id"], file, size)
     for position, annotation in enumerate(content["annotations"]):
         name = f"annotation {annotation.get('id', position)}"
         with reading_on():
@@ -95,33 +96,29 @@ def _entries(
                         f"{file}, {name}: the {key} {annotation[key]!r} is not declared there. "
                         "Declare it, or remove the annotation."
                     )
-            left, top, width, height = _bbox(annotation, f"{file}, {name}")
-            entries[annotation["image_id"]].boxes.append(
-                Box(
-                    name,
-                    names[annotation["category_id"]],
-                    (left, top, left + width, top + height),
-                    crowd=bool(int(annotation.get("iscrowd") or 0)),
-                    area=None if annotation.get("area") is None else float(annotation["area"]),
-                )
-            )
+            corners = _corners(annotation, f"{file}, {name}")
+            crowd = bool(int(annotation.get("iscrowd") or 0))
+            area = None if annotation.get("area") is None else float(annotation["area"])
+            box = Box(name, names[annotation["category_id"]], corners, crowd=crowd, area=area)
+            entries[annotation["image_id"]].boxes.append(box)
     return list(entries.values())
 
 
-def _bbox(annotation: dict[str, Any], where: str) -> tuple[float, float, float, float]:
+def _corners(annotation: dict[str, Any], where: str) -> tuple[float, float, float, float]:
     try:
         left, top, width, height = map(float, annotation["bbox"])
     except (KeyError, OverflowError, TypeError, ValueError):
         raise InputError(f"{where} needs a bbox of four numbers. Correct or remove it.") from None
-    return left, top, width, height
+    return left, top, left + width, top + height
 
 
 def _image_folder(root: Path, file: Path, split: str, some_names: list[str]) -> Path:
-    own = file.stem.removeprefix("instances_")
+    """The likeliest folder that holds one of the images `some_names`."""
+    stem = file.stem.removeprefix("instances_")
     parents = [root, find_child(root, "images") or root]
-    named = [find_child(parent, own) or split_folder(parent, split) for parent in parents]
+    named = [find_child(parent, stem) or split_folder(parent, split) for parent in parents]
     others = [folder for parent in parents for folder in list_folder(parent)]
     others.sort(key=lambda folder: not folder.name.lower().startswith(split))
     folders = [folder for folder in [*named, file.parent, *parents[::-1], *others] if folder]
-    holding = (f for f in folders if any(find_file([f], name) for name in some_names))
-    return next(holding, root / own)
+    with_images = (f for f in folders if any(find_file([f], name) for name in some_names))
+    return next(with_images, root / stem)

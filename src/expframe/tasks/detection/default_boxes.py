@@ -1,4 +1,4 @@
-"""SSD's default boxes, and boxes as offsets from them. Units are shares of the image's sides."""
+"""SSD's default boxes (anchors), and boxes as offsets from them, relative to the image size."""
 
 import math
 from collections.abc import Sequence
@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torchvision.ops import box_convert
 
-_CENTRE_UNIT, _SIZE_UNIT = 0.1, 0.2
-_LARGEST_GROWTH = math.log(1000)
+_CENTRE_VARIANCE, _SIZE_VARIANCE = 0.1, 0.2
+_MAX_LOG_SCALE = math.log(1000)
 
 
 @dataclass(frozen=True)
@@ -53,14 +53,14 @@ def default_boxes(
 def encode(corners: Tensor, defaults: Tensor) -> Tensor:
     centre, size = box_convert(corners, "xyxy", "cxcywh").split(2, dim=-1)
     default_centre, default_size = defaults.split(2, dim=-1)
-    shift = (centre - default_centre) / (_CENTRE_UNIT * default_size)
-    return torch.cat([shift, (size / default_size).log() / _SIZE_UNIT], dim=-1)
+    shift = (centre - default_centre) / (_CENTRE_VARIANCE * default_size)
+    return torch.cat([shift, (size / default_size).log() / _SIZE_VARIANCE], dim=-1)
 
 
 def decode(offsets: Tensor, defaults: Tensor) -> Tensor:
     """The corners that `encode` would turn into `offsets`."""
-    shift, growth = offsets.split(2, dim=-1)
+    shift, log_scale = offsets.split(2, dim=-1)
     default_centre, default_size = defaults.split(2, dim=-1)
-    centre = default_centre + shift * _CENTRE_UNIT * default_size
-    size = default_size * (growth * _SIZE_UNIT).clamp(max=_LARGEST_GROWTH).exp()
+    centre = default_centre + shift * _CENTRE_VARIANCE * default_size
+    size = default_size * (log_scale * _SIZE_VARIANCE).clamp(max=_MAX_LOG_SCALE).exp()
     return torch.cat([centre - size / 2, centre + size / 2], dim=-1)

@@ -11,38 +11,38 @@ from torch.nn.utils.rnn import pad_sequence
 from torchvision.ops import box_convert, box_iou, generalized_box_iou_loss
 
 from expframe import Batch
+from expframe.constraints import Probability
 from expframe.tasks.detection.default_boxes import decode, encode
-from expframe.tasks.detection.suppression import Share
 
 
 def match(
     boxes: Sequence[Tensor], labels: Sequence[Tensor], defaults: Tensor, min_iou: float = 0.5
 ) -> tuple[Tensor, Tensor]:
-    """For each image and default box, its object's corners (N, D, 4) and class (N, D), counted
-    from 1; the background has 0 and the default box itself.
+    """Assigns objects to default boxes. Returns each default box's target corners (N, D, 4) and
+    class (N, D), counted from 1. A background box gets class 0 and its own corners.
 
-    An object claims the first of the boxes that it overlaps most. Of several claims on one box the
-    largest overlap wins, and then the first object.
+    Every object is forced onto the first of the boxes that it overlaps most. If several objects
+    share that box, the largest overlap wins, and then the first object.
     """
     corners = box_convert(defaults, "cxcywh", "xyxy")
-    # A spare slot keeps the shapes legal in a batch without objects.
+    # One more row of padding keeps the shapes valid in a batch without objects.
     objects = F.pad(pad_sequence(list(boxes), batch_first=True), (0, 0, 0, 1))
-    classes = F.pad(pad_sequence([own + 1 for own in labels], batch_first=True), (0, 1))
+    classes = F.pad(pad_sequence([label + 1 for label in labels], batch_first=True), (0, 1))
     overlaps = box_iou(objects.flatten(0, 1), corners).view(*classes.shape, -1)
-    claims = overlaps.argmax(dim=2, keepdim=True) == torch.arange(len(corners)).to(classes)
-    priority, owners = (overlaps + 2 * (claims & (classes > 0)[..., None])).max(dim=1)
+    is_best_box = overlaps.argmax(dim=2, keepdim=True) == torch.arange(len(corners)).to(classes)
+    priority, assigned = (overlaps + 2 * (is_best_box & (classes > 0)[..., None])).max(dim=1)
     is_positive = priority > min_iou
-    owned = objects.gather(1, owners[..., None].expand(-1, -1, 4))
-    return owned.where(is_positive[..., None], corners), classes.gather(1, owners) * is_positive
+    targets = objects.gather(1, assigned[..., None].expand(-1, -1, 4))
+    return targets.where(is_positive[..., None], corners), classes.gather(1, assigned) * is_positive
 
 
 class MultiBox(nn.Module):
-    """SSD's loss: boxes and classes of an image's positives, and classes of its hardest negatives,
-    over its number of positives. An image without objects trains `min_negatives` negatives."""
+    """SSD's loss: the box and class losses of an image's positives and the class loss of its
+    hardest negatives, divided by the number of positives. At least `min_negatives` are mined."""
 
     def __init__(
         self,
-        min_iou: Share = 0.5,
+        min_iou: Probability = 0.5,
         negatives_per_positive: NonNegativeFloat = 3,
         min_negatives: NonNegativeInt = 3,
         box_loss: Literal["smooth_l1", "giou"] = "smooth_l1",
@@ -55,25 +55,24 @@ class MultiBox(nn.Module):
     def forward(self, output: Mapping[str, Tensor], batch: Batch, step: int) -> Tensor:
         defaults, (height, width) = output["defaults"], batch["image"].shape[2:]
         sides = defaults.new_tensor([width, height] * 2)
-        boxes = [own / sides for own in batch["boxes"]]
+        boxes = [box / sides for box in batch["boxes"]]
         corners, classes = match(boxes, batch["labels"], defaults, self.min_iou)
         is_positive = classes > 0
         positives = is_positive.sum(dim=1)
 
         offsets = output["offsets"].float().mT
         if self.box_loss == "giou":
-            misfit = generalized_box_iou_loss(decode(offsets, defaults), corners)
+            box_loss = generalized_box_iou_loss(decode(offsets, defaults), corners)
         else:
-            misfit = F.smooth_l1_loss(offsets, encode(corners, defaults), reduction="none").sum(2)
+            box_loss = F.smooth_l1_loss(offsets, encode(corners, defaults), reduction="none").sum(2)
 
-        surprise = -output["logits"].float().log_softmax(dim=1).gather(1, classes[:, None])[:, 0]
-        hardest = (
-            surprise.detach().masked_fill(is_positive, -1).argsort(stable=True, descending=True)
-        )
-        wanted = (self.negatives_per_positive * positives).clamp(min=self.min_negatives)
-        is_counted = is_positive | (hardest.argsort(dim=1) < wanted[:, None])
+        class_loss = -output["logits"].float().log_softmax(dim=1).gather(1, classes[:, None])[:, 0]
+        negative_loss = class_loss.detach().masked_fill(is_positive, -1)
+        hardest = negative_loss.argsort(stable=True, descending=True)
+        negatives = (self.negatives_per_positive * positives).clamp(min=self.min_negatives)
+        is_counted = is_positive | (hardest.argsort(dim=1) < negatives[:, None])
 
-        total = self.box_weight * misfit * is_positive + surprise * is_counted
+        total = self.box_weight * box_loss * is_positive + class_loss * is_counted
         loss: Tensor = total.sum(dim=1) / positives.clamp(min=1)
         return loss
 

@@ -6,40 +6,38 @@ from PIL import Image, ImageColor, ImageDraw
 
 from expframe import Sample
 from expframe.data.drawing import to_picture
-from expframe.tasks.detection.frames import boxes_of, frame_of
+from expframe.tasks.detection.samples import boxes_of, frame_of
 from expframe.tasks.detection.suppression import Detections
 
-_LEAST_SIDE = 256
+_MIN_SIDE = 256
 
 
 def draw_boxes(
-    sample: Sample, found: Detections | None, classes: Sequence[str], min_score: float
+    sample: Sample, detections: Detections | None, classes: Sequence[str], min_score: float
 ) -> Image.Image:
-    """Detections in their class's colour; beside them, true boxes are thin and white."""
+    """Detections are in their class's colour, and true boxes beside them thin and white."""
     width, height = frame_of(sample)
-    zoom = max(1, _LEAST_SIDE // max(width, height))
+    zoom = max(1, _MIN_SIDE // max(width, height))
     picture = to_picture(sample["image"]).resize((width * zoom, height * zoom))
-    pen, unit = ImageDraw.Draw(picture), max(1, round(max(picture.size) / 400))
+    draw, thickness = ImageDraw.Draw(picture), max(1, round(max(picture.size) / 400))
 
-    def mark(box: list[float], label: int, text: str) -> None:
+    def draw_labelled(box: list[float], label: int, text: str) -> None:
         colour = ImageColor.getrgb(f"hsv({round(label * 137.5) % 360},55%,100%)")
-        pen.rectangle(box, outline=colour, width=unit)
-        corner, size = (max(box[0], 0) + unit, max(box[1], 0)), 7 + 2 * unit
-        pen.rectangle(pen.textbbox(corner, text, font_size=size), fill=colour)
-        pen.text(corner, text, "black", font_size=size)
+        draw.rectangle(box, outline=colour, width=thickness)
+        corner, size = (max(box[0], 0) + thickness, max(box[1], 0)), 7 + 2 * thickness
+        draw.rectangle(draw.textbbox(corner, text, font_size=size), fill=colour)
+        draw.text(corner, text, "black", font_size=size)
 
     if "boxes" in sample:
         boxes = (boxes_of(sample) * zoom).tolist()
         for box, label in zip(boxes, map(int, sample["labels"]), strict=True):
-            if found is None:
-                mark(box, label, classes[label])
+            if detections is None:
+                draw_labelled(box, label, classes[label])
             else:
-                pen.rectangle(box, outline="white")
-    if found is not None:
-        columns = (
-            t.flip(0).tolist() for t in (found["boxes"] * zoom, found["labels"], found["scores"])
-        )
-        for box, label, score in zip(*columns, strict=True):
+                draw.rectangle(box, outline="white")
+    if detections is not None:
+        columns = (detections["boxes"] * zoom, detections["labels"], detections["scores"])
+        for box, label, score in zip(*(c.flip(0).tolist() for c in columns), strict=True):
             if score >= min_score:
-                mark(box, label, f"{classes[label]} {score:.0%}")
+                draw_labelled(box, label, f"{classes[label]} {score:.0%}")
     return picture

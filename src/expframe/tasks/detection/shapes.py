@@ -9,11 +9,10 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from expframe import Sample
 from expframe.data.listings import Split
-from expframe.data.scenes import SHAPES, draw_scene
-from expframe.seeding import generator
+from expframe.data.scenes import SHAPES, GeneratedDataset, draw_scene
 
 
-class ShapeBoxes:
+class ShapeBoxes(GeneratedDataset):
     def __init__(
         self,
         split: Split = "train",
@@ -26,17 +25,12 @@ class ShapeBoxes:
     ) -> None:
         if min_shapes > max_shapes:
             raise ValueError("min_shapes is above max_shapes.")
-        self.classes = list(SHAPES)
-        self._key, self._size = (seed, "shape boxes", split), size
-        self._counts = (min_shapes, max_shapes + 1)
-        self._length = train_samples if split == "train" else eval_samples
-        self.fingerprint = f"{self._key} {size} {self._counts}"
-
-    def __len__(self) -> int:
-        return self._length
+        self.classes, self._size, self._counts = list(SHAPES), size, (min_shapes, max_shapes + 1)
+        length = train_samples if split == "train" else eval_samples
+        super().__init__((seed, "shape boxes", split), length, size, self._counts)
 
     def __getitem__(self, index: int) -> Sample:
-        rng = generator(*self._key, range(self._length)[index])
+        rng = self._generator(index)
         scene = draw_scene(rng, self._size, int(rng.integers(*self._counts)))
         # Outlines count from the first pixel's centre, and boxes from its corner.
         boxes = np.array([[*o.min(axis=0), *o.max(axis=0)] for o in scene.outlines]) + 0.5

@@ -9,11 +9,12 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from expframe import InputError
+from expframe.constraints import Probability
 from expframe.data.transforms import Size, height_and_width
 from expframe.models.backbone import Backbone
 from expframe.models.layers import conv_bn_relu, resize
 from expframe.tasks.detection.default_boxes import Level, decode, default_boxes
-from expframe.tasks.detection.suppression import Detections, Share, Suppression
+from expframe.tasks.detection.suppression import Detections, NonMaxSuppression
 
 
 class SingleShot(nn.Module):
@@ -25,7 +26,7 @@ class SingleShot(nn.Module):
         channels: Sequence[int],
         levels: Sequence[Level],
         num_classes: int,
-        suppression: Suppression,
+        suppression: NonMaxSuppression,
     ) -> None:
         super().__init__()
         self.features, self.levels, self.suppression = features, tuple(levels), suppression
@@ -76,7 +77,7 @@ class SingleShot(nn.Module):
 
 
 class _Features(nn.Module):
-    """A backbone's maps, then coarser ones from extra blocks, then perhaps a feature pyramid."""
+    """A backbone's feature maps and coarser ones from extra blocks, through an optional FPN."""
 
     def __init__(self, backbone: Backbone, extras: Sequence[nn.Module], pyramid: nn.Module) -> None:
         super().__init__()
@@ -91,7 +92,7 @@ class _Features(nn.Module):
 
 
 class _Pyramid(nn.Module):
-    """Passes coarse maps' context down to the fine ones (Lin et al., CVPR 2017)."""
+    """A feature pyramid network (Lin et al., CVPR 2017)."""
 
     def __init__(self, channels: Sequence[int], width: int) -> None:
         super().__init__()
@@ -105,11 +106,10 @@ class _Pyramid(nn.Module):
         return [blend(features) for blend, features in zip(self.blends, summed, strict=True)]
 
 
-def _extra(inputs: int, middle: int, outputs: int, halve: bool = True) -> nn.Sequential:
+def _extra_block(inputs: int, middle: int, outputs: int, halve: bool = True) -> nn.Sequential:
     stride, padding = (2, 1) if halve else (1, 0)
-    return conv_bn_relu(inputs, middle) + conv_bn_relu(
-        middle, outputs, 3, stride=stride, padding=padding
-    )
+    bottleneck = conv_bn_relu(inputs, middle)
+    return bottleneck + conv_bn_relu(middle, outputs, 3, stride=stride, padding=padding)
 
 
 _SSD300_CHANNELS = {
@@ -136,8 +136,8 @@ class SSD300(SingleShot):
         backbone: str = "resnet50",
         pretrained: bool = False,
         image_size: Size = 300,
-        min_score: Share = 0.05,
-        nms_iou: Share = 0.5,
+        min_score: Probability = 0.05,
+        nms_iou: Probability = 0.5,
         max_detections: PositiveInt = 200,
     ) -> None:
         if (channels := _SSD300_CHANNELS.get(backbone.partition(".")[0])) is None:
@@ -149,11 +149,11 @@ class SSD300(SingleShot):
             raise InputError(message, "transforms.size")
         trunk = Backbone(backbone, pretrained, strides=[16], max_stride=8)
         extras = [
-            _extra(inputs, 256 if n < 2 else 128, outputs, halve=n < 3)
+            _extra_block(inputs, 256 if n < 2 else 128, outputs, halve=n < 3)
             for n, (inputs, outputs) in enumerate(pairwise(channels))
         ]
         features = _Features(trunk, extras, nn.Identity())
-        suppression = Suppression(min_score, nms_iou, max_detections)
+        suppression = NonMaxSuppression(min_score, nms_iou, max_detections)
         super().__init__(features, channels, _SSD300_LEVELS, num_classes, suppression)
 
 
@@ -173,21 +173,21 @@ class SSD(SingleShot):
         ratios: tuple[PositiveFloat, ...] = (2,),
         options: dict[str, Any] | None = None,
         image_size: Size | None = None,
-        min_score: Share = 0.05,
-        nms_iou: Share = 0.5,
+        min_score: Probability = 0.05,
+        nms_iou: Probability = 0.5,
         max_detections: PositiveInt = 200,
-        vote_iou: Share | None = None,
+        vote_iou: Probability | None = None,
     ) -> None:
         trunk = Backbone(backbone, pretrained, sorted(strides), 32, image_size, options)
         channels = trunk.channels + [extra_width] * extra_levels
         extras = [
-            _extra(inputs, outputs // 2, outputs)
+            _extra_block(inputs, outputs // 2, outputs)
             for inputs, outputs in pairwise(channels[len(strides) - 1 :])
         ]
         steps = trunk.strides + [trunk.strides[-1] * 2 ** (n + 1) for n in range(extra_levels)]
         levels = [Level(step, box_scale * step, 2 * box_scale * step, (*ratios,)) for step in steps]
         pyramid = _Pyramid(channels, pyramid_width) if pyramid_width else nn.Identity()
         channels = [pyramid_width or width for width in channels]
-        suppression = Suppression(min_score, nms_iou, max_detections, vote_iou)
+        suppression = NonMaxSuppression(min_score, nms_iou, max_detections, vote_iou)
         features = _Features(trunk, extras, pyramid)
         super().__init__(features, channels, levels, num_classes, suppression)

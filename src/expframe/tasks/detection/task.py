@@ -3,15 +3,15 @@
 A sample has an `image`, `boxes` (n, 4) as left, top, right and bottom in pixels, and `labels` (n,)
 counted from 0. It may have `crowd`, `difficult` and `areas` (n,), `image_id` and `category_ids`.
 
-A model gives its loss terms `model(images)`, or `model(images, boxes, labels)` if it sets
-`needs_targets`. `model.detect(images)` gives each image's `Detections`.
+The loss terms get `model(images)`, or `model(images, boxes, labels)` if the model sets
+`needs_targets = True`. For evaluation, it must be a `Detector`.
 """
 
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import torch
 from PIL import Image
@@ -19,15 +19,21 @@ from torch import Tensor, nn
 from torchvision.ops import box_area, box_convert, clip_boxes_to_image
 
 from expframe import Batch, ExportSpec, InputError, Sample, Task, Terms
-from expframe.data.images import ImageFiles, image_tensor, size_of
+from expframe.constraints import Probability
+from expframe.data.images import image_tensor, single_images, size_of
 from expframe.data.outputs import write_predictions_file
 from expframe.data.samples import class_facts
 from expframe.files import write_atomically
-from expframe.tasks.detection.frames import boxes_of, flags_of, frame_of, magnification
+from expframe.tasks.detection.metrics import METRICS, Record, as_coco, coco_metrics
 from expframe.tasks.detection.pictures import draw_boxes
-from expframe.tasks.detection.scoring import METRICS, Record, as_coco, score
+from expframe.tasks.detection.samples import box_scale, boxes_of, flags_of, frame_of
 from expframe.tasks.detection.ssd import SingleShot
-from expframe.tasks.detection.suppression import Detections, Share
+from expframe.tasks.detection.suppression import Detections
+
+
+@runtime_checkable
+class Detector(Protocol):
+    def detect(self, images: Any) -> Sequence[Detections]: ...
 
 
 class Detection(Task):
@@ -35,13 +41,10 @@ class Detection(Task):
 
     metrics: Mapping[str, Literal["higher", "lower"]] = dict.fromkeys(METRICS, "higher")
     has_spatial_labels = True
+    read_facts = staticmethod(class_facts)
 
-    def __init__(self, classes: list[str], min_drawn_score: Share = 0.4) -> None:
+    def __init__(self, classes: list[str], min_drawn_score: Probability = 0.4) -> None:
         self.classes, self.min_drawn_score = classes, min_drawn_score
-
-    @staticmethod
-    def read_facts(dataset: Any) -> dict[str, Any]:
-        return class_facts(dataset)
 
     def check_sample(self, sample: Sample) -> None:
         if "boxes" not in sample or "labels" not in sample:
@@ -54,9 +57,9 @@ class Detection(Task):
                 f"A label among {labels.tolist()} is outside 0..{len(self.classes) - 1}. Count "
                 "from 0, without a background class."
             )
-        if not (is_sound := boxes.isfinite().all(1) & (boxes[:, 2:] > boxes[:, :2]).all(1)).all():
+        if not (is_valid := boxes.isfinite().all(1) & (boxes[:, 2:] > boxes[:, :2]).all(1)).all():
             raise InputError(
-                f"The box {boxes[~is_sound][0].tolist()} has no area. "
+                f"The box {boxes[~is_valid][0].tolist()} has no area. "
                 "Give left, top, right and bottom in pixels."
             )
 
@@ -64,13 +67,13 @@ class Detection(Task):
         return [self.classes[label] for label in torch.as_tensor(sample["labels"]).long().tolist()]
 
     def collate(self, samples: Sequence[Sample]) -> Batch:
-        """`image` is one tensor, or a list if the sizes differ. `boxes` and `labels` are lists of
-        what is to be learnt: no crowds, and nothing outside the image."""
+        """`image` is one tensor, or a list if the sizes differ. `boxes` and `labels` hold each
+        image's training targets: without crowds, and clipped to the image."""
         images = [image_tensor(sample["image"]) for sample in samples]
         is_one_size = len({image.shape for image in images}) == 1
         batch: Batch = {
             "image": torch.stack(images) if is_one_size else images,
-            "magnification": torch.stack([magnification(sample) for sample in samples]).float(),
+            "magnification": torch.stack([box_scale(sample) for sample in samples]).float(),
         }
         if "boxes" in samples[0] or "labels" in samples[0]:
             batch["boxes"], batch["labels"] = zip(*map(self._targets, samples), strict=True)
@@ -79,16 +82,15 @@ class Detection(Task):
     def loss(self, model: nn.Module, batch: Batch, step: int, terms: Terms) -> dict[str, Tensor]:
         if "boxes" not in batch:
             raise InputError("A sample needs 'boxes' and 'labels'. Return them from the data set.")
-        targets = (batch["boxes"], batch["labels"]) if getattr(model, "needs_targets", 0) else ()
-        return terms(model(batch["image"], *targets), batch, step)
+        if getattr(model, "needs_targets", False):
+            return terms(model(batch["image"], batch["boxes"], batch["labels"]), batch, step)
+        return terms(model(batch["image"]), batch, step)
 
     def predict(self, model: nn.Module, batch: Batch) -> Sequence[Detections]:
-        if not callable(detect := getattr(model, "detect", None)):
+        if not isinstance(model, Detector):
             raise InputError(f"{type(model).__name__} needs a method detect(images). Add one.")
-        return [
-            {**found, "boxes": found["boxes"].float() / factor}
-            for found, factor in zip(detect(batch["image"]), batch["magnification"], strict=True)
-        ]
+        scaled = zip(model.detect(batch["image"]), batch["magnification"], strict=True)
+        return [{**output, "boxes": output["boxes"].float() / scale} for output, scale in scaled]
 
     def measure(self, prediction: Detections, sample: Sample) -> Record:
         boxes = boxes_of(sample)
@@ -101,20 +103,20 @@ class Detection(Task):
             areas=torch.as_tensor(sample.get("areas", box_area(boxes))).numpy(),
             crowd=flags_of(sample, "crowd").numpy(),
             difficult=flags_of(sample, "difficult").numpy(),
-            found_boxes=box_convert(prediction["boxes"].double(), "xyxy", "xywh").numpy(),
-            found_labels=prediction["labels"].numpy(),
-            found_scores=prediction["scores"].double().numpy(),
+            predicted_boxes=box_convert(prediction["boxes"].double(), "xyxy", "xywh").numpy(),
+            predicted_labels=prediction["labels"].numpy(),
+            predicted_scores=prediction["scores"].double().numpy(),
         )
 
     def summarize(self, records: Sequence[Record]) -> dict[str, float]:
-        return score(records, self.classes)[0]
+        return coco_metrics(records, self.classes)[0]
 
     def final_report(self, records: Sequence[Record], folder: Path) -> dict[str, Any]:
-        truth, results = as_coco(records, self.classes, own_ids=True)
+        truth, results = as_coco(records, self.classes, dataset_ids=True)
         folder.mkdir(parents=True, exist_ok=True)
         write_atomically(folder / "coco_results.json", json.dumps(results))
         write_atomically(folder / "coco_truth.json", json.dumps(truth))
-        return {"by_class": score(records, self.classes)[1]}
+        return {"by_class": coco_metrics(records, self.classes)[1]}
 
     def draw(self, prediction: Detections | None, sample: Sample) -> Image.Image:
         return draw_boxes(sample, prediction, self.classes, self.min_drawn_score)
@@ -131,12 +133,12 @@ class Detection(Task):
         return ExportSpec({"image": images}, ["boxes", "scores"], "candidates", metadata=metadata)
 
     def read_inputs(self, paths: Sequence[Path]) -> Mapping[str, Sample]:
-        return ImageFiles(paths)
+        return single_images(paths)
 
     def write_predictions(self, predictions: Mapping[str, Detections], folder: Path) -> None:
         rows = []
-        for name, found in predictions.items():
-            columns = (found[key].tolist() for key in ("labels", "scores", "boxes"))
+        for name, detected in predictions.items():
+            columns = (detected[key].tolist() for key in ("labels", "scores", "boxes"))
             objects = [
                 {"class": self.classes[label], "score": score, "box": box}
                 for label, score, box in zip(*columns, strict=True)
@@ -146,7 +148,7 @@ class Detection(Task):
 
     def _targets(self, sample: Sample) -> tuple[Tensor, Tensor]:
         self.check_sample(sample)
-        scaled = (boxes_of(sample) * magnification(sample)).float()
+        scaled = (boxes_of(sample) * box_scale(sample)).float()
         boxes = clip_boxes_to_image(scaled, size_of(sample["image"])[::-1])
         kept = ~flags_of(sample, "crowd") & (boxes[:, 2:] > boxes[:, :2]).all(dim=1)
         return boxes[kept], torch.as_tensor(sample["labels"], dtype=torch.long)[kept]

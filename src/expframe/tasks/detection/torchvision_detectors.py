@@ -45,7 +45,7 @@ class FasterRcnn(nn.Module):
         super().__init__()
         arguments = inspect.signature(FasterRCNN).parameters
         known = [name for name in arguments if name.startswith(("rpn_", "box_"))]
-        if unknown := sorted((detector or {}).keys() - known):  # torchvision would pass it over
+        if unknown := sorted((detector or {}).keys() - known):  # torchvision would ignore it
             raise ValueError(f"detector.{unknown[0]} is not one of {', '.join(known)}.")
         trunk = Backbone(backbone, pretrained, [4, 8, 16, 32], 32, image_size, options)
         self.detector = FasterRCNN(
@@ -61,12 +61,12 @@ class FasterRcnn(nn.Module):
         self, images: Sequence[Tensor], boxes: Sequence[Tensor], labels: Sequence[Tensor]
     ) -> dict[str, Tensor]:
         """The losses, each pooled over the batch."""
-        targets = [{"boxes": b, "labels": own + 1} for b, own in zip(boxes, labels, strict=True)]
+        targets = [{"boxes": b, "labels": c + 1} for b, c in zip(boxes, labels, strict=True)]
         losses: dict[str, Tensor] = self.detector(list(images), targets)
         return losses
 
     def detect(self, images: Sequence[Tensor]) -> list[Detections]:
         """One at a time: in a batch, an image's padding would depend on the others."""
-        with torch.autocast(images[0].device.type, enabled=False):  # boxes would snap to a grid
-            found = [self.detector([image])[0] for image in images]
-        return [{**own, "labels": own["labels"] - 1} for own in found]
+        with torch.autocast(images[0].device.type, enabled=False):  # 16 bits would round boxes
+            results = [self.detector([image])[0] for image in images]
+        return [{**result, "labels": result["labels"] - 1} for result in results]

@@ -9,13 +9,13 @@ from torch import Tensor
 from torchvision.ops import box_iou
 
 from expframe import Sample, SampleTransform
+from expframe.constraints import Probability
 from expframe.data.transforms import Size, height_and_width
-from expframe.tasks.detection.frames import boxes_of, frame_of, magnification, with_objects
-from expframe.tasks.detection.suppression import Share
+from expframe.tasks.detection.samples import box_scale, boxes_of, frame_of, select_objects
 
 
 class Resize(SampleTransform):
-    """To `size`. With `keep_aspect`, as large as fits into it, upright or on its side."""
+    """Resizes to `size`. With `keep_aspect`, the long and short sides fit those of `size`."""
 
     def __init__(self, size: Size, keep_aspect: bool = False) -> None:
         self.size, self.keep_aspect = height_and_width(size)[::-1], keep_aspect
@@ -32,7 +32,7 @@ class Resize(SampleTransform):
 class RandomFlip(SampleTransform):
     """The arguments are probabilities."""
 
-    def __init__(self, horizontal: Share = 0.5, vertical: Share = 0) -> None:
+    def __init__(self, horizontal: Probability = 0.5, vertical: Probability = 0) -> None:
         self.horizontal, self.vertical = horizontal, vertical
 
     def __call__(self, sample: Sample) -> Sample:
@@ -46,40 +46,38 @@ class RandomFlip(SampleTransform):
 
 
 class RandomIoUCrop(SampleTransform):
-    """SSD's crop. It draws a mode and a window until they fit: a mode leaves the image as it is,
-    or asks every object for a least overlap with the window, or for none. Objects whose centres
-    are in the window stay, and there must be one unless the image has none."""
+    """SSD's random crop. Each attempt draws a mode and a window. A mode either keeps the whole
+    image, or sets a minimum IoU of every object with the window. The crop keeps the objects whose
+    centres it contains, and must keep one if the image has any."""
 
     _MODES = (None, 0.1, 0.3, 0.5, 0.7, 0.9, -1)
 
-    def __init__(self, min_side: Share = 0.3, attempts: PositiveInt = 100) -> None:
+    def __init__(self, min_side: Probability = 0.3, attempts: PositiveInt = 100) -> None:
         self.min_side, self.attempts = min_side, attempts
 
     def __call__(self, sample: Sample) -> Sample:
-        boxes = boxes_of(sample) * magnification(sample)
+        boxes = boxes_of(sample) * box_scale(sample)
         centres = (boxes[:, :2] + boxes[:, 2:]) / 2
         for _ in range(self.attempts):
             if (min_iou := random.choice(self._MODES)) is None:
                 break
-            window = self._window(*sample["image"].size)
+            window = self._random_window(*sample["image"].size)
             if window is None or not (box_iou(boxes, window[None]) > min_iou).all():
                 continue
             inside = ((centres > window[:2]) & (centres < window[2:])).all(dim=1)
             if inside.any() or len(boxes) == 0:
                 image = sample["image"].crop(window.int().tolist())
                 low, high = window[:2].repeat(2), window[2:].repeat(2)
-                cropped = {
-                    "image": image,
-                    "frame": image.size,
-                    "boxes": boxes.clamp(low, high) - low,
-                }
-                return with_objects(sample | cropped, inside)
+                clipped = boxes.clamp(low, high) - low
+                cropped = {"image": image, "frame": image.size, "boxes": clipped}
+
+                return select_objects(sample | cropped, inside)
         return sample
 
-    def _window(self, width: int, height: int) -> Tensor | None:
-        across, down = (random.uniform(self.min_side, 1) for _ in range(2))
-        if not down / 2 <= across <= down * 2:
+    def _random_window(self, width: int, height: int) -> Tensor | None:
+        scale_x, scale_y = (random.uniform(self.min_side, 1) for _ in range(2))
+        if not scale_y / 2 <= scale_x <= scale_y * 2:
             return None
-        wide, high = max(1, round(across * width)), max(1, round(down * height))
-        left, top = random.randint(0, width - wide), random.randint(0, height - high)
-        return torch.tensor([left, top, left + wide, top + high], dtype=torch.float64)
+        crop_width, crop_height = max(1, round(scale_x * width)), max(1, round(scale_y * height))
+        left, top = random.randint(0, width - crop_width), random.randint(0, height - crop_height)
+        return torch.tensor([left, top, left + crop_width, top + crop_height], dtype=torch.float64)

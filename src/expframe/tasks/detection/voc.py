@@ -8,31 +8,31 @@ from xml.etree import ElementTree
 
 from expframe import InputError
 from expframe.data.images import list_images
-from expframe.data.listings import SPLIT_NAMES, Split, find_child, list_folder
+from expframe.data.listings import SPLIT_NAMES, Split, find_child, given_file, list_folder
 from expframe.data.lists import read_lines
 from expframe.files import read_text
 from expframe.limits import require_text_size
 from expframe.problems import reading_on
-from expframe.tasks.detection.labelled import (
+from expframe.tasks.detection.annotations import (
+    CORNERS,
     BadBoxes,
     Box,
-    Entry,
-    LabelledImages,
-    numbered,
+    DetectionDataset,
+    ImageAnnotation,
+    assign_ids,
     stated_size,
     to_number,
 )
 
-_FORMS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")  # macOS takes accents apart
-_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_UNICODE_FORMS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")  # macOS decomposes accents
 
 
-class Voc(LabelledImages):
+class Voc(DetectionDataset):
     """`Annotations/*.xml`, `JPEGImages/` or `images/`, and `ImageSets/Main/SPLIT.txt`. Without that
     list, all images that no other list names are for training.
     The classes are those of all the XML files, sorted.
 
-    With `one_based`, corners name the first and last pixel counted from 1, as in VOC's own devkit.
+    With `one_based`, corners name the first and last pixel counted from 1, as in VOC's devkit.
     """
 
     def __init__(
@@ -51,20 +51,24 @@ class Voc(LabelledImages):
         if not files:
             raise InputError(f"{folder} has no XML files. Set the root to what holds Annotations/.")
         images = defaultdict(list)
-        for image in list_images(find_child(root, "JPEGImages", "images") or root, beside=[".xml"]):
+        for image in list_images(find_child(root, "JPEGImages", "images") or root, ignore=[".xml"]):
             images[normalize("NFC", image.stem)].append(image)
-        given = {"train": train_file, "val": val_file, "test": test_file}[split]
+        given = given_file(split, train_file, val_file, test_file)
         entries = {}
         for stem, file in files.items():
             with reading_on():
                 entries[stem] = _entry(file, images[normalize("NFC", stem)], one_based)
         names = (box.name for entry in entries.values() for box in entry.boxes)
-        categories = numbered([*names, *(classes or ())])
+        categories = assign_ids([*names, *(classes or ())])
         if (listing := given or _split_list(root, split)) is not None:
-            entries = {stem: entries[stem] for stem in _listed(listing, files) if stem in entries}
+            entries = {
+                stem: entries[stem] for stem in _read_list(listing, files) if stem in entries
+            }
         else:
-            held = {s for file in (val_file, test_file) if file for s in _listed(file, files)}
-            entries = {stem: entry for stem, entry in entries.items() if stem not in held}
+            held_out = {
+                s for file in (val_file, test_file) if file for s in _read_list(file, files)
+            }
+            entries = {stem: entry for stem, entry in entries.items() if stem not in held_out}
         super().__init__(list(entries.values()), categories, classes, bad_boxes)
 
 
@@ -82,35 +86,34 @@ def _split_list(root: Path, split: str) -> Path | None:
     )
 
 
-def _listed(listing: Path, entries: dict[str, Path]) -> list[str]:
+def _read_list(listing: Path, entries: dict[str, Path]) -> list[str]:
     stems = []
     for number, line in read_lines(listing):
         name = line.strip(' \t,;"').replace("\\", "/").rpartition("/")[2]
-        spellings = (normalize(form, own) for own in (name, Path(name).stem) for form in _FORMS)
+        spellings = (normalize(form, s) for s in (name, Path(name).stem) for form in _UNICODE_FORMS)
         with reading_on():
-            if (stem := next((own for own in spellings if own in entries), None)) is None:
+            if (stem := next((s for s in spellings if s in entries), None)) is None:
                 raise InputError(
-                    f"{listing}, line {number}: there is no {name}.xml. "
-                    "Write one image's name a line; "
-                    "an image without objects needs an XML file too."
+                    f"{listing}, line {number}: there is no {name}.xml. Write one image's name a "
+                    "line; an image without objects needs an XML file too."
                 )
             stems.append(stem)
     return stems
 
 
-def _entry(file: Path, images: list[Path], one_based: bool) -> Entry:
-    """`images` have the XML file's stem. Its own <filename> and <path> are often out of date."""
+def _entry(file: Path, images: list[Path], one_based: bool) -> ImageAnnotation:
+    """`images` share the XML file's stem, since its <filename> and <path> are often outdated."""
     tree = _parse(file)
     stated = (tree.findtext("filename") or "").strip()
     fallback = images[0] if images else file.with_suffix(Path(stated).suffix or ".jpg")
     image = next((image for image in images if image.name == stated), fallback)
     size = stated_size(tree.findtext("size/width"), tree.findtext("size/height"), str(file))
-    entry = Entry(image, file.stem, file, size)
+    entry = ImageAnnotation(image, file.stem, file, size)
     for number, element in enumerate(tree.findall("object"), start=1):
         where = f"{file}, object {number}"
-        name, *values = (element.findtext(t) for t in ("name", *(f"bndbox/{c}" for c in _CORNERS)))
+        name, *values = (element.findtext(t) for t in ("name", *(f"bndbox/{c}" for c in CORNERS)))
         if not name or not name.strip() or None in values:
-            raise InputError(f"{where} needs a <name>, and a <bndbox> with {', '.join(_CORNERS)}.")
+            raise InputError(f"{where} needs a <name>, and a <bndbox> with {', '.join(CORNERS)}.")
         left, top, right, bottom = (to_number(value, where) for value in values)
         corners = (left - one_based, top - one_based, right, bottom)
         is_difficult = (element.findtext("difficult") or "").strip().lower() in ("1", "true")
@@ -119,10 +122,10 @@ def _entry(file: Path, images: list[Path], one_based: bool) -> Entry:
 
 
 def _parse(file: Path) -> ElementTree.Element:
-    """Python's parser fetches no external entity, and its expat stops entities that multiply."""
+    """Python's parser fetches no external entity, and its expat stops entity expansion bombs."""
     try:
         require_text_size(file)
-        tree = ElementTree.parse(file).getroot()
+        tree = ElementTree.parse(file).getroot()  # obeys a declared encoding, such as Latin-1
     except (ElementTree.ParseError, OSError, ValueError, LookupError):
         try:  # an editor may have put a blank line first, or left a wrong encoding declared
             tree = ElementTree.fromstring(read_text(file).lstrip())

@@ -14,18 +14,24 @@ from expframe.data.listings import (
     find_child,
     find_file,
     list_folder,
-    listed_file,
+    require_file,
 )
 from expframe.data.lists import read_lines, read_rows
 from expframe.files import read_yaml
 from expframe.problems import reading_on
-from expframe.tasks.detection.labelled import BadBoxes, Box, Entry, LabelledImages, to_number
+from expframe.tasks.detection.annotations import (
+    BadBoxes,
+    Box,
+    DetectionDataset,
+    ImageAnnotation,
+    to_number,
+)
 
 log = logging.getLogger(__name__)
 
 
-class Yolo(LabelledImages):
-    """A YAML file with `names` and each split's images. An image's labels are at its own path, with
+class Yolo(DetectionDataset):
+    """A YAML file with `names` and each split's images. An image's labels are at its path, with
     `labels` for `images` and `.txt` for its suffix. An image without that file has no objects."""
 
     def __init__(
@@ -62,8 +68,8 @@ def _config_file(root: Path) -> Path:
     found = [file for file in found if file.suffix.lower() in (".yaml", ".yml")]
     if len(found) == 1:
         return found[0]
-    told = ", ".join(file.name for file in found) or "no YAML file"
-    raise InputError(f"{root} has {told}. Name the one with the classes as dataset.config_name.")
+    names = ", ".join(file.name for file in found) or "no YAML file"
+    raise InputError(f"{root} has {names}. Name the one with the classes as dataset.config_name.")
 
 
 def _read_config(file: Path) -> dict[str, Any]:
@@ -77,10 +83,10 @@ def _names(config: dict[str, Any], file: Path) -> dict[int, str]:
     names = config.get("names")
     if isinstance(names, list):
         names = {str(number): name for number, name in enumerate(names)}
-    is_sound = isinstance(names, dict) and all(
+    is_valid = isinstance(names, dict) and all(
         number.isdecimal() and isinstance(name, str) for number, name in names.items()
     )
-    if not names or not is_sound or len(set(names.values())) < len(names):
+    if not names or not is_valid or len(set(names.values())) < len(names):
         raise InputError(f"{file}: 'names' must list each class once, or map numbers to them.")
     return dict(sorted((int(number), name) for number, name in names.items()))
 
@@ -89,21 +95,23 @@ def _images(config: dict[str, Any], file: Path, split: str) -> list[Path]:
     listed = next((config[name] for name in SPLIT_NAMES[split] if config.get(name)), None)
     if listed is None:
         raise InputError(f"{file} has no '{split}' key. Set it to a folder or a list of images.")
-    # `path` is often the labeller's own, and Roboflow writes "../train" for a folder beside it.
+    # `path` is often from another machine, and Roboflow writes "../train" for "./train".
     bases = [file.parent / str(config.get("path", "")).replace("\\", "/"), file.parent]
     images = []
     for written in listed if isinstance(listed, list) else [listed]:
         name = str(written).replace("\\", "/")
-        places = [*(base / name for base in bases), file.parent / name.removeprefix("../")]
-        if (place := next(filter(os.path.exists, places), None)) is None:
-            raise InputError(f"{file}: '{split}' names {places[0]}, which is missing. Correct it.")
-        if place.is_dir():
-            images += list_images(place, beside=[".txt"])
+        candidates = [*(base / name for base in bases), file.parent / name.removeprefix("../")]
+        if (path := next(filter(os.path.exists, candidates), None)) is None:
+            raise InputError(
+                f"{file}: '{split}' names {candidates[0]}, which is missing. Correct it."
+            )
+        if path.is_dir():
+            images += list_images(path, ignore=[".txt"])
         else:
-            for number, line in read_lines(place):
+            for number, line in read_lines(path):
                 with reading_on():
-                    where = f"{place}, line {number}"
-                    images.append(listed_file([place.parent, *bases], line.strip(), where))
+                    where = f"{path}, line {number}"
+                    images.append(require_file([path.parent, *bases], line.strip(), where))
     return images
 
 
@@ -113,26 +121,27 @@ def _label_folder(images: Path) -> Path:
     return labels / images.relative_to(top) if top and labels else images
 
 
-def _entry(image: Path, image_id: int | str, file: Path, names: dict[int, str]) -> Entry:
+def _entry(image: Path, image_id: int | str, file: Path, names: dict[int, str]) -> ImageAnnotation:
     file, (width, height) = find_file([file.parent], file.name) or file, read_image_size(image)
-    entry = Entry(image, image_id, file, (width, height))
-    for number, fields in read_rows(file) if file.exists() else ():
+    entry = ImageAnnotation(image, image_id, file, (width, height))
+    if not file.exists():
+        return entry
+    for number, fields in read_rows(file):
         where = f"{file}, line {number}"
         with reading_on():
             if len(fields) != 5:
                 raise InputError(
-                    f"{where} has {len(fields)} fields. Write 'class cx cy w h', "
-                    "with decimal points; "
-                    "polygons and scores are not read."
+                    f"{where} has {len(fields)} fields. Write 'class cx cy w h', with decimal "
+                    "points; polygons and scores are not read."
                 )
-            label, x, y, across, down = (to_number(field, where) for field in fields)
+            label, x, y, w, h = (to_number(field, where) for field in fields)
             if label not in names:
                 raise InputError(
                     f"{where}: the class {fields[0]} is not under 'names'. Add it there."
                 )
-            if max(x, y, across, down) > 2:
+            if max(x, y, w, h) > 2:
                 raise InputError(f"{where} is in pixels. Divide by the image's width and height.")
-            left, top, right, bottom = x - across / 2, y - down / 2, x + across / 2, y + down / 2
+            left, top, right, bottom = x - w / 2, y - h / 2, x + w / 2, y + h / 2
             corners = (left * width, top * height, right * width, bottom * height)
             entry.boxes.append(Box(f"line {number}", names[int(label)], corners))
     return entry

@@ -4,13 +4,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-NEVER = -1e4
+MASKED = -1e4
 """The score of padding. Infinity would make NaNs where a whole row is padding."""
 
-_ROUNDS_PER_FOLD = 8
+_ITERATIONS_PER_ABSORPTION = 8
 
 Matches = tuple[Tensor, Tensor]
-"""For each keypoint of the first image, (pairs, N): its partner or -1, and the confidence."""
+"""Two tensors (pairs, N): each keypoint's match in the second image or -1, and its confidence."""
 
 
 def pair_mask(mask: Tensor) -> Tensor:
@@ -20,39 +20,39 @@ def pair_mask(mask: Tensor) -> Tensor:
 def sinkhorn(scores: Tensor, dustbin: Tensor, mask: Tensor, iterations: int) -> Tensor:
     """Log probabilities (pairs, N + 1, N + 1), with the dustbins last (Sarlin et al., CVPR 2020).
 
-    A keypoint has a mass of 1, and a dustbin as much as the other image has keypoints. The
-    potentials are logarithms. Most rounds only multiply by a vector, which is much cheaper than
-    a log-sum-exp, and are folded into them before they can overflow (Schmitzer, 2019).
+    A keypoint has a mass of 1, and a dustbin as much as the other image has keypoints. Most
+    iterations only update scaling vectors, which is much cheaper than a log-sum-exp. These are
+    absorbed into the log couplings before they can overflow (Schmitzer, 2019).
     """
     with torch.autocast(scores.device.type, enabled=False):
         masses = torch.cat([mask, mask.sum(dim=2, keepdim=True).flip(1)], dim=2).float()
         is_absent = masses == 0
         couplings = F.pad(scores.float() - dustbin, (0, 1, 0, 1))
-        couplings = couplings.masked_fill(~pair_mask(~is_absent), NEVER)
+        couplings = couplings.masked_fill(~pair_mask(~is_absent), MASKED)
         rows, columns = masses[:, 0, :, None], masses[:, 1, None, :]
         no_row, no_column = is_absent[:, 0, :, None], is_absent[:, 1, None, :]
-        for done in range(0, iterations, _ROUNDS_PER_FOLD):
-            couplings = couplings + _excess(couplings, rows, no_row, dim=2)
-            couplings = couplings + _excess(couplings, columns, no_column, dim=1)
+        for done in range(0, iterations, _ITERATIONS_PER_ABSORPTION):
+            couplings = couplings + _log_scaling(couplings, rows, no_row, dim=2)
+            couplings = couplings + _log_scaling(couplings, columns, no_column, dim=1)
             kernel = couplings.exp()
-            down, across = torch.ones_like(rows), torch.ones_like(columns)
-            for _ in range(1, min(_ROUNDS_PER_FOLD, iterations - done)):
-                down = (rows + no_row) / ((across @ kernel.mT).mT + no_row)
-                across = (columns + no_column) / (down.mT @ kernel + no_column)
-            couplings = couplings + down.log() + across.log()
+            u, v = torch.ones_like(rows), torch.ones_like(columns)
+            for _ in range(1, min(_ITERATIONS_PER_ABSORPTION, iterations - done)):
+                u = (rows + no_row) / ((v @ kernel.mT).mT + no_row)
+                v = (columns + no_column) / (u.mT @ kernel + no_column)
+            couplings = couplings + u.log() + v.log()
         return couplings
 
 
-def _excess(couplings: Tensor, masses: Tensor, is_absent: Tensor, dim: int) -> Tensor:
-    wanted = masses.clamp(min=1).log()
-    return (wanted - couplings.logsumexp(dim, keepdim=True)).masked_fill(is_absent, 0)
+def _log_scaling(couplings: Tensor, masses: Tensor, is_absent: Tensor, dim: int) -> Tensor:
+    log_masses = masses.clamp(min=1).log()
+    return (log_masses - couplings.logsumexp(dim, keepdim=True)).masked_fill(is_absent, 0)
 
 
 def best_partners(scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Each row's best score, its column, and whether that column's best row is this one."""
     best, partners = scores.max(dim=2)
-    own = torch.arange(scores.shape[1], device=scores.device)
-    return best, partners, scores.max(dim=1).indices.gather(1, partners) == own
+    rows = torch.arange(scores.shape[1], device=scores.device)
+    return best, partners, scores.max(dim=1).indices.gather(1, partners) == rows
 
 
 def mutual_matches(log_assignment: Tensor, min_confidence: float) -> Matches:
@@ -65,4 +65,4 @@ def descriptor_distances(descriptors: Tensor, mask: Tensor) -> Tensor:
     """(pairs, N, N) between descriptors of length 1. Padding is far from everything."""
     with torch.autocast(descriptors.device.type, enabled=False):
         squares = 2 - 2 * descriptors[:, 0] @ descriptors[:, 1].mT
-    return squares.clamp(min=1e-12).sqrt().masked_fill(~pair_mask(mask), -NEVER)
+    return squares.clamp(min=1e-12).sqrt().masked_fill(~pair_mask(mask), -MASKED)

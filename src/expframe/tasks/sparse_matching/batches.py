@@ -1,7 +1,8 @@
-"""Pairs as one padded batch. Every tensor is (pairs, 2 images, N keypoints, ...):
+"""Pairs as one padded batch. Every tensor is (pairs, 2 images, N keypoints, ...).
 
-`keypoints` in pixels; `positions`, which are those from the centre in units of the longer side,
-perhaps augmented; `descriptors` of length 1; `scores`; `mask`, false on padding; and `labels`.
+The keys are `keypoints` in pixels; `positions`, which are the keypoints centred, divided by the
+longer side and optionally augmented; unit-length `descriptors`; `scores`; `mask`, which is false on
+padding; and `labels`.
 """
 
 from collections.abc import Sequence
@@ -14,32 +15,34 @@ from torch import Tensor
 from expframe import Batch, InputError, Sample
 from expframe.data.image_pairs import project
 from expframe.tasks.sparse_matching.features import Features
-from expframe.tasks.sparse_matching.geometry import Homography, Tolerances, geometry_of
-from expframe.tasks.sparse_matching.labels import UNKNOWN, label_by_homography
+from expframe.tasks.sparse_matching.geometry import (
+    UNKNOWN,
+    Homography,
+    Tolerances,
+    geometry_of,
+    label_by_homography,
+)
 
-_LEAST_SLOTS = 2
-"""So that every model finds a nearest and a second nearest slot."""
+_MIN_KEYPOINTS = 2
+"""Padding included, so that a ratio test always has a second nearest neighbour."""
 
 
 def pad_pairs(
     samples: Sequence[Sample], features: Sequence[Sequence[Features]], tolerances: Tolerances
 ) -> Batch:
-    if len(widths := {own["descriptors"].shape[1] for pair in features for own in pair}) > 1:
+    if len(widths := {view["descriptors"].shape[1] for pair in features for view in pair}) > 1:
         raise InputError(f"The descriptors differ in length: {sorted(widths)}. Use one kind.")
     geometries, images = [], []
     for sample, (first, second) in zip(samples, features, strict=True):
         geometries.append(geometry := geometry_of(sample, first["size"], tolerances))
         one, other = _tensors(sample, first, 0), _tensors(sample, second, 1)
         if isinstance(geometry, Homography) and "labels0" not in sample:
-            one["labels"], other["labels"] = label_by_homography(
-                geometry,
-                (one["keypoints"], other["keypoints"]),
-                (one["descriptors"], other["descriptors"]),
-            )
+            keypoints, descriptors = ((one[k], other[k]) for k in ("keypoints", "descriptors"))
+            one["labels"], other["labels"] = label_by_homography(geometry, keypoints, descriptors)
         images += [one, other]
-    slots = max(_LEAST_SLOTS, *(len(image["mask"]) for image in images))
+    length = max(_MIN_KEYPOINTS, *(len(image["mask"]) for image in images))
     batch: Batch = {
-        key: _stacked([image[key] for image in images], slots, UNKNOWN if key == "labels" else 0)
+        key: _pad_and_stack([i[key] for i in images], length, UNKNOWN if key == "labels" else 0)
         for key in images[0]
         if all(key in image for image in images)
     }
@@ -63,8 +66,8 @@ def _tensors(sample: Sample, features: Features, side: int) -> dict[str, Tensor]
     return tensors
 
 
-def _stacked(tensors: Sequence[Tensor], slots: int, filler: int) -> Tensor:
-    padded = tensors[0].new_full((len(tensors), slots, *tensors[0].shape[1:]), filler)
+def _pad_and_stack(tensors: Sequence[Tensor], length: int, padding: int) -> Tensor:
+    padded = tensors[0].new_full((len(tensors), length, *tensors[0].shape[1:]), padding)
     for row, tensor in zip(padded, tensors, strict=True):
         row[: len(tensor)] = tensor
     return torch.unflatten(padded, 0, (-1, 2))

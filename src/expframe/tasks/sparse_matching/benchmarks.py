@@ -1,4 +1,4 @@
-"""Real pairs to score on: under a known homography, or a known pose."""
+"""Evaluation sets of real pairs, with a known homography or relative pose."""
 
 import hashlib
 import os
@@ -12,7 +12,7 @@ from expframe import InputError, Sample
 from expframe.data.arrays import open_hdf5
 from expframe.data.image_pairs import read_sequences
 from expframe.data.images import read_image
-from expframe.data.listings import fingerprint_files, listed_file
+from expframe.data.listings import FileDataset, fingerprint_files, require_file
 from expframe.data.lists import read_rows
 from expframe.problems import reading_on
 from expframe.tasks.sparse_matching.features import stored_features
@@ -21,7 +21,7 @@ from expframe.tasks.sparse_matching.geometry import Array
 _POSE_FIELDS = 38
 
 
-class _RealPairs:
+class _RealPairs(FileDataset):
     """`features_file` is HDF5 with a group for each image, named by its path below the root."""
 
     def __init__(
@@ -39,18 +39,11 @@ class _RealPairs:
             )
         if features_file and not features_file.is_file():
             raise InputError(f"There is no {features_file}. Check dataset.features_file.")
-        self._root, self._files, self._truths, self._features_file = (
-            root,
-            files,
-            truths,
-            features_file,
-        )
+        self._root, self._files, self._truths = root, files, truths
+        self._features_file = features_file
         numbers = b"".join(matrix.tobytes() for truth in truths for matrix in truth.values())
         paths = [path for pair in [*files, [features_file]] for path in pair if path]
         self.fingerprint = fingerprint_files(paths, hashlib.sha256(numbers).hexdigest())
-
-    def __len__(self) -> int:
-        return len(self._files)
 
     def __getitem__(self, index: int) -> Sample:
         sample: Sample = dict(self._truths[index])
@@ -96,15 +89,18 @@ class PosePairs(_RealPairs):
             where = f"{file}, line {number}"
             with reading_on():
                 truth = _read_truth(fields, where)
-                first, second = (listed_file([root], name, where) for name in fields[:2])
+                first, second = (require_file([root], name, where) for name in fields[:2])
                 truths.append(truth)
                 files.append((first, second))
         super().__init__(root, split, files, truths, features_file)
 
     def __getitem__(self, index: int) -> Sample:
         sample = super().__getitem__(index)
-        for side, turns in enumerate(sample.pop("turns")):
-            for _ in range(0 if self._features_file else int(turns)):
+        quarter_turns = sample.pop("turns")
+        if self._features_file:
+            return sample
+        for side, turns in enumerate(quarter_turns):
+            for _ in range(int(turns)):
                 image = sample[f"image{side}"]
                 turn = np.array([[0, 1, 0], [-1, 0, image.width - 1], [0, 0, 1]])
                 sample[f"K{side}"] = turn @ sample[f"K{side}"]
@@ -124,14 +120,14 @@ def _read_truth(fields: Sequence[str], where: str) -> dict[str, Array]:
         raise InputError(f"{where}: {error}. Correct it.") from None
     first, second = numbers[2:20].reshape(2, 3, 3)
     pose = numbers[20:].reshape(4, 4)
-    is_sound = (
+    is_valid = (
         np.isfinite(numbers).all()
         and set(numbers[:2]) <= {0, 1, 2, 3}
         and all(k[0, 0] and k[1, 1] and k[2].tolist() == [0, 0, 1] for k in (first, second))
         and np.allclose(pose[:3, :3] @ pose[:3, :3].T, np.eye(3), atol=0.01)
         and pose[:3, 3].any()
     )
-    if not is_sound:
+    if not is_valid:
         raise InputError(
             f"{where} needs turns of 0 to 3, camera matrices whose last row is 0 0 1, and a "
             "rotation with a translation that is not 0. Are the matrices written row by row?"

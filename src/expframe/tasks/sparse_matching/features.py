@@ -30,6 +30,8 @@ _CACHE_FORMAT = 1
 
 @dataclass(frozen=True)
 class Extractor:
+    """Its name and fields are part of the cache's key, and its fields are stored in results."""
+
     kind: Kind
     contrast_threshold: float
     max_side: int | None
@@ -37,13 +39,13 @@ class Extractor:
 
     def __call__(self, image: Image.Image, limit: int, use_cache: bool) -> Features:
         grey = np.asarray(image.convert("L"))
-        found = self._cached(grey, limit) if use_cache else self._detect(grey, limit)
-        descriptors = found["descriptors"].astype(np.float32)
-        if self.kind == "orb":  # as signs, whose distances rank as Hamming's do
-            descriptors = np.unpackbits(found["descriptors"], axis=1) * np.float32(2) - 1
+        features = self._cached(grey, limit) if use_cache else self._detect(grey, limit)
+        descriptors = features["descriptors"].astype(np.float32)
+        if self.kind == "orb":  # bits as ±1, so that L2 distance ranks as Hamming distance does
+            descriptors = np.unpackbits(features["descriptors"], axis=1) * np.float32(2) - 1
         elif self.kind == "rootsift":  # Arandjelović and Zisserman, CVPR 2012
             descriptors = np.sqrt(descriptors)
-        return found | {"descriptors": descriptors, "size": np.array(image.size)}
+        return features | {"descriptors": descriptors, "size": np.array(image.size)}
 
     def _cached(self, grey: NDArray[np.uint8], limit: int) -> Features:
         settings = (_CACHE_FORMAT, cv2.__version__, self, limit, grey.shape)
@@ -55,15 +57,15 @@ class Extractor:
             np.load(file) as stored,
         ):
             return {name: stored[name] for name in ("keypoints", "descriptors", "scores")}
-        found: dict[str, Any] = self._detect(grey, limit)
+        features: dict[str, Any] = self._detect(grey, limit)
         partial = file.with_suffix(f".{os.getpid()}.npz")  # other ranks may write the same file
         try:
             file.parent.mkdir(parents=True, exist_ok=True)
-            np.savez(partial, **found)
+            np.savez(partial, **features)
             partial.replace(file)
         except OSError as error:
             _warn_once(f"Features are not cached in {cache_folder()}: {error.strerror}.")
-        return found
+        return features
 
     def _detect(self, grey: NDArray[Any], limit: int) -> Features:
         size = np.array(grey.shape[::-1])
@@ -80,9 +82,8 @@ class Extractor:
         if descriptors is None:
             descriptors = np.zeros((0, detector.descriptorSize()))
         scores = np.array([point.response for point in points], np.float32)
-        positions = (
-            np.reshape([point.pt for point in points], (-1, 2)) + 0.5
-        ) * size / shrunk - 0.5
+        detected = np.reshape([point.pt for point in points], (-1, 2))
+        positions = (detected + 0.5) * size / shrunk - 0.5
         best = np.argsort(-scores, kind="stable")[:limit]
         return {
             "keypoints": positions[best].astype(np.float32),
@@ -103,19 +104,20 @@ def stored_features(group: Any, size: Any, where: Path | str) -> Features:
     descriptors = np.asarray(group["descriptors"], np.float32)
     if points.ndim != 2 or points.shape[1] < 2 or descriptors.ndim != 2:
         raise InputError(f"{where}: store keypoints as (n, 2), and descriptors as (n, C).")
-    own = points[:, 2] if points.shape[1] > 2 else np.ones(len(points))
-    scores = np.asarray(group.get("scores", group.get("keypoint_scores", own)), np.float32).ravel()
-    fitting = [rows for rows in (descriptors, descriptors.T) if len(rows) == len(points)]
-    if not fitting or len(scores) != len(points):
+    fallback = points[:, 2] if points.shape[1] > 2 else np.ones(len(points))
+    stored_scores = group.get("scores", group.get("keypoint_scores", fallback))
+    scores = np.asarray(stored_scores, np.float32).ravel()
+    layouts = [rows for rows in (descriptors, descriptors.T) if len(rows) == len(points)]
+    if not layouts or len(scores) != len(points):
         raise InputError(
             f"{where} has {len(points)} keypoints, {len(scores)} scores and descriptors of "
             f"{descriptors.shape}. Store one of each a keypoint."
         )
-    if len(fitting) == 2 and len(points):  # a square: descriptors are of one length, channels not
-        fitting.sort(key=lambda rows: float(np.linalg.norm(rows, axis=1).std()))
+    if len(layouts) == 2 and len(points):  # square: pick the layout whose rows have equal norms
+        layouts.sort(key=lambda rows: float(np.linalg.norm(rows, axis=1).std()))
     return {
         "keypoints": points[:, :2],
-        "descriptors": fitting[0],
+        "descriptors": layouts[0],
         "scores": scores,
         "size": np.asarray(size).reshape(2),
     }

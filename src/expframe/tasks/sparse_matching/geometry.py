@@ -1,4 +1,4 @@
-"""What is known about a pair: which matches are right, and how well they recover it."""
+"""A pair's true geometry: which matches are correct, and how well they recover it."""
 
 import math
 from dataclasses import dataclass
@@ -8,21 +8,25 @@ import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from expframe import Sample
 from expframe.data.image_pairs import project
 
 Array = NDArray[Any]
 
+# A keypoint's label is the index of its match in the other image, or one of these.
+UNMATCHABLE, UNKNOWN = -1, -2
+
 
 @dataclass(frozen=True)
 class Tolerances:
     pixels: float
-    """Of a right match under a homography, and for RANSAC there."""
+    """The largest error of a correct match under a homography, and RANSAC's threshold for it."""
     epipolar: float
-    """Of a right match under a pose, in coordinates normalised by the intrinsics."""
+    """The largest epipolar distance of a correct match, in normalised camera coordinates."""
     pose_pixels: float
-    """For RANSAC on the essential matrix."""
+    """RANSAC's threshold for the essential matrix."""
 
 
 @dataclass(frozen=True)
@@ -35,12 +39,12 @@ class Homography:
     name = "homography"
     auc_limits = (1, 3, 5, 10)
 
-    def agrees(self, points0: Array, points1: Array) -> Array:
+    def is_inlier(self, points0: Array, points1: Array) -> Array:
         errors = np.linalg.norm(project(points0, self.matrix) - points1, axis=-1)
         return np.asarray(errors < self.tolerances.pixels)
 
     def distances(self, points0: Array, points1: Array) -> torch.Tensor:
-        """(n, m), in the second image."""
+        """(n, m): from each projected point of the first image to each point of the second."""
         moved = torch.from_numpy(project(points0, self.matrix)).nan_to_num(1e9, 1e9, -1e9)
         return torch.cdist(moved, torch.tensor(points1, dtype=torch.float64)).float()
 
@@ -70,8 +74,8 @@ class Pose:
     name = "pose"
     auc_limits = (5, 10, 20)
 
-    def agrees(self, points0: Array, points1: Array) -> Array:
-        """By the mean of each point's distance from the other's epipolar line."""
+    def is_inlier(self, points0: Array, points1: Array) -> Array:
+        """Judged by the symmetric epipolar distance."""
         essential = np.cross(self.translation, self.rotation, axisb=0, axisc=0)
         rays0, rays1 = (np.insert(r, 2, 1, axis=-1) for r in self._normalised(points0, points1))
         lines1, lines0 = rays0 @ essential.T, rays1 @ essential
@@ -81,31 +85,28 @@ class Pose:
             return np.asarray(residuals * inverse / 2 < self.tolerances.epipolar)
 
     def estimation_error(self, points0: Array, points1: Array) -> float:
-        """In degrees: the larger of the errors in rotation and in the line of translation."""
+        """In degrees: the larger of the errors in rotation and in the translation's direction."""
         if len(points0) < 5:
             return math.inf
         rays = self._normalised(points0, points1)
-        focal = np.mean(
-            [abs(np.linalg.det(k)) ** 0.5 for k in (self.intrinsics0, self.intrinsics1)]
-        )
+        cameras = (self.intrinsics0, self.intrinsics1)
+        focal = np.mean([abs(np.linalg.det(camera)) ** 0.5 for camera in cameras])
         threshold = float(self.tolerances.pose_pixels / focal)
         cv2.setRNGSeed(0)
         try:
-            stacked, inliers = cv2.findEssentialMat(
-                *rays, np.eye(3), cv2.RANSAC, 0.99999, threshold
-            )
+            found, inliers = cv2.findEssentialMat(*rays, np.eye(3), cv2.RANSAC, 0.99999, threshold)
+            if found is None or found.size == 0:
+                return math.inf
             candidates = [
                 cv2.recoverPose(matrix, *rays, np.eye(3), distanceThresh=1e9, mask=inliers.copy())
-                for matrix in (() if stacked is None else stacked.reshape(-1, 3, 3))
+                for matrix in found.reshape(-1, 3, 3)
             ]
         except cv2.error:  # degenerate points
             return math.inf
-        if not candidates:
-            return math.inf
         _, rotation, direction, *_ = max(candidates, key=lambda candidate: candidate[0])
-        turn = (np.trace(rotation.T @ self.rotation) - 1) / 2
-        heading = abs(direction.ravel() @ self.translation) / np.linalg.norm(self.translation)
-        error = np.degrees(np.arccos(np.clip(np.minimum(turn, heading), -1, 1)))
+        rotation_cos = (np.trace(rotation.T @ self.rotation) - 1) / 2
+        direction_cos = abs(direction.ravel() @ self.translation) / np.linalg.norm(self.translation)
+        error = np.degrees(np.arccos(np.clip(np.minimum(rotation_cos, direction_cos), -1, 1)))
         return float(np.nan_to_num(error, nan=math.inf))
 
     def _normalised(self, points0: Array, points1: Array) -> tuple[Array, Array]:
@@ -123,3 +124,28 @@ def geometry_of(sample: Sample, size: Array, tolerances: Tolerances) -> Homograp
         first, second, pose = (np.asarray(sample[k], np.float64) for k in ("K0", "K1", "pose"))
         return Pose(first, second, pose[:3, :3], pose[:3, 3], tolerances)
     return None
+
+
+def label_by_homography(
+    homography: Homography, keypoints: tuple[Tensor, Tensor], descriptors: tuple[Tensor, Tensor]
+) -> tuple[Tensor, Tensor]:
+    """Two keypoints match if they are mutually nearest and within the tolerance in both images. A
+    keypoint with no other within the tolerance in either image is unmatchable."""
+    points0, points1 = (points.numpy() for points in keypoints)
+    if len(points0) == 0 or len(points1) == 0:
+        return torch.full([len(points0)], UNMATCHABLE), torch.full([len(points1)], UNMATCHABLE)
+    inverse = Homography(np.linalg.inv(homography.matrix), homography.size, homography.tolerances)
+    forward = homography.distances(points0, points1)
+    backward = inverse.distances(points1, points0).T
+    limit, error = homography.tolerances.pixels, torch.maximum(forward, backward)
+    # SIFT puts several keypoints on one spot, and only their descriptors tell them apart.
+    cost = (error + limit * torch.cdist(*descriptors)).where(error < limit, torch.inf)
+    is_near = torch.minimum(forward, backward) < limit
+    return _labels_of_rows(cost, is_near), _labels_of_rows(cost.T, is_near.T)
+
+
+def _labels_of_rows(cost: Tensor, is_near: Tensor) -> Tensor:
+    lowest, partners = cost.min(dim=1)
+    is_mutual = cost.argmin(dim=0)[partners] == torch.arange(len(cost))
+    unmatched = torch.where(is_near.any(dim=1), UNKNOWN, UNMATCHABLE)
+    return partners.where(is_mutual & lowest.isfinite(), unmatched)

@@ -1,49 +1,116 @@
-"""Pairs made by warping one picture twice: a photo, or a generated scene."""
+"""Pairs made by warping a photo or a generated scene twice."""
 
 import random
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
+import cv2
 import numpy as np
 from PIL import Image
 from pydantic import Field, PositiveInt
 
 from expframe import Sample
-from expframe.data.image_pairs import list_photos
+from expframe.data.image_pairs import SQUARE_CORNERS, list_photos
 from expframe.data.images import read_image
 from expframe.data.listings import Split, fingerprint_files
-from expframe.data.scenes import draw_scene
+from expframe.data.scenes import GeneratedDataset, draw_scene
 from expframe.data.transforms import Size, height_and_width
 from expframe.seeding import generator
-from expframe.tasks.sparse_matching.views import Viewer
+from expframe.tasks.sparse_matching.geometry import Array
 
 Difficulty = Annotated[float, Field(ge=0, le=0.95)]
 Degrees = Annotated[float, Field(ge=0, le=180)]
 Views = Annotated[int, Field(ge=2)]
 
 
-class _WarpedPairs(ABC):
-    """With `views`, a picture has that many fixed ones, whose features the cache then holds, and a
-    sample is one of them with another at random. Without, training draws new views every time."""
+@dataclass(frozen=True)
+class RandomView:
+    """A random homography and photometric changes, as in LightGlue's pre-training."""
+
+    difficulty: float
+    """A corner moves inward by up to this share of half a side."""
+    max_degrees: float
+    photometric: bool
+
+    def __repr__(self) -> str:
+        """Part of the fingerprint that stored runs and baselines hold, so it must not change."""
+        return (
+            f"Viewer(difficulty={self.difficulty!r}, max_degrees={self.max_degrees!r}, "
+            f"photometric={self.photometric!r})"
+        )
+
+    def __call__(
+        self, photo: Array, size: tuple[int, int], rng: np.random.Generator
+    ) -> tuple[Image.Image, Array]:
+        """A grey view of (width, height), and the homography from the grey `photo` to it."""
+        half = (np.array(photo.shape[::-1]) - 1) / 2
+        window = (self._random_window(half, rng) + half).astype(np.float32)
+        frame = ((SQUARE_CORNERS + 1) / 2 * (np.array(size) - 1)).astype(np.float32)
+        if (downscale := np.sqrt(cv2.contourArea(window) / np.prod(size))) > 1.5:
+            photo = cv2.GaussianBlur(photo, (0, 0), downscale / 2)  # against aliasing
+        homography = cv2.getPerspectiveTransform(window, frame)
+        view = cv2.warpPerspective(photo, homography, size, borderMode=cv2.BORDER_REPLICATE)
+        return Image.fromarray(_augment(view, rng) if self.photometric else view), homography
+
+    def _random_window(self, half: Array, rng: np.random.Generator) -> Array:
+        """The corners of a convex quadrilateral inside the photo, relative to its centre."""
+        while True:
+            corners = SQUARE_CORNERS * (1 - self.difficulty * rng.random((4, 2))) * half
+            if cv2.isContourConvex(corners.astype(np.float32)) or not half.all():
+                break
+        angle = np.radians(rng.uniform(-self.max_degrees, self.max_degrees))
+        rotation = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+        corners = (corners - corners.mean(axis=0)) @ rotation
+        corners /= max(1, (np.abs(corners) / np.maximum(half, 1)).max())
+        low, high = -half - corners.min(axis=0), half - corners.max(axis=0)
+        return np.asarray(corners + self.difficulty * (low + rng.random(2) * (high - low)))
+
+
+def _augment(view: Array, rng: np.random.Generator) -> Array:
+    if rng.random() < 0.2:
+        view = cv2.createCLAHE(rng.uniform(1, 4)).apply(view)
+    image: Array = view.astype(np.float32) / 255
+    if rng.random() < 0.3:
+        image **= np.exp(rng.uniform(-0.6, 0.6))
+    if rng.random() < 0.5:
+        image = image * rng.uniform(0.6, 1.2) - rng.uniform(0, 0.15)
+    if rng.random() < 0.2:
+        image = cv2.GaussianBlur(image, (0, 0), rng.uniform(0.5, 2))
+    if rng.random() < 0.1:
+        motion_blur = np.zeros((7, 7), np.float32)
+        x, y = map(int, rng.integers(7, size=2))
+        cv2.line(motion_blur, (x, y), (6 - x, 6 - y), (1,))
+        image = cv2.filter2D(image, -1, motion_blur / motion_blur.sum())
+    if rng.random() < 0.3:
+        image = image + rng.uniform(0, 0.04) * rng.standard_normal(image.shape, np.float32)
+    view = (image * 255).clip(0, 255).round().astype(np.uint8)
+    if rng.random() < 0.2:
+        _, jpeg = cv2.imencode(".jpg", view, [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(10, 70))])
+        view = np.asarray(cv2.imdecode(jpeg, cv2.IMREAD_GRAYSCALE))
+    return view
+
+
+class _WarpedPairs(GeneratedDataset, ABC):
+    """With `views`, each picture has that many fixed views, whose features can be cached, and a
+    sample pairs one of them with a random other. Without, training draws new views every time."""
 
     def __init__(
         self,
         key: tuple[int | str, ...],
         pictures: int,
         views: int | None,
-        viewer: Viewer,
+        random_view: RandomView,
         size: Size,
         keypoints: int,
     ) -> None:
-        self._key, self._pictures, self._viewer = key, pictures, viewer
+        self._pictures, self._random_view = pictures, random_view
         self._views = views or (None if "train" in key else 2)
+        super().__init__(key, pictures * (self._views or 1))
         self._size, self._keypoints = height_and_width(size), keypoints
         self.holdout_groups = np.arange(len(self)) % max(1, pictures)
-        self.fingerprint = repr((key, views, viewer, self._size, keypoints))
-
-    def __len__(self) -> int:
-        return self._pictures * (self._views or 1)
+        self.fingerprint = repr((key, views, random_view, self._size, keypoints))
 
     def __getitem__(self, index: int) -> Sample:
         view, number = divmod(range(len(self))[index], self._pictures)
@@ -52,11 +119,11 @@ class _WarpedPairs(ABC):
         else:
             views = [view, (view + random.randrange(1, self._views)) % self._views]
         picture = self._picture(number)
-        short, long = sorted(self._size)  # a view lies as its picture does
+        short, long = sorted(self._size)  # a view is portrait if its picture is
         size = (long, short) if picture.width >= picture.height else (short, long)
         grey = np.asarray(picture.convert("L"))
         (image0, to_first), (image1, to_second) = (
-            self._viewer(grey, size, generator(*self._key, number, own)) for own in views
+            self._random_view(grey, size, generator(*self._key, number, view)) for view in views
         )
         return {
             "image0": image0,
@@ -85,12 +152,10 @@ class Homographies(_WarpedPairs):
         photometric: bool = True,
         seed: int = 0,
     ) -> None:
-        self._photos, viewer = (
-            list_photos(root, split),
-            Viewer(difficulty, max_degrees, photometric),
-        )
+        self._photos = list_photos(root, split)
+        random_view = RandomView(difficulty, max_degrees, photometric)
         views = views if split == "train" else 2
-        super().__init__((seed, split), len(self._photos), views, viewer, size, keypoints)
+        super().__init__((seed, split), len(self._photos), views, random_view, size, keypoints)
         self.fingerprint = fingerprint_files(self._photos, self.fingerprint)
 
     def describe(self, index: int) -> str:
@@ -112,9 +177,9 @@ class ShapePairs(_WarpedPairs):
         seed: int = 0,
     ) -> None:
         scenes, views = (train_scenes, views) if split == "train" else (eval_scenes, 2)
-        viewer = Viewer(difficulty=0.6, max_degrees=30, photometric=True)
-        super().__init__((seed, "shape pairs", split), scenes, views, viewer, size, keypoints)
+        random_view = RandomView(difficulty=0.6, max_degrees=30, photometric=True)
+        super().__init__((seed, "shape pairs", split), scenes, views, random_view, size, keypoints)
 
     def _picture(self, number: int) -> Image.Image:
-        scene = draw_scene(generator(*self._key, number), self._size[0] * 3 // 2, shapes=12)
+        scene = draw_scene(self._generator(number), self._size[0] * 3 // 2, shapes=12)
         return Image.fromarray(scene.image)

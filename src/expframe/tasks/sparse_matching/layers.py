@@ -1,4 +1,8 @@
-"""Layers on padded keypoints, (..., N, channels), that never let the padding count."""
+"""Layers on padded keypoints, (..., N, channels), whose results do not depend on the padding.
+
+With `descriptor_start`, they are initialised so that the untrained network matches by the distances
+between descriptors.
+"""
 
 import math
 from itertools import pairwise
@@ -8,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from expframe import Batch, InputError
-from expframe.tasks.sparse_matching.assignment import NEVER
+from expframe.tasks.sparse_matching.assignment import MASKED
 
 _START_TEMPERATURE = 40.0
 _START_RESIDUAL = 0.1
@@ -25,12 +29,12 @@ class MaskedBatchNorm(nn.Module):
         if not norm.training or (count := int(mask.sum())) == len(flat):
             normalised: Tensor = norm(flat)
             return normalised.view_as(features)
-        if count < 2:  # too few for statistics of their own
+        if count < 2:  # too few for batch statistics
             stored = (norm.running_mean, norm.running_var, norm.weight, norm.bias)
             return F.batch_norm(flat, *stored).view_as(features)
-        places = mask.flatten().nonzero()[:, 0]
-        real: Tensor = norm(flat.index_select(0, places))
-        return real.new_zeros(flat.shape).index_copy(0, places, real).view_as(features)
+        indices = mask.flatten().nonzero()[:, 0]
+        real: Tensor = norm(flat.index_select(0, indices))
+        return real.new_zeros(flat.shape).index_copy(0, indices, real).view_as(features)
 
 
 class Mlp(nn.Module):
@@ -57,16 +61,16 @@ def split_heads(features: Tensor, heads: int) -> Tensor:
 def attend(
     query: Tensor, key: Tensor, value: Tensor, key_mask: Tensor, bias: Tensor | None = None
 ) -> Tensor:
-    """From split heads back to (pairs, 2, N, C). With no key at all, the message is 0."""
+    """Attention over split heads, returned as (pairs, 2, N, C). It is 0 if every key is masked."""
     is_real = key_mask.flatten(0, 1)[:, None, None]
-    offsets = torch.where(is_real, 0.0 if bias is None else bias.flatten(0, 1), NEVER).to(query)
-    message = F.scaled_dot_product_attention(query, key, value, offsets)
+    attn_mask = torch.where(is_real, 0.0 if bias is None else bias.flatten(0, 1), MASKED).to(query)
+    message = F.scaled_dot_product_attention(query, key, value, attn_mask)
     message = message * is_real.any(dim=3, keepdim=True)
     return torch.unflatten(message.transpose(1, 2).flatten(2), 0, (-1, 2))
 
 
 class AttentionUnit(nn.Module):
-    """Updates features by what they read from a source."""
+    """A residual update of `features` by attention over `source`."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
@@ -97,19 +101,17 @@ class AttentionUnit(nn.Module):
 
 
 class Embedding(nn.Module):
-    """Descriptors at the network's width. For a `descriptor_start` they are scaled to values near
-    1, so that an optimiser's first steps do not drown them."""
+    """Projects descriptors to the network's width. With `descriptor_start` their values are scaled
+    to about 1, so that the optimiser's first steps do not swamp them."""
 
     def __init__(self, descriptor_size: int, width: int, descriptor_start: bool) -> None:
         super().__init__()
-        self.descriptor_size, self.gain = (
-            descriptor_size,
-            math.sqrt(width) if descriptor_start else 1,
-        )
+        self.descriptor_size = descriptor_size
+        self.gain = math.sqrt(width) if descriptor_start else 1
         self.projection = None if descriptor_size == width else nn.Linear(descriptor_size, width)
         if self.projection is not None and descriptor_start:
-            shrinkage = min(1, width / descriptor_size)
-            nn.init.orthogonal_(self.projection.weight, gain=shrinkage**-0.5)
+            ratio = min(1, width / descriptor_size)
+            nn.init.orthogonal_(self.projection.weight, gain=ratio**-0.5)
             nn.init.zeros_(self.projection.bias)
 
     def forward(self, batch: Batch) -> Tensor:
@@ -142,17 +144,24 @@ class Comparison(nn.Module):
             first, second = projected.float().unbind(1)
             scores = (self.scale * first) @ second.mT
             if self.by_distance:
-                halves = self.scale / 2 * projected.float().square().sum(dim=-1)
-                # Sinkhorn divides a match's odds by the number of matches, and a distance cannot
-                # fall below 0 to make up for that. So this does, for any number of keypoints.
-                halves = halves - mask.sum(dim=2).amin(dim=1).clamp(min=1).log()[:, None, None] / 2
-                scores = scores - halves[:, 0, :, None] - halves[:, 1, None, :]
+                half_norms = self.scale / 2 * projected.float().square().sum(dim=-1)
+                # Sinkhorn divides a match's odds by the number of matches. Scores of at most 0
+                # cannot make up for that, so the log of the number of keypoints is added.
+                log_count = mask.sum(dim=2).amin(dim=1).clamp(min=1).log()[:, None, None]
+                half_norms = half_norms - log_count / 2
+                scores = scores - half_norms[:, 0, :, None] - half_norms[:, 1, None, :]
         return projected, scores
 
 
 @torch.no_grad()
-def quieten(*last_layers: nn.Linear) -> None:
-    """For a `descriptor_start`: branches that add to the descriptors begin small."""
+def init_small(*last_layers: nn.Linear) -> None:
+    """Scales down the last layers of residual branches, so that the descriptors pass through."""
     for layer in last_layers:
         layer.weight *= _START_RESIDUAL
         layer.bias.zero_()
+
+
+def keypoint_inputs(batch: Batch, use_scores: bool) -> Tensor:
+    """The position encoder's input: each keypoint's position, and optionally its score."""
+    positions: Tensor = batch["positions"]
+    return torch.cat([positions, batch["scores"][..., None]], dim=-1) if use_scores else positions

@@ -2,20 +2,20 @@
 
 import math
 from collections.abc import Iterator
-from typing import Annotated
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from expframe import Batch
-from expframe.tasks.sparse_matching.assignment import NEVER, Matches, mutual_matches, pair_mask
+from expframe.constraints import Probability, ProbabilityBelowOne
+from expframe.tasks.sparse_matching.assignment import MASKED, Matches, mutual_matches, pair_mask
 from expframe.tasks.sparse_matching.layers import (
     Comparison,
     Embedding,
     attend,
-    quieten,
+    init_small,
     split_heads,
 )
 
@@ -43,7 +43,7 @@ class _Layer(nn.Module):
 
     def forward(self, features: Tensor, angles: Tensor, mask: Tensor) -> Tensor:
         query, key, value = (split_heads(t, self.heads) for t in self.within(features).chunk(3, -1))
-        message = attend(_rotated(query, angles), _rotated(key, angles), value, mask)
+        message = attend(_apply_rotary(query, angles), _apply_rotary(key, angles), value, mask)
         features = self.within_update(features, message)
 
         keys, values = self.across_key(features), self.across_value(features)
@@ -54,8 +54,8 @@ class _Layer(nn.Module):
         return updated
 
 
-def _rotated(heads: Tensor, angles: Tensor) -> Tensor:
-    """Turns each two adjacent channels, so that attention sees positions only as differences."""
+def _apply_rotary(heads: Tensor, angles: Tensor) -> Tensor:
+    """The rotary position encoding, by which attention depends only on relative positions."""
     even, odd = heads.unflatten(-1, (-1, 2)).unbind(-1)
     cos, sin = angles.cos(), angles.sin()
     return torch.stack([even * cos - odd * sin, even * sin + odd * cos], dim=-1).flatten(-2)
@@ -69,18 +69,18 @@ class _Assignment(nn.Module):
 
     def forward(self, features: Tensor, mask: Tensor) -> Tensor:
         is_pair = pair_mask(mask)
-        scores = self.comparison(features, mask)[1].masked_fill(~is_pair, NEVER)
+        scores = self.comparison(features, mask)[1].masked_fill(~is_pair, MASKED)
         logits = self.matchability(features)[..., 0].float()
         matchable, unmatchable = F.logsigmoid(logits), F.logsigmoid(-logits)
         inner = scores.log_softmax(dim=2) + scores.log_softmax(dim=1)
         inner = inner + matchable[:, 0, :, None] + matchable[:, 1, None, :]
-        rows = torch.cat([inner.masked_fill(~is_pair, NEVER), unmatchable[:, 0, :, None]], dim=2)
+        rows = torch.cat([inner.masked_fill(~is_pair, MASKED), unmatchable[:, 0, :, None]], dim=2)
         return torch.cat([rows, F.pad(unmatchable[:, 1, None, :], (0, 1))], dim=1)
 
 
 class LightGlue(nn.Module):
     """With `descriptor_start`, the untrained network matches by the descriptors' distances. A pair
-    leaves at the first layer at which over `stop_share` of its keypoints are confident."""
+    stops at the first layer at which over `stop_share` of its keypoints are confident."""
 
     def __init__(
         self,
@@ -88,8 +88,8 @@ class LightGlue(nn.Module):
         width: PositiveInt = 256,
         layers: PositiveInt = 9,
         heads: PositiveInt = 4,
-        min_confidence: Annotated[float, Field(ge=0, lt=1)] = 0.1,
-        stop_share: Annotated[float, Field(ge=0, le=1)] = 0.95,
+        min_confidence: ProbabilityBelowOne = 0.1,
+        stop_share: Probability = 0.95,
         descriptor_start: bool = False,
     ) -> None:
         super().__init__()
@@ -105,12 +105,12 @@ class LightGlue(nn.Module):
         )
         self.confidences = nn.ModuleList(nn.Linear(width, 1) for _ in range(layers - 1))
         if descriptor_start:
-            quieten(*(module.last for module in self.modules() if isinstance(module, _Update)))
+            init_small(*(module.last for module in self.modules() if isinstance(module, _Update)))
 
     def forward(self, batch: Batch) -> dict[str, Tensor | list[Tensor]]:
         """`log_assignment` (pairs, N + 1, N + 1), the `earlier_assignments` of the other layers,
         and those layers' `confidences` (pairs, 2, N) as logits."""
-        states = list(self._states(batch))
+        states = list(self._layer_outputs(batch))
         *earlier, last = (
             head(state, batch["mask"]) for head, state in zip(self.assignments, states, strict=True)
         )
@@ -122,32 +122,31 @@ class LightGlue(nn.Module):
         mask = batch["mask"]
         partners = torch.full_like(mask[:, 0], -1, dtype=torch.long)
         confidence = torch.zeros_like(mask[:, 0], dtype=torch.float32)
-        is_open = mask.new_ones(mask.shape[0])
+        is_running = mask.new_ones(mask.shape[0])
         may_skip = not torch.compiler.is_exporting()  # a graph has no branches, and runs all layers
-        for number, state in enumerate(self._states(batch)):
-            leaves = is_open & self._is_settled(number, state, mask)
-            if may_skip and not leaves.any():
+        for number, state in enumerate(self._layer_outputs(batch)):
+            stops = is_running & self._can_stop(number, state, mask)
+            if may_skip and not stops.any():
                 continue
-            found, trust = mutual_matches(
-                self.assignments[number](state, mask), self.min_confidence
-            )
-            partners = found.where(leaves[:, None], partners)
-            confidence = trust.where(leaves[:, None], confidence)
-            is_open = is_open & ~leaves
-            if may_skip and not is_open.any():
+            log_assignment = self.assignments[number](state, mask)
+            matches, scores = mutual_matches(log_assignment, self.min_confidence)
+            partners = matches.where(stops[:, None], partners)
+            confidence = scores.where(stops[:, None], confidence)
+            is_running = is_running & ~stops
+            if may_skip and not is_running.any():
                 break
         return partners, confidence
 
-    def _states(self, batch: Batch) -> Iterator[Tensor]:
+    def _layer_outputs(self, batch: Batch) -> Iterator[Tensor]:
         features = self.embedding(batch)
         angles = self.angles(2 * batch["positions"]).flatten(0, 1)[:, None]
         for layer in self.layers:
             features = layer(features, angles, batch["mask"])
             yield features
 
-    def _is_settled(self, layer: int, state: Tensor, mask: Tensor) -> Tensor:
+    def _can_stop(self, layer: int, state: Tensor, mask: Tensor) -> Tensor:
         if layer == len(self.confidences):
             return mask.new_ones(mask.shape[0])
-        bar = 0.8 + 0.1 * math.exp(-4 * layer / len(self.layers))
-        confident: Tensor = (self.confidences[layer](state)[..., 0].sigmoid() > bar) & mask
+        threshold = 0.8 + 0.1 * math.exp(-4 * layer / len(self.layers))
+        confident: Tensor = (self.confidences[layer](state)[..., 0].sigmoid() > threshold) & mask
         return confident.sum(dim=(1, 2)) > self.stop_share * mask.sum(dim=(1, 2))

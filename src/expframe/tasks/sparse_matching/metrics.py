@@ -1,4 +1,4 @@
-"""How good a pair's matches are, and the figures of a whole set."""
+"""Matching metrics: precision, recall, and the AUC of the estimated geometry's error."""
 
 import statistics
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ class Record:
     """None where the true matches are not known, as under a pose alone, or where there are none."""
     kind: type[Homography | Pose]
     error: float
-    """Of the homography or pose that the matches give. Infinite if they give none."""
+    """The error of the homography or pose estimated from the matches. Infinite if that fails."""
 
 
 def measure_pair(
@@ -38,18 +38,18 @@ def measure_pair(
     labels0: Array | None,
 ) -> Record:
     ends = points0[matches[:, 0]], points1[matches[:, 1]]
-    right = int(geometry.agrees(*ends).sum())
+    correct = int(geometry.is_inlier(*ends).sum())
     found = possible = 0
     if labels0 is not None:
         found, possible = int((labels0[matches[:, 0]] == matches[:, 1]).sum()), (labels0 >= 0).sum()
     elif isinstance(geometry, Homography):
-        # Counted so, it does not matter which of several keypoints on one spot is matched.
+        # This way it does not matter which of several keypoints on one spot is matched.
         is_near = geometry.distances(points0, points1) < geometry.tolerances.pixels
-        found, possible = right, min(int(is_near.any(dim=n).sum()) for n in (0, 1))
+        found, possible = correct, min(int(is_near.any(dim=n).sum()) for n in (0, 1))
     return Record(
         matches=len(matches),
-        precision=right / max(1, len(matches)),
-        matching_score=right / max(1, len(points0)),
+        precision=correct / max(1, len(matches)),
+        matching_score=correct / max(1, len(points0)),
         recall=min(1, found / possible) if possible else None,
         kind=type(geometry),
         error=geometry.estimation_error(*ends),
@@ -59,20 +59,20 @@ def measure_pair(
 def summarize_pairs(records: Sequence[Record]) -> dict[str, float]:
     """Means over the pairs. `f1` is that of the mean precision and the mean recall."""
     precision = statistics.fmean(record.precision for record in records)
-    figures = {"precision": precision}
+    metrics = {"precision": precision}
     recalls = [record.recall for record in records if record.recall is not None]
     if recalls or records[0].kind is Homography:
         recall = statistics.fmean(recalls or [0])
-        figures = {"f1": statistics.harmonic_mean([precision, recall]), **figures, "recall": recall}
-    figures["matching_score"] = statistics.fmean(record.matching_score for record in records)
+        metrics = {"f1": statistics.harmonic_mean([precision, recall]), **metrics, "recall": recall}
+    metrics["matching_score"] = statistics.fmean(record.matching_score for record in records)
     for kind in (Homography, Pose):
         if errors := [record.error for record in records if record.kind is kind]:
-            figures |= {f"{kind.name}_auc{n}": exact_auc(errors, n) for n in kind.auc_limits}
-    return figures
+            metrics |= {f"{kind.name}_auc{n}": exact_auc(errors, n) for n in kind.auc_limits}
+    return metrics
 
 
 def exact_auc(errors: Sequence[float], limit: float) -> float:
-    """The area under the share of pairs against their error, up to `limit`, over `limit`."""
+    """The area under the cumulative distribution of the errors up to `limit`, scaled to 0..1."""
     below = np.sort([error for error in errors if error < limit])
     shares = np.arange(len(below) + 1) / len(errors)
     return float(np.trapezoid([*shares, shares[-1]], [0, *below, limit])) / limit

@@ -1,4 +1,4 @@
-"""The classical matcher."""
+"""Nearest-neighbour matching of descriptors, with no weights to train."""
 
 from typing import Annotated
 

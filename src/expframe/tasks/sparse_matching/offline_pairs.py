@@ -12,19 +12,19 @@ from pydantic import NonNegativeFloat, PositiveInt
 
 from expframe import InputError, Sample, SampleTransform
 from expframe.data.arrays import open_hdf5
+from expframe.data.image_pairs import SQUARE_CORNERS
 from expframe.data.listings import Split, fingerprint_files, split_folder
 from expframe.data.lists import read_rows
 from expframe.tasks.sparse_matching.features import Features, stored_features
-from expframe.tasks.sparse_matching.geometry import Array
-from expframe.tasks.sparse_matching.labels import UNKNOWN, UNMATCHABLE
+from expframe.tasks.sparse_matching.geometry import UNKNOWN, UNMATCHABLE
 
 _KEYS = ("dR", "dt", "K1", "K2", "size1", "size2", "corr", "incorr1", "incorr2")
-_KEYS_OF_NAMES = ("img_path1", "img_path2")
+_PATH_KEYS = ("img_path1", "img_path2")
 
 
 class OfflinePairs:
     """`root/{train,valid}/pair_num.txt` and `root/SEQUENCE/info.h5py`. An image's features are in
-    `descriptors/SEQUENCE/IMAGE + suffix`, where `descriptors` may count from the root."""
+    `descriptors/SEQUENCE/IMAGE + suffix`, where `descriptors` may be relative to the root."""
 
     def __init__(
         self,
@@ -53,11 +53,11 @@ class OfflinePairs:
     def __getitem__(self, index: int) -> Sample:
         sequence, number = self._locate(index)
         with open_hdf5(self._root / sequence / "info.h5py") as file:
-            info = {key: file[key][str(number)][()] for key in (*_KEYS, *_KEYS_OF_NAMES)}
+            info = {key: file[key][str(number)][()] for key in (*_KEYS, *_PATH_KEYS)}
         first, second = (self._features(sequence, info, n) for n in (1, 2))
-        labels0, labels1 = (np.full(len(own["scores"]), UNKNOWN) for own in (first, second))
-        for labels, alone in ((labels0, info["incorr1"]), (labels1, info["incorr2"])):
-            labels[alone[alone < len(labels)].astype(int)] = UNMATCHABLE
+        labels0, labels1 = (np.full(len(view["scores"]), UNKNOWN) for view in (first, second))
+        for labels, unmatchable in ((labels0, info["incorr1"]), (labels1, info["incorr2"])):
+            labels[unmatchable[unmatchable < len(labels)].astype(int)] = UNMATCHABLE
         matches = info["corr"].reshape(-1, 2).astype(int)
         rows, columns = matches[(matches < (len(labels0), len(labels1))).all(axis=1)].T
         labels0[rows], labels1[columns] = columns, rows
@@ -72,8 +72,8 @@ class OfflinePairs:
 
     def _locate(self, index: int) -> tuple[str, int]:
         index = range(len(self))[index]
-        place = bisect_right(self._starts, index) - 1
-        return self._sequences[place], index - self._starts[place]
+        position = bisect_right(self._starts, index) - 1
+        return self._sequences[position], index - self._starts[position]
 
     def _features(self, sequence: str, info: dict[str, Any], side: int) -> Features:
         name = np.ravel(info[f"img_path{side}"])[0].decode().replace("\\", "/").rpartition("/")[2]
@@ -99,13 +99,12 @@ def _read_counts(file: Path) -> dict[str, int]:
 
 class WarpPositions(SampleTransform):
     """SGMNet's augmentation: the network sees one image's keypoints under a homography that moves
-    the corners (±1, ±1) by up to `shift`. Seeds and labels go by the true positions."""
+    the corners (±1, ±1) by up to `shift`. Seeds and labels use the true positions."""
 
     def __init__(self, shift: NonNegativeFloat = 0.5) -> None:
         self.shift = shift
 
     def __call__(self, sample: Sample) -> Sample:
-        corners: Array = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]], np.float32)
-        moved = corners + np.random.uniform(-self.shift, self.shift, (4, 2)).astype(np.float32)
-        warp = cv2.getPerspectiveTransform(corners, moved)
+        shifts = np.random.uniform(-self.shift, self.shift, (4, 2)).astype(np.float32)
+        warp = cv2.getPerspectiveTransform(SQUARE_CORNERS, SQUARE_CORNERS + shifts)
         return sample | {f"position_warp{random.randrange(2)}": warp}

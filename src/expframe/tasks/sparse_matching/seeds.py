@@ -7,7 +7,7 @@ from torch import Tensor
 
 from expframe.tasks.sparse_matching.assignment import best_partners
 
-_SPARE_SEEDS = 2
+_EXTRA_SEEDS = 2
 
 
 @dataclass(frozen=True)
@@ -15,10 +15,10 @@ class Seeds:
     indices: Tensor
     """(pairs, 2, k): each seed's keypoint in either image."""
     mask: Tensor
-    """(pairs, k)"""
+    """(pairs, k): false on padding."""
 
     @property
-    def sided_mask(self) -> Tensor:
+    def mask_per_image(self) -> Tensor:
         return self.mask[:, None].expand_as(self.indices)
 
     def gather(self, values: Tensor) -> Tensor:
@@ -27,12 +27,12 @@ class Seeds:
 
 
 @dataclass(frozen=True)
-class Seeding:
+class SeedSelector:
     count: int
     min_quality: float
     radius: float
-    """A better proposal suppresses those within this share of the mean distance."""
-    fills_up: bool
+    """For non-maximum suppression, as a share of the mean distance between keypoints."""
+    pad_with_rejected: bool
     """Whether rejected proposals fill up to `count`, as in training."""
 
     @torch.no_grad()
@@ -41,26 +41,26 @@ class Seeding:
         that proposal has a `quality` (pairs, N) above 0."""
         _, partners, is_mutual = best_partners(scores)
         is_real = mask[:, 0] & mask[:, 1].any(dim=1, keepdim=True)
-        standing = quality.where(is_mutual & is_real, -1)
+        strength = quality.where(is_mutual & is_real, -1)
         ends = (keypoints[:, 0], keypoints[:, 1].gather(1, partners[..., None].expand(-1, -1, 2)))
         is_near = self._is_near(ends[0], is_real) | self._is_near(ends[1], is_real)
-        is_beaten = (is_near & (standing[:, None, :] > standing[:, :, None])).any(dim=2)
-        is_accepted = ~is_beaten & (standing >= self.min_quality)
+        is_suppressed = (is_near & (strength[:, None, :] > strength[:, :, None])).any(dim=2)
+        is_accepted = ~is_suppressed & (strength >= self.min_quality)
 
-        # The rejected follow by their quality. By index, they would leak the keypoints' order.
+        # Rejected proposals rank last, by quality: ranking by index would depend on the order.
         rank = torch.where(is_accepted, quality, -1 / quality.clamp(min=1e-30))
         count = torch.sym_min(self.count, rank.shape[1])  # an export leaves the keypoints free
         chosen = rank.where(is_real, -torch.inf).topk(count).indices
         is_seed = is_real.gather(1, chosen)
-        if not self.fills_up:
-            wanted = is_accepted.sum(dim=1, keepdim=True) + _SPARE_SEEDS
-            is_seed &= torch.arange(chosen.shape[1], device=chosen.device) < wanted
+        if not self.pad_with_rejected:
+            limit = is_accepted.sum(dim=1, keepdim=True) + _EXTRA_SEEDS
+            is_seed &= torch.arange(chosen.shape[1], device=chosen.device) < limit
         return Seeds(torch.stack([chosen, partners.gather(1, chosen)], dim=1), is_seed)
 
     def _is_near(self, points: Tensor, is_real: Tensor) -> Tensor:
         with torch.autocast(points.device.type, enabled=False):
             x, y = points.unbind(dim=2)
-            across, down = x[:, :, None] - x[:, None], y[:, :, None] - y[:, None]
-            distances = across.square_().addcmul_(down, down).sqrt_()
-            shares = (is_real / is_real.sum(dim=1, keepdim=True).clamp(min=1))[:, None]
-            return distances < self.radius * (shares @ distances @ shares.mT)
+            dx, dy = x[:, :, None] - x[:, None], y[:, :, None] - y[:, None]
+            distances = dx.square_().addcmul_(dy, dy).sqrt_()
+            weights = (is_real / is_real.sum(dim=1, keepdim=True).clamp(min=1))[:, None]
+            return distances < self.radius * (weights @ distances @ weights.mT)

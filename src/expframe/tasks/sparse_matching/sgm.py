@@ -1,12 +1,13 @@
 """The seeded graph matcher (Chen et al., ICCV 2021), whose attention is linear in the keypoints."""
 
-from typing import Annotated, Any
+from typing import Any
 
 import torch
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from expframe import Batch
+from expframe.constraints import ProbabilityBelowOne
 from expframe.tasks.sparse_matching.assignment import (
     Matches,
     descriptor_distances,
@@ -20,11 +21,10 @@ from expframe.tasks.sparse_matching.layers import (
     Embedding,
     MaskedBatchNorm,
     Mlp,
-    quieten,
+    init_small,
+    keypoint_inputs,
 )
-from expframe.tasks.sparse_matching.seeds import Seeding, Seeds
-
-Share = Annotated[float, Field(ge=0, lt=1)]
+from expframe.tasks.sparse_matching.seeds import Seeds, SeedSelector
 
 
 class _InlierClassifier(nn.Module):
@@ -35,12 +35,12 @@ class _InlierClassifier(nn.Module):
         self.linears = nn.ModuleList([nn.Linear(width, width), nn.Linear(width, 1)])
 
     def forward(self, joined: Tensor, mask: Tensor) -> Tensor:
-        """Logits (pairs, k), from both ends' features side by side."""
-        shares = (mask / mask.sum(dim=1, keepdim=True).clamp(min=1))[..., None]
+        """Inlier logits (pairs, k), from the concatenated features of each seed's two keypoints."""
+        weights = (mask / mask.sum(dim=1, keepdim=True).clamp(min=1))[..., None]
         features = joined
         for norm, linear in zip(self.norms, self.linears, strict=True):
-            centred = features - (features * shares).sum(dim=1, keepdim=True)
-            variance = (centred.square() * shares).sum(dim=1, keepdim=True)
+            centred = features - (features * weights).sum(dim=1, keepdim=True)
+            variance = (centred.square() * weights).sum(dim=1, keepdim=True)
             features = linear(norm(centred * (variance + 1e-3).rsqrt(), mask).relu())
         logits: Tensor = features + self.shortcut(joined)
         return logits[..., 0].float()
@@ -59,22 +59,22 @@ class _SeededLayer(nn.Module):
     def forward(
         self, features: Tensor, keypoints: Tensor, mask: Tensor, seeds: Seeds
     ) -> tuple[Tensor, Tensor]:
-        """The new features, and each seed's logit of being right."""
-        own_mask, anchors = seeds.sided_mask, seeds.gather(keypoints)
-        own = self.pool(seeds.gather(features), own_mask, features, mask)
-        own = torch.stack(self.fuse(_joined(own), seeds.mask).chunk(2, dim=-1), dim=1)
-        own = self.across(own, own_mask, own.flip(1), own_mask)
-        nearness = self._nearness(anchors, anchors, own_mask.float())
-        own = self.within(own, own_mask, own, own_mask, bias=nearness)
-        logits = self.classifier(_joined(own), seeds.mask)
-        weights = logits.sigmoid()[:, None] * own_mask
-        nearness = self._nearness(keypoints, anchors, weights)
-        return self.unpool(features, mask, own, own_mask, weights, nearness), logits
+        """The updated features, and each seed's inlier logit."""
+        seed_mask, anchors = seeds.mask_per_image, seeds.gather(keypoints)
+        tokens = self.pool(seeds.gather(features), seed_mask, features, mask)
+        tokens = torch.stack(self.fuse(_concat_images(tokens), seeds.mask).chunk(2, dim=-1), dim=1)
+        tokens = self.across(tokens, seed_mask, tokens.flip(1), seed_mask)
+        bias = self._distance_bias(anchors, anchors, seed_mask.float())
+        tokens = self.within(tokens, seed_mask, tokens, seed_mask, bias=bias)
+        logits = self.classifier(_concat_images(tokens), seeds.mask)
+        weights = logits.sigmoid()[:, None] * seed_mask
+        bias = self._distance_bias(keypoints, anchors, weights)
+        return self.unpool(features, mask, tokens, seed_mask, weights, bias), logits
 
     @torch.no_grad()
-    def _nearness(self, points: Tensor, anchors: Tensor, weights: Tensor) -> Tensor | None:
-        """A bias (pairs, 2, heads, points, k) towards the trusted seeds around each point. Radii
-        count in the seeds' spacing, so a rotated or zoomed image reads the same seeds."""
+    def _distance_bias(self, points: Tensor, anchors: Tensor, weights: Tensor) -> Tensor | None:
+        """An attention bias (pairs, 2, heads, points, k) towards the likely inliers near each
+        point. Radii are in units of the seeds' spacing, so rotation and zoom do not change it."""
         if self.radii is None:
             return None
         total = weights.sum(dim=2, keepdim=True).clamp(min=1)
@@ -83,19 +83,19 @@ class _SeededLayer(nn.Module):
         spacing = (spread / total).clamp(min=1)[..., None]  # squared, as the distances are
         distances = (points[:, :, :, None] - anchors[:, :, None]).square().sum(dim=4) / spacing
         radii = distances.new_tensor(self.radii)[:, None, None]
-        # A heavy tail: far from all seeds, a Gaussian would read only the nearest.
+        # A heavy tail: far from all seeds, a Gaussian would attend only to the nearest.
         falloff = -4 * (distances[:, :, None] / (8 * radii**2)).log1p()
         return falloff + weights.clamp(min=1e-6).log()[:, :, None, None]
 
 
-def _joined(own: Tensor) -> Tensor:
-    return torch.cat(own.unbind(1), dim=-1)
+def _concat_images(features: Tensor) -> Tensor:
+    return torch.cat(features.unbind(1), dim=-1)
 
 
 class Sgm(nn.Module):
-    """Two options are not in the paper, and let a short training work. With `descriptor_start`,
-    the untrained network matches by the descriptors' distances. With `attention_radii`, one a head,
-    keypoints read mostly the seeds near them."""
+    """Two options are not in the paper, and let a short training work. With `descriptor_start`, the
+    untrained network matches by the descriptors' distances. With `attention_radii`, one for each
+    head, keypoints attend mostly to the seeds near them."""
 
     def __init__(
         self,
@@ -110,11 +110,11 @@ class Sgm(nn.Module):
         seed_radius: NonNegativeFloat = 0.01,
         min_ratio: PositiveFloat = 1.0,
         eval_min_ratio: PositiveFloat = 1.11,
-        min_reseed_confidence: Share = 0.1,
+        min_reseed_confidence: ProbabilityBelowOne = 0.1,
         detach_steps: NonNegativeInt = 140_000,
         reseed_iterations: PositiveInt = 10,
         sinkhorn_iterations: PositiveInt = 100,
-        min_confidence: Share = 0.2,
+        min_confidence: ProbabilityBelowOne = 0.2,
         descriptor_start: bool = False,
         attention_radii: tuple[PositiveFloat, ...] | None = None,
     ) -> None:
@@ -132,55 +132,52 @@ class Sgm(nn.Module):
 
         self.embedding = Embedding(descriptor_size, width, descriptor_start)
         self.position_encoder = Mlp(2 + use_scores, 32, 64, 128, 256, width)
-        self.layers = nn.ModuleList(
-            blocks := [_SeededLayer(width, heads, attention_radii) for _ in range(layers)]
-        )
+        blocks = [_SeededLayer(width, heads, attention_radii) for _ in range(layers)]
+        self.layers = nn.ModuleList(blocks)
         self.reseed_comparison = Comparison(width, descriptor_start) if reseed_before else None
         self.comparison = Comparison(width, descriptor_start)
         dustbins = torch.tensor([2.0] * len(self.reseed_before) + [1.5])
-        self.dustbins = nn.Parameter(
-            dustbins.fill_(START_DUSTBIN) if descriptor_start else dustbins
-        )
         if descriptor_start:
-            quieten(self.position_encoder.last, *(block.unpool.update.last for block in blocks))
+            dustbins.fill_(START_DUSTBIN)
+            init_small(self.position_encoder.last, *(block.unpool.update.last for block in blocks))
+        self.dustbins = nn.Parameter(dustbins)
 
     def forward(self, batch: Batch) -> dict[str, Any]:
         """`log_assignment` (pairs, N + 1, N + 1), the `earlier_assignments` that gave new seeds,
         and `seeds`: each layer's `Seeds` with their logits."""
-        mask, keypoints, places = batch["mask"], batch["keypoints"], batch["positions"]
-        if self.use_scores:
-            places = torch.cat([places, batch["scores"][..., None]], dim=-1)
-        features = self.embedding(batch) + self.position_encoder(places, mask)
+        mask, keypoints = batch["mask"], batch["keypoints"]
+        positions = keypoint_inputs(batch, self.use_scores)
+        features = self.embedding(batch) + self.position_encoder(positions, mask)
 
         distances = descriptor_distances(batch["descriptors"], mask)
         nearest, second = distances.topk(2, dim=2, largest=False).values.unbind(2)
         min_ratio = self.min_ratio if self.training else self.eval_min_ratio
-        seeds = self._seeding(min_ratio)(distances.neg_(), second / nearest, keypoints, mask)
+        seeds = self._seed_selector(min_ratio)(distances.neg_(), second / nearest, keypoints, mask)
 
         earlier: list[Tensor] = []
-        judged_seeds = []
+        seeds_with_logits = []
         for number, layer in enumerate(self.layers):
             if self.reseed_comparison is not None and number in self.reseed_before:
                 features, scores = self.reseed_comparison(features, mask)
                 dustbin = self.dustbins[len(earlier)]
                 earlier.append(sinkhorn(scores, dustbin, mask, self.reseed_iterations))
                 scores = earlier[-1].detach()[:, :-1, :-1]
-                seeding = self._seeding(self.min_reseed_confidence)
-                seeds = seeding(scores, scores.amax(dim=2).exp(), keypoints, mask)
+                select_seeds = self._seed_selector(self.min_reseed_confidence)
+                seeds = select_seeds(scores, scores.amax(dim=2).exp(), keypoints, mask)
                 if batch.get("step", self.detach_steps) < self.detach_steps:
                     features = features.detach()
             features, logits = layer(features, keypoints, mask, seeds)
-            judged_seeds.append((seeds, logits))
+            seeds_with_logits.append((seeds, logits))
         _, scores = self.comparison(features, mask)
         return {
             "log_assignment": sinkhorn(scores, self.dustbins[-1], mask, self.sinkhorn_iterations),
             "earlier_assignments": earlier,
-            "seeds": judged_seeds,
+            "seeds": seeds_with_logits,
         }
 
     def match(self, batch: Batch) -> Matches:
         return mutual_matches(self(batch)["log_assignment"], self.min_confidence)
 
-    def _seeding(self, min_quality: float) -> Seeding:
+    def _seed_selector(self, min_quality: float) -> SeedSelector:
         count = self.seeds if self.training else self.eval_seeds
-        return Seeding(count, min_quality, self.seed_radius, fills_up=self.training)
+        return SeedSelector(count, min_quality, self.seed_radius, pad_with_rejected=self.training)

@@ -1,12 +1,11 @@
 """A matcher in the style of SuperGlue (Sarlin et al., CVPR 2020), as SGMNet's authors built it."""
 
-from typing import Annotated
-
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from expframe import Batch
+from expframe.constraints import ProbabilityBelowOne
 from expframe.tasks.sparse_matching.assignment import Matches, mutual_matches, sinkhorn
 from expframe.tasks.sparse_matching.layers import (
     START_DUSTBIN,
@@ -14,7 +13,8 @@ from expframe.tasks.sparse_matching.layers import (
     Comparison,
     Embedding,
     Mlp,
-    quieten,
+    init_small,
+    keypoint_inputs,
 )
 
 
@@ -29,7 +29,7 @@ class SuperGlue(nn.Module):
         heads: PositiveInt = 4,
         use_scores: bool = True,
         sinkhorn_iterations: PositiveInt = 100,
-        min_confidence: Annotated[float, Field(ge=0, lt=1)] = 0.2,
+        min_confidence: ProbabilityBelowOne = 0.2,
         descriptor_start: bool = False,
     ) -> None:
         super().__init__()
@@ -42,14 +42,12 @@ class SuperGlue(nn.Module):
         self.comparison = Comparison(width, descriptor_start)
         self.dustbin = nn.Parameter(torch.tensor(START_DUSTBIN if descriptor_start else 1.0))
         if descriptor_start:
-            quieten(self.position_encoder.last, *(unit.update.last for unit in within + across))
+            init_small(self.position_encoder.last, *(unit.update.last for unit in within + across))
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """`log_assignment` (pairs, N + 1, N + 1), with the dustbins last."""
-        mask, places = batch["mask"], batch["positions"]
-        if self.use_scores:
-            places = torch.cat([places, batch["scores"][..., None]], dim=-1)
-        features = self.embedding(batch) + self.position_encoder(places, mask)
+        mask, positions = batch["mask"], keypoint_inputs(batch, self.use_scores)
+        features = self.embedding(batch) + self.position_encoder(positions, mask)
         for within, across in zip(self.within, self.across, strict=True):
             features = within(features, mask, features, mask)
             features = across(features, mask, features.flip(1), mask.flip(1))

@@ -2,10 +2,10 @@
 
 A sample has `image0` and `image1`, or ready `features0` and `features1`. Its truth is a
 `homography` from the first image to the second, or a `pose` (4, 4) with the intrinsics `K0` and
-`K1`. Training under a pose also needs `labels0` and `labels1`. It may limit its own `keypoints`,
-and says `is_transient` if its images will not come again.
+`K1`. Training under a pose also needs `labels0` and `labels1`. `keypoints` optionally limits their
+number, and `is_transient` keeps images that will not come again out of the feature cache.
 
-A model gives its loss terms `model(batch)`, and its `Matches` as `model.match(batch)`.
+The loss terms get `model(batch)`. For evaluation, the model must be a `Matcher`.
 """
 
 import math
@@ -13,7 +13,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -23,8 +23,9 @@ from torch import Tensor, nn
 
 from expframe import Batch, ExportSpec, InputError, Sample, Task, Terms
 from expframe.data.drawing import to_picture
-from expframe.data.image_pairs import ImagePairs
+from expframe.data.image_pairs import image_pairs
 from expframe.data.outputs import write_predictions_file
+from expframe.tasks.sparse_matching.assignment import Matches
 from expframe.tasks.sparse_matching.batches import pad_pairs
 from expframe.tasks.sparse_matching.features import Extractor, Features, Kind
 from expframe.tasks.sparse_matching.geometry import Array, Tolerances, geometry_of
@@ -35,8 +36,13 @@ Prediction = dict[str, Tensor]
 """`keypoints0` and `keypoints1` in pixels, `matches` (n, 2) as indices, and their `confidence`."""
 
 
+@runtime_checkable
+class Matcher(Protocol):
+    def match(self, batch: Batch) -> Matches: ...
+
+
 class SparseMatching(Task):
-    metrics: Mapping[str, Literal["higher", "lower"]] = DIRECTIONS
+    metrics = DIRECTIONS
     has_spatial_labels = True
 
     def __init__(
@@ -75,12 +81,11 @@ class SparseMatching(Task):
         return terms(model(batch | {"step": step}), batch, step)
 
     def predict(self, model: nn.Module, batch: Batch) -> Sequence[Prediction]:
-        if not callable(match := getattr(model, "match", None)):
+        if not isinstance(model, Matcher):
             raise InputError(f"{type(model).__name__} needs a method match(batch). Add one.")
         predictions = []
-        for points, mask, partners, confidence in zip(
-            batch["keypoints"], batch["mask"], *match(batch), strict=True
-        ):
+        pairs = zip(batch["keypoints"], batch["mask"], *model.match(batch), strict=True)
+        for points, mask, partners, confidence in pairs:
             # A NaN matches nothing. It is kept, so that it is reported.
             (rows,) = torch.nonzero((partners >= 0) | confidence.isnan(), as_tuple=True)
             predictions.append(
@@ -104,10 +109,9 @@ class SparseMatching(Task):
         return summarize_pairs(records)
 
     def final_report(self, records: Sequence[Record], folder: Path) -> dict[str, Any]:
+        protocol = asdict(self.extractor) | asdict(self.tolerances) | {"keypoints": self.keypoints}
         return {
-            "protocol": asdict(self.extractor)
-            | asdict(self.tolerances)
-            | {"keypoints": self.keypoints},
+            "protocol": protocol,
             "mean_matches": statistics.fmean(record.matches for record in records),
             "failed_pairs": sum(math.isinf(record.error) for record in records),
         }
@@ -122,26 +126,24 @@ class SparseMatching(Task):
             points0, points1, matches = _arrays(prediction)
         geometry = geometry_of(sample, _size(sample, 0), self.tolerances)
         ends = points0[matches[:, 0]], points1[matches[:, 1]]
-        is_right = None if geometry is None else geometry.agrees(*ends)
+        is_inlier = None if geometry is None else geometry.is_inlier(*ends)
         images = _picture(sample, 0), _picture(sample, 1)
-        return draw_matches(images, (points0, points1), matches, is_right)
+        return draw_matches(images, (points0, points1), matches, is_inlier)
 
     def export_spec(self, model: nn.Module, batch: Batch) -> ExportSpec:
+        inputs = ("keypoints", "positions", "descriptors", "scores", "mask")
         return ExportSpec(
-            {
-                key: batch[key]
-                for key in ("keypoints", "positions", "descriptors", "scores", "mask")
-            },
+            {key: batch[key] for key in inputs},
             ["partners", "confidence"],
             "match",
             takes_dict=True,
             free_axes={2: "keypoints"},
             metadata={"features": asdict(self.extractor)},
-            not_quantizable="its matches hang on small differences between descriptors",
+            not_quantizable="its matches depend on small differences between descriptors",
         )
 
     def read_inputs(self, paths: Sequence[Path]) -> Mapping[str, Sample]:
-        return ImagePairs(paths)
+        return image_pairs(paths)
 
     def write_predictions(self, predictions: Mapping[str, Prediction], folder: Path) -> None:
         rows = [
@@ -155,13 +157,11 @@ class SparseMatching(Task):
         if (given := sample.get(f"features{side}")) is None:
             use_cache = self.cache and not sample.get("is_transient", False)
             return self.extractor(_picture(sample, side), limit, use_cache)
-        if f"labels{side}" in sample:  # they count the keypoints as they are
+        if f"labels{side}" in sample:  # labels index the keypoints, so none may be dropped
             return dict(given)
         best = np.argsort(-np.asarray(given["scores"]), kind="stable")[:limit]
-        return {
-            **given,
-            **{key: given[key][best] for key in ("keypoints", "descriptors", "scores")},
-        }
+        kept = {key: given[key][best] for key in ("keypoints", "descriptors", "scores")}
+        return {**given, **kept}
 
 
 def _arrays(prediction: Prediction) -> tuple[Array, Array, Array]:

@@ -25,19 +25,19 @@ class Record:
 
     image_id: int | str | None
     category_ids: Sequence[int | None] | None
-    """The data set's own number for each class, if it has any."""
+    """The data set's id for each class, if it has any."""
     frame: tuple[int, int]
     boxes: Array
     labels: Array
     areas: Array
     crowd: Array
     difficult: Array
-    found_boxes: Array
-    found_labels: Array
-    found_scores: Array
+    predicted_boxes: Array
+    predicted_labels: Array
+    predicted_scores: Array
 
     def annotations(self, image_id: int | str, categories: Sequence[Any]) -> list[dict[str, Any]]:
-        # COCO has no flag for it, and ignores an object whose area is in none of its ranges.
+        # COCO has no `difficult` flag, but it ignores an object whose area is negative.
         areas = np.where(self.difficult, -1, self.areas)
         columns = (self.boxes, self.labels, areas, self.crowd.astype(int))
         return [
@@ -47,7 +47,7 @@ class Record:
         ]
 
     def results(self, image_id: int | str, categories: Sequence[Any]) -> list[dict[str, Any]]:
-        columns = (self.found_boxes, self.found_labels, self.found_scores)
+        columns = (self.predicted_boxes, self.predicted_labels, self.predicted_scores)
         return [
             {"image_id": image_id, "category_id": categories[label], "bbox": box, "score": score}
             for box, label, score in zip(*(c.tolist() for c in columns), strict=True)
@@ -56,12 +56,13 @@ class Record:
 
 
 def as_coco(
-    records: Sequence[Record], classes: Sequence[str], own_ids: bool
+    records: Sequence[Record], classes: Sequence[str], dataset_ids: bool
 ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    """The ground truth and the results in COCO's two formats."""
+    """The ground truth and the results in COCO's two formats. Images and classes keep the data
+    set's ids with `dataset_ids`, and are otherwise numbered from 1."""
     ids: list[Any] = [n if r.image_id is None else r.image_id for n, r in enumerate(records)]
-    categories = (own_ids and records[0].category_ids) or range(1, len(classes) + 1)
-    if not own_ids:  # in the same order, by which pycocotools breaks ties between scores
+    categories = (dataset_ids and records[0].category_ids) or range(1, len(classes) + 1)
+    if not dataset_ids:  # keep the ids' order, by which pycocotools breaks ties between scores
         order = sorted(range(len(ids)), key=lambda n: (isinstance(ids[n], str), ids[n]))
         ids = (np.argsort(order) + 1).tolist()
     images = list(zip(records, ids, strict=True))
@@ -79,11 +80,11 @@ def as_coco(
     return truth, [row for record, image in images for row in record.results(image, categories)]
 
 
-def score(
+def coco_metrics(
     records: Sequence[Record], classes: Sequence[str]
 ) -> tuple[dict[str, float], dict[str, dict[str, float]]]:
-    """The twelve figures, and each class's AP. A size or class with no object has no figure."""
-    truth, results = as_coco(records, classes, own_ids=False)
+    """COCO's twelve metrics, and each class's AP. A size or class with no object is left out."""
+    truth, results = as_coco(records, classes, dataset_ids=False)
     if not any(row["area"] >= 0 and not row["iscrowd"] for row in truth["annotations"]):
         raise InputError(
             f"None of the {len(records)} images to be scored has an object. Check the labels of "
@@ -94,22 +95,22 @@ def score(
     evaluation.evaluate()
     evaluation.accumulate()
     tables: Any = evaluation.eval
-    # Both are indexed [IoU threshold, ..., class, size, most detections an image].
+    # Both are indexed [IoU threshold, ..., class, size, limit on detections per image].
     precision, recall = tables["precision"][..., -1], tables["recall"]
-    figures = {
+    metrics = {
         **_precisions(precision[..., 0]),
         **{f"ap{size}": precision[..., n] for size, n in _SIZES.items()},
-        **{f"ar{most}": recall[..., 0, n] for n, most in enumerate((1, 10, 100))},
+        **{f"ar{limit}": recall[..., 0, n] for n, limit in enumerate((1, 10, 100))},
         **{f"ar{size}": recall[..., n, -1] for size, n in _SIZES.items() if size},
     }
     by_class = {name: _means(_precisions(precision[..., n, 0])) for n, name in enumerate(classes)}
-    return _means(figures), {name: means for name, means in by_class.items() if means}
+    return _means(metrics), {name: means for name, means in by_class.items() if means}
 
 
 def _precisions(by_threshold: Array) -> dict[str, Array]:
     return {"ap": by_threshold, "ap50": by_threshold[0], "ap75": by_threshold[5]}
 
 
-def _means(figures: dict[str, Array]) -> dict[str, float]:
-    defined = {name: values[values >= 0] for name, values in figures.items()}
+def _means(metrics: dict[str, Array]) -> dict[str, float]:
+    defined = {name: values[values >= 0] for name, values in metrics.items()}
     return {name: float(values.mean()) for name, values in defined.items() if values.size}

@@ -17,7 +17,7 @@ def as_depth(values: Any) -> Tensor:
     return depth.nan_to_num(nan=0, posinf=0, neginf=0).clamp(min=0)
 
 
-def depth_in(sample: Sample) -> Tensor:
+def sample_depth(sample: Sample) -> Tensor:
     if "depth" not in sample:
         raise InputError(f"A sample needs a 'depth' in metres, and has {', '.join(sample)}.")
     return as_depth(sample["depth"])

@@ -1,5 +1,6 @@
-"""A sample's boxes are measured in its `frame`, the (width, height) of the image as it was read.
-So an image can be resized alone, and evaluation still knows the original pixels."""
+"""A sample's fields as tensors. Its boxes are in the pixels of its `frame`, the (width, height) of
+the image as it was read. So resizing the image leaves them alone, and evaluation is in the original
+pixels."""
 
 import torch
 from torch import Tensor
@@ -7,7 +8,7 @@ from torch import Tensor
 from expframe import Sample
 from expframe.data.images import size_of
 
-PER_OBJECT = ("boxes", "labels", "crowd", "difficult", "areas")
+_OBJECT_KEYS = ("boxes", "labels", "crowd", "difficult", "areas")
 
 
 def frame_of(sample: Sample) -> tuple[int, int]:
@@ -19,8 +20,8 @@ def boxes_of(sample: Sample) -> Tensor:
     return torch.as_tensor(sample["boxes"], dtype=torch.float64).reshape(-1, 4)
 
 
-def magnification(sample: Sample) -> Tensor:
-    """What takes corners from the frame to the image as it now is."""
+def box_scale(sample: Sample) -> Tensor:
+    """The factors that take corners from the frame to the image's current size."""
     now, frame = size_of(sample["image"]), frame_of(sample)
     return torch.tensor([now[0] / frame[0], now[1] / frame[1]] * 2, dtype=torch.float64)
 
@@ -30,5 +31,5 @@ def flags_of(sample: Sample, name: str) -> Tensor:
     return torch.as_tensor(sample.get(name, [False] * len(sample["labels"])), dtype=torch.bool)
 
 
-def with_objects(sample: Sample, kept: Tensor) -> Sample:
-    return sample | {key: torch.as_tensor(sample[key])[kept] for key in PER_OBJECT if key in sample}
+def select_objects(sample: Sample, kept: Tensor) -> Sample:
+    return sample | {k: torch.as_tensor(sample[k])[kept] for k in _OBJECT_KEYS if k in sample}

@@ -16,22 +16,23 @@ import torch
 
 from expframe import InputError, Sample
 from expframe.data.images import read_image, read_image_size
-from expframe.data.listings import fingerprint_files
+from expframe.data.listings import FileDataset, fingerprint_files
 from expframe.errors import abridge
 from expframe.problems import reading_on
 
 log = logging.getLogger(__name__)
 
 BadBoxes = Literal["drop", "refuse"]
+CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
-_SLACK = 1.0
+_TOLERANCE = 1.0
 """Pixels by which rounding, or counting from 1, may put a box outside its image."""
 
 
 @dataclass(frozen=True, slots=True)
 class Box:
     id: str
-    """How the annotation file knows it, such as "line 3"."""
+    """Where it stands in the annotation file, such as "line 3"."""
     name: str
     corners: tuple[float, ...]
     crowd: bool = False
@@ -40,7 +41,7 @@ class Box:
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class ImageAnnotation:
     image: Path
     image_id: int | str
     source: Path
@@ -50,12 +51,12 @@ class Entry:
     boxes: list[Box] = field(default_factory=list)
 
 
-class LabelledImages:
+class DetectionDataset(FileDataset):
     """`categories` maps each class's name to its id in the user's files, in the labels' order."""
 
     def __init__(
         self,
-        entries: Sequence[Entry],
+        entries: Sequence[ImageAnnotation],
         categories: Mapping[str, int],
         classes: Sequence[str] | None,
         bad_boxes: BadBoxes,
@@ -64,34 +65,32 @@ class LabelledImages:
         if not self.classes:
             raise InputError("The annotations name no class. Check dataset.root.", "dataset.root")
         self._category_ids = [categories.get(name) for name in self.classes]
-        self._numbers = {name: number for number, name in enumerate(self.classes)}
-        entries = _with_images(entries)
-        self._images = [(entry.image, entry.image_id, entry.source) for entry in entries]
+        self._class_indices = {name: number for number, name in enumerate(self.classes)}
+        entries = _with_existing_images(entries)
+        self._files = [(entry.image, entry.source) for entry in entries]
+        self._image_ids = [entry.image_id for entry in entries]
         self._sizes = [entry.size for entry in entries if entry.size]
         self.aspect_ratios = [width / height for width, height in self._sizes]
 
         self.dropped: Counter[str] = Counter()
         problems: list[str] = []
-        tables = [self._table(e, s, problems) for e, s in zip(entries, self._sizes, strict=True)]
+        arrays = [self._box_array(entry, problems) for entry in entries]
         with reading_on():
-            _report(problems, self.dropped, bad_boxes)
-        # One array, because forked workers would each copy many small ones by counting references.
-        self._objects = np.concatenate([np.empty((0, 8)), *tables])
-        if len(self._objects) and self._objects[:, :4].max() <= _SLACK:
+            _report_bad_boxes(problems, self.dropped, bad_boxes)
+        # One array: reference counting would make each forked worker copy many small ones.
+        self._objects = np.concatenate([np.empty((0, 8)), *arrays])
+        if len(self._objects) and self._objects[:, :4].max() <= _TOLERANCE:
             raise InputError(
                 f"Every box of {entries[0].source} and its like lies in the first pixel. "
                 "Are they shares of the image? Multiply them by its width and height."
             )
-        self._starts = np.cumsum([0, *map(len, tables)])
+        self._starts = np.cumsum([0, *map(len, arrays)])
         labels = hashlib.sha256(self._objects.tobytes() + self._starts.tobytes()).hexdigest()
         self.fingerprint = fingerprint_files((e.image for e in entries), labels, self.classes)
 
-    def __len__(self) -> int:
-        return len(self._images)
-
     def __getitem__(self, index: int) -> Sample:
         index = range(len(self))[index]
-        path, image_id, source = self._images[index]
+        path, source = self._files[index]
         image = read_image(path)
         if image.size != self._sizes[index]:
             stated, real = ("x".join(map(str, size)) for size in (self._sizes[index], image.size))
@@ -108,17 +107,16 @@ class LabelledImages:
             "crowd": objects[:, 5].bool(),
             "difficult": objects[:, 6].bool(),
             "areas": objects[:, 7],
-            "image_id": image_id,
+            "image_id": self._image_ids[index],
             "category_ids": self._category_ids,
         }
 
-    def describe(self, index: int) -> str:
-        return str(self._images[index][0])
-
-    def _table(self, entry: Entry, size: tuple[int, int], problems: list[str]) -> np.ndarray:
-        rows = []
+    def _box_array(self, entry: ImageAnnotation, problems: list[str]) -> np.ndarray:
+        """A row for each usable box: its corners, label, crowd, difficult and area."""
+        rows, size = [], entry.size
+        assert size is not None
         for box in entry.boxes:
-            if box.name not in self._numbers:
+            if box.name not in self._class_indices:
                 with reading_on():
                     raise InputError(
                         f"{entry.source}, {box.id}: the class '{box.name}' is not among the "
@@ -126,22 +124,21 @@ class LabelledImages:
                     )
                 continue
             left, top, right, bottom = box.corners
-            fault = _fault(box.corners, size)
-            if fault or max(-left, -top, right - size[0], bottom - size[1]) > _SLACK:
+            defect = _defect(box.corners, size)
+            if defect or max(-left, -top, right - size[0], bottom - size[1]) > _TOLERANCE:
                 corners = ", ".join(f"{value:g}" for value in box.corners)
-                told = fault or "partly outside"
-                problems.append(
-                    f"{entry.source}, {box.id} ({entry.image.name}): {told} [{corners}]"
-                )
-            if fault:
-                self.dropped[f"boxes {fault}"] += 1
+                where = f"{entry.source}, {box.id} ({entry.image.name})"
+                problems.append(f"{where}: {defect or 'partly outside'} [{corners}]")
+            if defect:
+                self.dropped[f"boxes {defect}"] += 1
                 continue
             area = (right - left) * (bottom - top) if box.area is None else box.area
-            rows.append([*box.corners, self._numbers[box.name], box.crowd, box.difficult, area])
+            label = self._class_indices[box.name]
+            rows.append([*box.corners, label, box.crowd, box.difficult, area])
         return np.array(rows, np.float64).reshape(-1, 8)
 
 
-def numbered(names: Iterable[str]) -> dict[str, int]:
+def assign_ids(names: Iterable[str]) -> dict[str, int]:
     """Categories for a format that has only names: sorted, from 1."""
     distinct, first_spellings = sorted(set(names)), dict[str, str]()
     for name in distinct:
@@ -154,7 +151,7 @@ def numbered(names: Iterable[str]) -> dict[str, int]:
 
 
 def to_number(text: object, where: str) -> float:
-    """Also reads a decimal comma."""
+    """`float` that also reads a decimal comma, and names `where` in its error."""
     try:
         return float(str(text).replace(",", "."))
     except ValueError:
@@ -162,12 +159,12 @@ def to_number(text: object, where: str) -> float:
 
 
 def stated_size(width: object, height: object, where: str) -> tuple[int, int] | None:
-    """Labelling tools write 0, or nothing, where they do not know it."""
-    across, down = (to_number(side or 0, where) for side in (width, height))
-    return (round(across), round(down)) if 1 <= across < math.inf > down >= 1 else None
+    """(width, height), or None where a labelling tool wrote 0 or nothing."""
+    columns, rows = (to_number(side or 0, where) for side in (width, height))
+    return (round(columns), round(rows)) if 1 <= columns < math.inf > rows >= 1 else None
 
 
-def _fault(corners: Sequence[float], size: tuple[int, int]) -> str | None:
+def _defect(corners: Sequence[float], size: tuple[int, int]) -> str | None:
     left, top, right, bottom = corners
     if not all(map(math.isfinite, corners)):
         return "not finite"
@@ -180,8 +177,8 @@ def _fault(corners: Sequence[float], size: tuple[int, int]) -> str | None:
     return None
 
 
-def _with_images(entries: Sequence[Entry]) -> list[Entry]:
-    """Those whose images are there, each with its size."""
+def _with_existing_images(entries: Sequence[ImageAnnotation]) -> list[ImageAnnotation]:
+    """The entries whose image files exist, each with its size filled in."""
     found, missing = [], []
     for entry in entries:
         with reading_on():
@@ -199,7 +196,7 @@ def _with_images(entries: Sequence[Entry]) -> list[Entry]:
     return found
 
 
-def _report(problems: Sequence[str], dropped: Counter[str], bad_boxes: BadBoxes) -> None:
+def _report_bad_boxes(problems: Sequence[str], dropped: Counter[str], bad_boxes: BadBoxes) -> None:
     if not problems:
         return
     if bad_boxes == "refuse":
