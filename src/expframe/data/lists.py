@@ -40,14 +40,14 @@ def read_lines(file: Path) -> list[tuple[int, str]]:
 
 def read_data_lines(file: Path) -> list[tuple[int, str]]:
     """`read_lines` without the `sep=,` line with which a spreadsheet names its separator."""
-    return [row for row in read_lines(file) if not re.fullmatch(r'"?sep=.?"?[\s,;]*', row[1])]
+    return [row for row in read_lines(file) if not re.match('"?sep=', row[1])]
 
 
 def read_rows(file: Path) -> list[tuple[int, list[str]]]:
     """Each line's number and fields. The separator is a tab, semicolon, comma or else a space, and
     a field that contains it stands in double quotes."""
     lines = read_data_lines(file)
-    unquoted = [re.sub(r'"[^"]*"', "", line.rstrip()) for _, line in lines]
+    unquoted = [_without_quoted(line) for _, line in lines]
     # A header, which names no file, shows the separator. Otherwise most lines must contain it.
     voters = unquoted[:1] if unquoted and "." not in unquoted[0] else unquoted
     separator = next((s for s in _SEPARATORS if sum(s in v for v in voters) > len(voters) / 2), " ")
@@ -61,7 +61,7 @@ class Table:
     def __init__(self, file: Path, preferred_titles: Sequence[str] = ()) -> None:
         self.file, self.columns = file, dict[str, int]()
         (number, header), *self._lines = read_data_lines(file) or [(0, "")]
-        for separator in [s for s in _SEPARATORS if s in header.rstrip()] or [" "]:
+        for separator in [s for s in _SEPARATORS if s in _without_quoted(header)] or [" "]:
             cells = _split_line(file, number, header, separator, keep_empty=True)
             columns = _find_columns(cells, preferred_titles)
             if len(columns) >= len(self.columns):
@@ -79,6 +79,10 @@ class Table:
                     )
                 row = {name: cells[at] for name, at in self.columns.items() if at < len(cells)}
                 yield number, dict.fromkeys(_COLUMN_TITLES, "") | row
+
+
+def _without_quoted(line: str) -> str:
+    return re.sub(r'"[^"]*"', "", line.rstrip())
 
 
 def _find_columns(header: list[str], preferred_titles: Sequence[str]) -> dict[str, int]:

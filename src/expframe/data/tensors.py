@@ -19,8 +19,8 @@ def map_tensors(value: Any, function: Callable[[torch.Tensor], Any]) -> Any:
     """A copy of `value` with `function` applied to each tensor."""
     if isinstance(value, torch.Tensor):
         return function(value)
-    if not pytree.tree_is_leaf(value):
-        return pytree.tree_map(lambda leaf: map_tensors(leaf, function), value)
+    if not pytree.tree_is_leaf(value, _is_size):
+        return pytree.tree_map(lambda leaf: map_tensors(leaf, function), value, is_leaf=_is_size)
     # To pytree, a user's mapping or dataclass is a leaf unless its class was registered.
     if isinstance(value, Mapping):
         return map_tensors(dict(value), function)
@@ -42,3 +42,7 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
     found: list[torch.Tensor] = []
     map_tensors(value, found.append)
     return found
+
+
+def _is_size(value: Any) -> bool:
+    return isinstance(value, torch.Size)  # pytree would turn it into a plain tuple

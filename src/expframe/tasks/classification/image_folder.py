@@ -100,7 +100,7 @@ def _refuse_splits_as_classes(root: Path, labelled: Labelled) -> None:
     """Folders such as training/ and testing/ are no classes: they have the same subfolders."""
     subfolders: dict[str, set[str]] = defaultdict(set)
     for path, name in labelled:
-        subfolders[name].update(path.relative_to(root / name).parts[:-1][:1])
+        subfolders[name].update(path.parent.relative_to(root / name).parts[:1])
     if len(subfolders) <= 3 and len(shared := set.intersection(*subfolders.values())) > 1:
         raise InputError(
             f"The classes in {root} would be {', '.join(subfolders)}, which each hold "

@@ -1,6 +1,6 @@
 """GLU-Net (Truong et al., CVPR 2020) and PDC-Net (CVPR 2021), without GOCor.
 
-Two levels look at the images shrunk to `low_size`, and two at their own size. Images are
+Two levels look at the images shrunk to `low_size`, and two at full size. Images are
 (N, 3, H, W), RGB in 0..1.
 """
 

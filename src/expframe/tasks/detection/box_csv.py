@@ -80,14 +80,8 @@ def _rows(file: Path) -> Iterator[tuple[int, dict[str, str]]]:
 
 def _entries(root: Path, table: Path, split: str) -> list[ImageAnnotation]:
     images = find_child(root, "images", "JPEGImages") or root
-    candidates = [
-        split_folder(images, split),
-        images,
-        table.parent,
-        split_folder(root, split),
-        root,
-    ]
-    folders = [folder for folder in candidates if folder]
+    likely = [split_folder(images, split), images, table.parent, split_folder(root, split), root]
+    folders = [folder for folder in likely if folder]
     entries: dict[Path, ImageAnnotation] = {}  # two spellings may name one image
     locate = cache(lambda name: find_file(folders, name) or images / name)
     for number, row in _rows(table):

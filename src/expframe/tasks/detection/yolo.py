@@ -100,11 +100,9 @@ def _images(config: dict[str, Any], file: Path, split: str) -> list[Path]:
     images = []
     for written in listed if isinstance(listed, list) else [listed]:
         name = str(written).replace("\\", "/")
-        candidates = [*(base / name for base in bases), file.parent / name.removeprefix("../")]
-        if (path := next(filter(os.path.exists, candidates), None)) is None:
-            raise InputError(
-                f"{file}: '{split}' names {candidates[0]}, which is missing. Correct it."
-            )
+        paths = [*(base / name for base in bases), file.parent / name.removeprefix("../")]
+        if (path := next(filter(os.path.exists, paths), None)) is None:
+            raise InputError(f"{file}: '{split}' names {paths[0]}, which is missing. Correct it.")
         if path.is_dir():
             images += list_images(path, ignore=[".txt"])
         else:
