@@ -82,7 +82,7 @@ def test_the_mixture_is_a_density_and_confidence_is_its_mass():
     mixture = torch.tensor([0, math.log(9), 0.3, -0.2]).view(1, 4, 1, 1)
     axis = torch.arange(-30, 30, 0.05) + 0.025
     errors = torch.stack(torch.meshgrid(axis, axis, indexing="xy"))[None]
-    mass = (-uncertainty.surprise(mixture, errors)).exp() * 0.05**2
+    mass = (-uncertainty.mixture_nll(mixture, errors)).exp() * 0.05**2
     assert float(mass.sum()) == pytest.approx(1, abs=1e-3)
     within = mass[errors.abs().amax(dim=1) < 1].sum()
     assert float(uncertainty.confidence(mixture)) == pytest.approx(float(within), abs=1e-3)

@@ -183,3 +183,17 @@ def test_the_raccoons_xml_and_tables_agree(real_data):
     from_tables = [sample for split in ("train", "test") for sample in BoxCsv(root, split)]
     assert len(from_xml) == len(from_tables) == 169
     assert all(torch.equal(s["boxes"], from_xml[s["image_id"]]) for s in from_tables)
+
+
+def test_xml_is_read_in_the_encoding_that_it_declares(tmp_path):
+    path = write_all_formats(tmp_path) / "Annotations/c.xml"
+    body = path.read_text().rpartition("?>")[2].replace("cat", "bébé")
+    path.write_text(f'<?xml version="1.0" encoding="ISO-8859-1"?>{body}', "latin-1")
+    assert "bébé" in Voc(tmp_path).classes
+
+
+def test_a_table_with_several_titles_for_a_column_is_read_by_filename_and_class(tmp_path):
+    rows = ["path,label,filename,class,x1,y1,x2,y2", "gone/a.png,7,a.png,cat,1,2,30,20"]
+    (write_all_formats(tmp_path) / "train_labels.csv").write_text("\n".join(rows))
+    data = BoxCsv(tmp_path)
+    assert (data.classes, data[0]["boxes"].tolist()) == (["cat"], [[1, 2, 30, 20]])

@@ -4,7 +4,7 @@ import json
 import os
 import signal
 import sys
-import time
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -21,23 +21,22 @@ from expframe.data.stacked import Stacked
 
 
 @pytest.mark.parametrize("split", ["train", "val"])
-def test_a_stacked_batch_is_what_torchvision_gives(cifar_root, split):
-    samples = expframe.build_dataset(
-        expframe.compose("dataset=cifar10", f"dataset.root={cifar_root}"), split
-    )
+@pytest.mark.parametrize("dataset", ["shapes", "cifar10"])
+def test_a_stacked_batch_is_what_torchvision_gives(request, dataset, split):
+    words = [f"dataset={dataset}", "transforms=small_images"]
+    if dataset == "cifar10":
+        words.append(f"dataset.root={request.getfixturevalue('cifar_root')}")
+    samples = expframe.build_dataset(expframe.compose(*words), split)
+    any_draw = st.builds(Draw, st.integers(0, len(samples) - 1), st.integers(0, 2**64 - 1))
 
-    @given(
-        st.lists(
-            st.builds(Draw, st.integers(0, 999), st.integers(0, 2**64 - 1)), min_size=1, max_size=5
-        )
-    )
+    @given(st.lists(any_draw, min_size=1, max_size=5))
     def compare(draws):
         stacked = samples.draw(draws)
         assert isinstance(stacked, Stacked)
-        for draw, own in zip(draws, stacked, strict=True):
+        for draw, batched in zip(draws, stacked, strict=True):
             alone = samples.pipeline(samples.read(draw))
-            assert torch.equal(own["image"], alone["image"])
-            assert own["label"] == alone["label"]
+            assert torch.equal(batched["image"], alone["image"])
+            assert batched["label"] == alone["label"]
 
     compare()
 
@@ -61,13 +60,23 @@ def test_the_cache_keeps_to_its_budget_and_is_shared_with_forks():
     assert all(np.array_equal(image, images[path]) for path, image in kept.items())
 
 
-def test_cached_images_give_the_same_weights(cli, make_photos, tmp_path):
+def test_cached_images_are_decoded_once_and_give_the_same_weights(cli, make_photos, tmp_path):
     words = ["dataset=image_folder", f"dataset.root={make_photos()}", "model=mlp", "train.epochs=3"]
-    words += ["train.threads=1", "train.batch_size=8"]
-    time.sleep(2)  # newer files are not cached
-    cli(*words, "data.cache_mb=0", "hydra.run.dir=plain")
-    cli(*words, "data.cache_mb=0.06", "train.workers=2", "hydra.run.dir=cached")
-    assert outcome_of(tmp_path / "cached") == outcome_of(tmp_path / "plain")
+    words += ["train.threads=1", "train.batch_size=8", "dataset._target_=decoding.LoggedFolder"]
+
+    def decodings(name, *overrides):
+        """How often each training image was decoded."""
+        cli(*words, *overrides, f"+dataset.log={tmp_path / name}.txt", f"hydra.run.dir={name}")
+        paths = (tmp_path / f"{name}.txt").read_text().splitlines()
+        return Counter(path for path in paths if "/train/" in path).values()
+
+    assert min(decodings("plain", "data.cache_mb=0")) >= 3
+    assert list(decodings("cached", "data.cache_mb=1")) == [1] * 24
+    partly = decodings("partly", "data.cache_mb=0.1", "train.workers=2")
+    assert min(partly) == 1
+    assert max(partly) >= 3
+    for name in ("cached", "partly"):
+        assert outcome_of(tmp_path / name) == outcome_of(tmp_path / "plain")
 
 
 def test_large_checkpoints_are_written_in_the_background_and_resume(train):

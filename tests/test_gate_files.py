@@ -27,13 +27,19 @@ def nvidia(real_data):
     return real_data / "baselines" / "nvidia-ssd"
 
 
-def test_performance_gives_medians_within_their_quartiles(timed):
-    for number in (0, 1):
-        result = result_of(timed / f"sweep/{number}")
-        assert (list(result["metrics"]), result["steps"]) == (FIGURES, 5)
-        for name in FIGURES[:2]:
-            low, high = result["quartiles"][name]
-            assert 0 < low <= result["metrics"][name] <= high
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_speed_is_samples_a_second_over_all_ranks(cli, tmp_path, ranks):
+    """Each sample sleeps for 10 ms, so a rank manages a little under 100 a second."""
+    slow = [f"transforms.{purpose}=[{{_target_:faults.Sleepy}}]" for purpose in ("train", "eval")]
+    cli(*TIMED, *slow, "train.workers=0", f"ranks={ranks}", "hydra.run.dir=run")
+    result = result_of(tmp_path / "run")
+    assert (list(result["metrics"]), result["steps"]) == (FIGURES, 5)
+    for name in FIGURES[:2]:
+        for speed in (result["metrics"][name], *result["quartiles"][name]):
+            assert 30 * ranks < speed < 105 * ranks
+
+
+def test_a_baseline_of_speed_has_a_run_for_each_number_of_ranks(timed):
     cells = [(run.ranks, run.batch_size) for run in Baseline.read(timed / "speed.json").runs]
     assert cells == [(1, 24), (2, 24)]
 

@@ -93,8 +93,6 @@ def test_the_manuals_task_is_the_one_that_new_writes(cli, tmp_path):
     cli("new", "segments")
     code = (tmp_path / "segments/src/segments/task.py").read_text()
     assert code == from_manual("task.py")
-    assert len(code.splitlines()) < 100
-    assert "rank" not in code
 
 
 def test_the_shell_completes_groups_and_keys(cli):

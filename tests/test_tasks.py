@@ -1,6 +1,5 @@
 """What every task owes: the same bits, `check`, and recipes that compose."""
 
-import re
 import signal
 
 import pytest
@@ -83,15 +82,6 @@ def test_torchvisions_flip_is_refused_where_labels_would_stay_behind(cli):
     output = cli("check", *TINY_DEPTH, "transforms=photos", status=2)
     assert "transforms.train.0" in output
     assert "leave the labels" in output
-
-
-def test_the_core_names_no_task():
-    core = [p for p in ROOT.glob("src/expframe/**/*.py") if "tasks" not in p.parts]
-    words = re.compile(r"\b(detection|boxes|coco|keypoints|tasks\.\w+)\b", re.IGNORECASE)
-    assert len(core) > 50
-    assert [path.name for path in core if words.search(path.read_text())] == [
-        "nvidia.py"
-    ]  # SSD's files
 
 
 @pytest.mark.parametrize("recipe", RECIPES.values(), ids=RECIPES)

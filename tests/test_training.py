@@ -2,11 +2,12 @@
 
 import copy
 import random
+from functools import partial
 
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import TINY, checkpoints_of, logged, result_of, strike
+from harness import checkpoints_of, logged, result_of, strike
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file
@@ -162,12 +163,43 @@ def test_evaluation_comes_when_it_is_asked_for(train, overrides, steps):
     assert history[-1]["step"] == steps[-1]
 
 
-def test_torchs_optimisers_work_through_their_target(cli, tmp_path):
+def test_torchs_optimisers_step_as_in_a_plain_loop(cli, tmp_path):
     names = ["Adadelta", "Adafactor", "Adagrad", "Adamax", "ASGD", "LBFGS", "NAdam", "RAdam"]
-    targets = ",".join(f"torch.optim.{name}" for name in [*names, "RMSprop", "Rprop"])
-    choice = ["optimizer=custom", f"optimizer._target_={targets}", "train.channels_last=false"]
-    cli("-m", *TINY, *choice, "train.max_steps=2", "train.shards=2", "hydra.sweep.dir=sweep")
-    assert len({result_of(tmp_path / f"sweep/{n}")["weights_sha256"] for n in range(10)}) == 10
+    names += ["RMSprop", "Rprop"]
+    recipe = [
+        *("model=mlp", "model.hidden=[]", "dataset.train_samples=48", "dataset.eval_samples=4"),
+        *("optimizer=custom", "schedule=constant", "train.epochs=1", "train.batch_size=24"),
+        *("train.shards=2", "train.threads=1", "train.channels_last=false", "device=cpu"),
+    ]
+    targets = ",".join(f"torch.optim.{name}" for name in names)
+    cli("-m", *recipe, f"optimizer._target_={targets}", "hydra.sweep.dir=sweep")
+    config = expframe.compose(*recipe, "optimizer._target_=torch.optim.SGD")
+    dataset = expframe.build_dataset(config)
+    batches = list(DataLoader(dataset, 24, sampler=expframe.build_sampler(config, dataset)))
+
+    def plain_loop(name, start):
+        model = MLP(8, hidden=())  # behind a ReLU, L-BFGS would magnify rounding errors
+        model.load_state_dict(start)
+        optimizer = getattr(torch.optim, name)(model.parameters(), lr=config.optimizer["lr"])
+
+        def closure(batch):
+            optimizer.zero_grad()
+            loss = F.cross_entropy(model(batch["image"]), batch["label"])
+            loss.backward()
+            return loss
+
+        for batch in batches:
+            optimizer.step(partial(closure, batch))
+        return model.state_dict()
+
+    for number, name in enumerate(names):
+        run = tmp_path / f"sweep/{number}"
+        start = torch.load(checkpoints_of(run)[0])["model"]
+        found, expected = (
+            torch.cat([(end[key] - start[key]).flatten() for key in start])
+            for end in (load_file(run / "model.safetensors"), plain_loop(name, start))
+        )
+        assert (found - expected).norm() < 0.02 * expected.norm(), name
 
 
 def test_a_model_without_parameters_is_only_evaluated(cli, tmp_path, make_photos):
