@@ -31,13 +31,13 @@ baselines: $(READY)
 	done
 
 slurm-test: $(READY)
-	tests/with_slurm.sh $(BIN)/pytest -m slurm tests/test_slurm.py $(ARGS)
+	tests/with_slurm.sh $(BIN)/pytest -m slurm tests/sweeps/test_slurm.py $(ARGS)
 
 crash-test: $(READY)
-	$(BIN)/pytest -m slow -s tests/test_crashes.py
+	$(BIN)/pytest -m slow -s tests/launch/test_crashes.py
 
 accuracy-test: $(READY)
-	$(BIN)/pytest -m slow -s --ignore tests/test_crashes.py $(ARGS)
+	$(BIN)/pytest -m slow -s --ignore tests/launch/test_crashes.py $(ARGS)
 
 same-bits: $(READY)
 	$(BIN)/python benchmarks/same_bits.py $(or $(REF),HEAD) $(ARGS)

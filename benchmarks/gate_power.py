@@ -11,9 +11,9 @@ from pathlib import Path
 
 from planted_bugs import CIFAR_BUGS
 
-from expframe.benchmark.baseline import Baseline
-from expframe.benchmark.gate import judge
-from expframe.config.keys import with_values
+from expframe.config.identity import with_values
+from expframe.gate.baseline import Baseline
+from expframe.gate.gate import judge
 from expframe.runs.search import find_runs
 
 root, work = sys.argv[1], Path(sys.argv[2]).resolve()

@@ -60,7 +60,7 @@ def _one_in_each_task() -> None:
 
 
 def _shuffled_labels() -> None:
-    from expframe.data.samples import Part
+    from expframe.data.dataset import Part
 
     read, rng = Part.read, np.random.default_rng(0)
     is_wrong, labels = rng.random(50_000) < 0.2, rng.integers(10, size=50_000)

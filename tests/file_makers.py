@@ -11,6 +11,20 @@ from expframe.tasks.dense_matching.flow_files import write_flo
 WIDTH, HEIGHT = 48, 32
 BOX = (4, 8, 28, 24)
 
+# CIFAR-10, with four images a batch.
+NAMES = [f"class{n}" for n in range(10)]
+BATCHES = [*(f"data_batch_{n}" for n in range(1, 6)), "test_batch"]
+RECORDS = np.random.default_rng(0).integers(0, 256, (6, 4, 3073), np.uint8)
+RECORDS[..., 0] %= 10
+
+
+def write_binary(root):
+    (folder := root / "cifar-10-batches-bin").mkdir(parents=True)
+    (folder / "batches.meta.txt").write_text("\n".join(NAMES) + "\n\n")
+    for name, records in zip(BATCHES, RECORDS, strict=True):
+        records.tofile(folder / f"{name}.bin")
+    return folder
+
 
 def _picture(path, number):
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -50,7 +50,7 @@ _WARM.set_forkserver_preload(
     [
         "expframe.cli.dispatch",
         "expframe.cli.starting",
-        "expframe.launch.rank",
+        "expframe.launch.worker",
         "torchvision",
         "timm",
     ]

@@ -132,7 +132,7 @@ elif peer == "plain":
     loader = torchvision_loader()
     loop((batch for _ in range(epochs) for batch in loader), *optimisation())
 else:
-    from expframe.processes import keep_freed_memory
+    from expframe.utils.system import keep_freed_memory
 
     keep_freed_memory()
     model.to(memory_format=torch.channels_last)

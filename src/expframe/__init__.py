@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from expframe.api import compose, run
-    from expframe.callback import Callback, Context
-    from expframe.data.build import build_dataset, build_sampler
+    from expframe.config.plugins import Plugin
     from expframe.data.samplers import Sampler
     from expframe.data.transforms import SampleTransform
-    from expframe.engine.script import Settings
     from expframe.errors import ExpframeError, GateFailed, InputError, Interrupted, RunFailed
-    from expframe.parallel_plan import ParallelPlan
-    from expframe.plugins import Plugin
-    from expframe.task import Batch, ExportSpec, Sample, Task, Terms
+    from expframe.interfaces.callback import Callback, Context
+    from expframe.interfaces.parallel_plan import ParallelPlan
+    from expframe.interfaces.task import Batch, ExportSpec, Sample, Task, Terms
+    from expframe.workflows.datasets import build_dataset, build_sampler
+    from expframe.workflows.script import Settings
 
 __all__ = [
     "Batch",
@@ -42,15 +42,15 @@ __all__ = [
 # Those that import torch come last.
 _MODULES = [
     "errors",
-    "plugins",
+    "config.plugins",
     "api",
-    "callback",
-    "parallel_plan",
-    "task",
+    "interfaces.callback",
+    "interfaces.parallel_plan",
+    "interfaces.task",
     "data.samplers",
     "data.transforms",
-    "data.build",
-    "engine.script",
+    "workflows.datasets",
+    "workflows.script",
 ]
 
 

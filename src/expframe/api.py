@@ -9,7 +9,7 @@ from expframe.config.schema import Config
 from expframe.errors import GateFailed, InputError
 from expframe.launch.detached import run_detached
 from expframe.launch.job import Job
-from expframe.launch.place import folder_at
+from expframe.launch.output_dir import folder_at
 from expframe.launch.preflight import check_before_start
 from expframe.runs.result import Result, gate_failures
 

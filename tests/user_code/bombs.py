@@ -7,10 +7,10 @@ import psutil
 
 from expframe import InputError
 from expframe.data import read_image
-from expframe.data.arrays import read_array
-from expframe.data.lists import read_lines
-from expframe.files import read_yaml
+from expframe.data.io.arrays import read_array
+from expframe.data.io.tables import read_lines
 from expframe.tasks.detection.voc import Voc
+from expframe.utils.files import read_yaml
 
 cap = psutil.Process().memory_info().vms + 200 * 10**6
 resource.setrlimit(resource.RLIMIT_AS, (cap, cap))

@@ -3,19 +3,19 @@
 import tempfile
 from pathlib import Path
 
-from expframe.benchmark.baseline import Baseline, is_our_baseline
 from expframe.cli import tables
 from expframe.cli.arguments import Arguments
 from expframe.cli.starting import points_of, sweep
-from expframe.config.keys import with_values
+from expframe.config.identity import with_values
 from expframe.config.schema import Config
 from expframe.errors import InputError
-from expframe.launch.place import folder_at
-from expframe.launch.points import Point, with_seeds
-from expframe.launch.sweep import check_points
-from expframe.overwriting import require_replaceable
+from expframe.gate.baseline import Baseline, is_our_baseline
+from expframe.launch.output_dir import folder_at
 from expframe.runs.folder import RunFolder
 from expframe.runs.search import find_runs
+from expframe.sweeps.manifest import Point, with_seeds
+from expframe.sweeps.runner import check_points
+from expframe.utils.overwriting import require_replaceable
 
 _PERFORMANCE = {"benchmark=performance", "benchmark.mode=performance"}
 

@@ -9,10 +9,10 @@ from PIL import ExifTags, Image
 from expframe.cli import tables
 from expframe.cli.arguments import Arguments
 from expframe.launch.job import choose_gpus
-from expframe.launch.place import folder_at
+from expframe.launch.output_dir import folder_at
 from expframe.launch.preflight import check_before_start
 from expframe.launch.settle import settle
-from expframe.overwriting import require_replaceable
+from expframe.utils.overwriting import require_replaceable
 
 _MARK = "expframe check"
 
@@ -40,7 +40,7 @@ def check(arguments: Arguments) -> None:
         check_before_start(config)
         config = settle(config, config.ranks)
         choose_gpus(config)
-        from expframe.engine.inspection import inspect_experiment
+        from expframe.workflows.check import inspect_experiment
 
         inspect_experiment(config, show)
     print("The config is sound, and every sample was read.")

@@ -6,7 +6,7 @@ from pathlib import Path
 from expframe.cli.arguments import Arguments
 from expframe.cli.starting import start
 from expframe.config.compose import Composer
-from expframe.config.keys import is_under, result_changes, with_values
+from expframe.config.identity import is_under, result_changes, with_values
 from expframe.config.paths import data_paths, require_roots, restored
 from expframe.config.schema import MOST_QAT_EPOCHS, Config
 from expframe.config.secrets import require_secrets
@@ -84,7 +84,7 @@ def predict(arguments: Arguments) -> None:
     config = settle(composer.config(overrides), local_ranks=1)
     require_secrets(config, _READ_BY_PREDICT)
     choose_gpus(config)
-    from expframe.engine.prediction import predict_files
+    from expframe.workflows.predict import predict_files
 
     count = predict_files(config, inputs, arguments.flags.out, arguments.flags.overwrite)
     print(f"Wrote the predictions for {count} inputs to {arguments.flags.out}")

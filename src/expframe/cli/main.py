@@ -3,7 +3,7 @@
 import sys
 from typing import NoReturn
 
-from expframe.processes import collector_paused
+from expframe.utils.system import collector_paused
 
 
 def main() -> NoReturn:

@@ -12,10 +12,10 @@ from expframe.config.schema import Config
 from expframe.config.sweeps import Slurm
 from expframe.config.trust import claims_of
 from expframe.errors import InputError, require_extra
-from expframe.launch.points import STUDY_FILE, SWEEP_FILE, Point, stored_points, stored_slurm
-from expframe.launch.sweep import check_points
 from expframe.runs.console import log
 from expframe.runs.folder import RunFolder
+from expframe.sweeps.manifest import STUDY_FILE, SWEEP_FILE, Point, stored_points, stored_slurm
+from expframe.sweeps.runner import check_points
 
 _LOCAL = "hydra/launcher=basic"
 
@@ -39,7 +39,7 @@ def resume(arguments: Arguments) -> None:
 
 def _resume_search(arguments: Arguments, folder: Path, words: Sequence[str]) -> None:
     require_extra("optuna", "A search")
-    from expframe.launch.study import stored_command
+    from expframe.sweeps.optuna_search import stored_command
 
     command = stored_command(folder)
     arguments.require_trusted(command.claims, folder)

@@ -6,15 +6,15 @@ from pathlib import Path
 from expframe.cli import tables
 from expframe.cli.starting import conclude, telling_how_to_resume
 from expframe.config.compose import Composer
-from expframe.config.keys import result_changes
+from expframe.config.identity import result_changes
 from expframe.config.sweeps import Search
 from expframe.errors import InputError, RunFailed
-from expframe.launch.place import folder_at
-from expframe.launch.points import Point, enrol, require_sweep_folder, stored_points
-from expframe.launch.study import Command, Study, Trial, overrides_of
-from expframe.launch.sweep import Ending, check_points, run_jobs, write_gate_files
+from expframe.launch.output_dir import folder_at
 from expframe.redaction import without_credentials
 from expframe.runs.lock import locked
+from expframe.sweeps.manifest import Point, enrol, require_sweep_folder, stored_points
+from expframe.sweeps.optuna_search import Command, Study, Trial, overrides_of
+from expframe.sweeps.runner import Ending, check_points, run_jobs, write_gate_files
 
 _HOPELESS_TRIALS = 5
 

@@ -11,13 +11,13 @@ from expframe.config.schema import Config
 from expframe.config.sweeps import Slurm
 from expframe.errors import GateFailed, InputError, Interrupted, RunFailed, require_extra
 from expframe.launch.job import Job, run_job
-from expframe.launch.place import folder_at
-from expframe.launch.points import Point, enrol, require_sweep_folder, with_candidates
+from expframe.launch.output_dir import folder_at
 from expframe.launch.preflight import check_before_start
-from expframe.launch.sweep import Ending, check_points, run_jobs, write_gate_files
 from expframe.redaction import without_credentials
 from expframe.runs.lock import locked
 from expframe.runs.result import gate_failures
+from expframe.sweeps.manifest import Point, enrol, require_sweep_folder, with_candidates
+from expframe.sweeps.runner import Ending, check_points, run_jobs, write_gate_files
 
 
 def train(arguments: Arguments) -> None:

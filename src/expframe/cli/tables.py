@@ -10,16 +10,16 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from expframe.benchmark.baseline import Baseline
-from expframe.benchmark.rules import Rule
-from expframe.benchmark.summaries import COLUMNS, rows_of, sentences_of
 from expframe.config.schema import Benchmark
-from expframe.launch.sweep import Ending
+from expframe.gate.baseline import Baseline
+from expframe.gate.rules import Rule
+from expframe.gate.summaries import COLUMNS, rows_of, sentences_of
 from expframe.runs.markup import shown
 from expframe.runs.result import Result, Verdict, quantization_drop
+from expframe.sweeps.runner import Ending
 
 if TYPE_CHECKING:
-    from expframe.data.census import Census
+    from expframe.data.scan import Census
     from expframe.report.tables import Report
 
 _MOST_CLASSES = 40

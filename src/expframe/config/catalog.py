@@ -19,11 +19,11 @@ from omegaconf import OmegaConf
 from pydantic import BaseModel
 
 from expframe.config.own_files import OwnFiles
+from expframe.config.plugins import installed_plugins
 from expframe.config.schema import Config
 from expframe.config.sweeps import Search, Slurm
 from expframe.config.user_files import UserFiles
 from expframe.errors import InputError
-from expframe.plugins import installed_plugins
 
 
 class Catalog:

@@ -18,8 +18,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf._utils import get_omega_conf_dumper
 
 from expframe.config.catalog import Catalog
-from expframe.config.checks import check_config
-from expframe.config.keys import is_under, unknown_key_message
+from expframe.config.identity import is_under, unknown_key_message
 from expframe.config.mistakes import explained, with_origin
 from expframe.config.paths import with_absolute_paths
 from expframe.config.schema import Config
@@ -31,6 +30,7 @@ from expframe.config.secrets import (
     with_secrets_marked,
 )
 from expframe.config.sweeps import S, Search, Slurm, checked_section
+from expframe.config.validate import check_config
 from expframe.errors import InputError
 from expframe.redaction import VARIABLE, map_texts
 

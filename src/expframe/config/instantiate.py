@@ -11,10 +11,10 @@ from typing import Any
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
-from expframe.config.checks import describe_demands
-from expframe.config.keys import all_keys
-from expframe.config.user_code import allow_imports_from, is_users, package_path
+from expframe.config.identity import all_keys
+from expframe.config.validate import describe_demands
 from expframe.errors import InputError, suggest
+from expframe.utils.user_code import allow_imports_from, is_users, package_path
 
 
 def instantiate(

@@ -12,7 +12,7 @@ from omegaconf import Container, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from expframe.config.catalog import Catalog
-from expframe.config.keys import all_keys, is_under, unknown_key_message
+from expframe.config.identity import all_keys, is_under, unknown_key_message
 from expframe.errors import InputError, suggest
 
 _OPEN_SECTIONS = (

@@ -8,7 +8,7 @@ from hydra.plugins.config_source import ConfigResult
 from omegaconf import OmegaConf
 from omegaconf._utils import get_yaml_loader
 
-from expframe.limits import FAST_YAML
+from expframe.utils.limits import FAST_YAML
 
 
 class _Loader(FAST_YAML):  # type: ignore[misc]

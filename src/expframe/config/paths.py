@@ -5,11 +5,11 @@ import re
 from pathlib import Path
 from typing import Any
 
-from expframe.config.keys import flatten, with_values
+from expframe.config.identity import flatten, with_values
 from expframe.config.schema import Config, Secret
 from expframe.config.secrets import mask_secrets, secret_values, with_environment
 from expframe.errors import InputError
-from expframe.files import read_yaml
+from expframe.utils.files import read_yaml
 
 
 def data_paths(config: Config) -> dict[str, Any]:

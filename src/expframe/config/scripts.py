@@ -5,7 +5,7 @@ import hashlib
 from importlib.resources import files
 from pathlib import Path
 
-from expframe.config.keys import with_values
+from expframe.config.identity import with_values
 from expframe.config.schema import Config
 from expframe.errors import InputError, suggest
 

@@ -5,8 +5,8 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import Field, ValidationError
 
-from expframe.config.checks import describe_demands
 from expframe.config.schema import Count, Names, Natural, Positive, Section
+from expframe.config.validate import describe_demands
 from expframe.errors import InputError, suggest
 
 S = TypeVar("S", bound=Section)

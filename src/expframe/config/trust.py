@@ -21,9 +21,9 @@ from typing import Any
 from expframe.config.schema import Config
 from expframe.config.scripts import built_in_scripts, checksum
 from expframe.config.secrets import stored_form
-from expframe.config.user_code import is_users, package_path
 from expframe.errors import InputError
 from expframe.redaction import VARIABLE
+from expframe.utils.user_code import is_users, package_path
 
 _TORCH_CLASS = re.compile(r"(torch\.optim|torch\.nn|torchvision\.transforms(\.v2)?)\.[A-Z]\w*")
 _OWN_COMPONENTS = re.compile(

@@ -9,8 +9,8 @@ from hydra.plugins.config_source import ConfigResult
 from omegaconf import OmegaConf
 
 from expframe.errors import InputError
-from expframe.files import read_text
-from expframe.limits import require_modest_yaml
+from expframe.utils.files import read_text
+from expframe.utils.limits import require_modest_yaml
 
 _PACKAGE = re.compile(r"^\s*#\s*@package\s+(\S+)", re.MULTILINE)
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import torch
 from PIL import Image, ImageDraw
 
-from expframe.data.images import image_tensor
+from expframe.data.io.images import image_tensor
 
 
 def to_picture(image: Image.Image | torch.Tensor) -> Image.Image:

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 import torch.utils.data
 
+from expframe.data.dataset import Draw, Indices, Samples
 from expframe.data.samplers import Sampler
-from expframe.data.samples import Draw, Indices, Samples
 from expframe.errors import InputError
-from expframe.seeding import derive_seeds, generator
+from expframe.utils.seeding import derive_seeds, generator
 
 
 class EpochOrder:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
-from expframe.data.samples import Indices, Part
+from expframe.data.dataset import Indices, Part
 from expframe.errors import InputError
 
 

@@ -13,10 +13,10 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from expframe.config.instantiate import instantiate
 from expframe.config.schema import Transforms
-from expframe.data.stacked import StackedPipeline
+from expframe.data.batched import StackedPipeline
 from expframe.errors import InputError
-from expframe.seeding import host_generators_preserved
-from expframe.task import Sample
+from expframe.interfaces.task import Sample
+from expframe.utils.seeding import host_generators_preserved
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 Size = PositiveInt | tuple[PositiveInt, PositiveInt]

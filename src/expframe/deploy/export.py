@@ -11,8 +11,8 @@ from torch.utils import _pytree as pytree
 
 from expframe.deploy.integer_form import integer_form
 from expframe.deploy.tracing import refusing_untraceable
+from expframe.interfaces.task import ExportSpec
 from expframe.redaction import without_paths
-from expframe.task import ExportSpec
 
 METADATA_FORMAT = 1
 _OPSET = 18

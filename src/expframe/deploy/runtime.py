@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from expframe.deploy.export import Network
-from expframe.task import ExportSpec
+from expframe.interfaces.task import ExportSpec
 
 _TIMED_RUNS = 30
 

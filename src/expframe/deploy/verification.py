@@ -11,7 +11,7 @@ from expframe.deploy.integer_form import integer_constants
 from expframe.deploy.runtime import Session
 from expframe.deploy.simulation import simulation_of
 from expframe.deploy.tracing import relative_error
-from expframe.task import ExportSpec
+from expframe.interfaces.task import ExportSpec
 
 _TOLERANCE = 1e-3
 _INDEX_TOLERANCE = 0.01  # the share that may differ, since runtimes break ties differently

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from expframe.config.schema import Config
 from expframe.deploy.export import is_exported_by_expframe
-from expframe.engine.experiment import assemble
-from expframe.engine.ranks import Ranks
-from expframe.engine.shipping import checked_onnx, require_match
+from expframe.distributed.group import Ranks
 from expframe.errors import InputError
-from expframe.files import write_atomically
-from expframe.overwriting import require_replaceable
 from expframe.runs.folder import RunFolder
+from expframe.utils.files import write_atomically
+from expframe.utils.overwriting import require_replaceable
+from expframe.workflows.export import checked_onnx, require_match
+from expframe.workflows.train import assemble
 
 
 def export_run(config: Config, file: Path, is_runs_model: bool, overwrite: bool) -> None:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from expframe.config.schema import Config
 from expframe.errors import InputError, suggest
-from expframe.task import Task
+from expframe.interfaces.task import Task
 
 
 @dataclass(frozen=True)

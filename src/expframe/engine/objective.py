@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from expframe.errors import InputError
-from expframe.task import Batch, Sample, Terms
+from expframe.interfaces.task import Batch, Sample, Terms
 
 
 class Lesson(Protocol):

@@ -2,11 +2,11 @@
 
 import torch
 
-from expframe.config.keys import with_values
+from expframe.config.identity import with_values
 from expframe.config.schema import Config
-from expframe.engine.assembly import build_model
 from expframe.engine.layouts.blocks import require_plan
 from expframe.engine.splits import build_data
+from expframe.workflows.model import build_model
 
 
 def inspect_plan(config: Config) -> None:

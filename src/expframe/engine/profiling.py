@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import torch
 
-from expframe.engine.run import Run
+from expframe.engine.runtime import Run
 
 log = logging.getLogger(__name__)
 

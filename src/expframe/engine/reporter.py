@@ -6,15 +6,15 @@ from typing import Any
 
 from torch import nn
 
-from expframe.callback import Callback, Context
+from expframe.config.identity import flatten
 from expframe.config.instantiate import instantiate
-from expframe.config.keys import flatten
 from expframe.config.schema import Config
 from expframe.engine.layouts import Layout
-from expframe.engine.run import Run
+from expframe.engine.runtime import Run
 from expframe.errors import InputError
+from expframe.interfaces.callback import Callback, Context
 from expframe.runs.result import Metrics
-from expframe.seeding import seed_all
+from expframe.utils.seeding import seed_all
 
 
 def build_callbacks(config: Config, is_main: bool) -> dict[str, Callback]:

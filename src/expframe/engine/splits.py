@@ -6,14 +6,20 @@ from typing import Any, Literal
 import numpy as np
 
 from expframe.config.instantiate import locate
+from expframe.config.plugins import installed_tasks
 from expframe.config.schema import Config, settled
-from expframe.data.build import Facts, build_pipeline, main_part, mixed_parts, named_eval_parts
-from expframe.data.samples import Part, Samples
+from expframe.data.dataset import Part, Samples
 from expframe.errors import InputError
-from expframe.plugins import installed_tasks
-from expframe.problems import collecting_problems
-from expframe.seeding import seed_all
-from expframe.task import Task
+from expframe.interfaces.task import Task
+from expframe.utils.problems import collecting_problems
+from expframe.utils.seeding import seed_all
+from expframe.workflows.datasets import (
+    Facts,
+    build_pipeline,
+    main_part,
+    mixed_parts,
+    named_eval_parts,
+)
 
 
 @dataclass(frozen=True)

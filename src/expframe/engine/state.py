@@ -11,16 +11,16 @@ from typing import Any
 
 from torch import nn
 
-from expframe.engine.checkpoints import (
+from expframe.distributed.device import describe_platform
+from expframe.engine.checkpoint_files import (
     newest_sound_checkpoint,
     read_checkpoint,
     serialise_checkpoint,
     write_checkpoint,
 )
-from expframe.engine.devices import describe_platform
 from expframe.engine.layouts import Layout
 from expframe.engine.progress import Progress
-from expframe.engine.run import Run
+from expframe.engine.runtime import Run
 from expframe.engine.timetable import Timetable
 from expframe.engine.updater import Updater
 from expframe.engine.weights import Weights, copied, weights_sha256, write_weights

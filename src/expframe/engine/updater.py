@@ -8,12 +8,12 @@ from typing import Any
 import torch
 
 from expframe.config.schema import Train
-from expframe.data.tensors import tensors_in
 from expframe.engine.larc import larc
 from expframe.engine.layouts import Layout
 from expframe.engine.no_compiler import without_compiler
 from expframe.engine.schedules import Position
 from expframe.errors import InputError
+from expframe.utils.tensors import tensors_in
 
 
 class Updater:

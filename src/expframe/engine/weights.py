@@ -14,15 +14,15 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from expframe.config.keys import flatten
+from expframe.config.identity import flatten
 from expframe.config.paths import is_url
 from expframe.config.secrets import require_value
-from expframe.data.download import download
+from expframe.data.io.download import download
 from expframe.deploy.simulation import simulation_of
 from expframe.errors import InputError
-from expframe.files import cache_folder, require_format, write_atomically
 from expframe.runs.folder import RunFolder
-from expframe.unpickle import read_pickled_tensors
+from expframe.utils.files import cache_folder, require_format, write_atomically
+from expframe.utils.safe_pickle import read_pickled_tensors
 
 WEIGHTS_FORMAT = 1
 _WRAPPER_KEYS = ("state_dict", "model", "model_state_dict")

@@ -10,7 +10,7 @@ from typing import Any
 from expframe.config.instantiate import instantiate, locate
 from expframe.config.schema import Config
 from expframe.errors import InputError, Interrupted
-from expframe.launch.child import Child
+from expframe.launch.process import Child
 from expframe.launch.stop import listening_for_stop
 from expframe.runs.folder import RunFolder
 
@@ -44,8 +44,8 @@ def reporting_abort(config: Config, folder: RunFolder) -> Iterator[None]:
 
 
 def _call(name: str, node: Mapping[str, Any], folder: RunFolder, ending: Mapping[str, str]) -> None:
-    from expframe.callback import Callback  # imports torch
-    from expframe.engine.checkpoints import read_checkpoint
+    from expframe.engine.checkpoint_files import read_checkpoint
+    from expframe.interfaces.callback import Callback  # imports torch
 
     key = f"callbacks.{name}"
     try:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from expframe.config.schema import Parallel
 from expframe.errors import InputError
-from expframe.processes import usable_cores
+from expframe.utils.system import usable_cores
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from typing import BinaryIO
 from expframe.errors import ExpframeError, RunFailed
 from expframe.launch.failures import as_failure
 from expframe.launch.job import Job, run_job
-from expframe.processes import die_with_parent
 from expframe.runs.console import log_to_terminal
 from expframe.runs.result import Result
+from expframe.utils.system import die_with_parent
 
 
 def run_detached(job: Job) -> Result | None:

@@ -10,27 +10,27 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from expframe.benchmark.record import note_max_drop, record_verdict
-from expframe.config.keys import result_changes, with_values
+from expframe.config.identity import result_changes, with_values
 from expframe.config.schema import Config, settled
 from expframe.config.scripts import checksum
 from expframe.config.secrets import mask_secrets, require_secrets, stored_form
 from expframe.config.trust import claims_of, remember
 from expframe.errors import BadStep, ExpframeError, InputError, Interrupted, RunFailed
+from expframe.gate.record import note_max_drop, record_verdict
 from expframe.launch.abort import reporting_abort
-from expframe.launch.child import preload
 from expframe.launch.cluster import Seat, external_seat
 from expframe.launch.preflight import check_before_start, check_components
+from expframe.launch.process import preload
 from expframe.launch.script_copy import keep_script
 from expframe.launch.settle import as_in_baseline, require_same_result, settle
 from expframe.launch.stop import listening_for_stop
 from expframe.launch.supervisor import supervise
-from expframe.processes import die_with_parent, usable_cores
 from expframe.redaction import redact
 from expframe.runs.console import log_to_file
 from expframe.runs.folder import RunFolder
 from expframe.runs.lock import locked
 from expframe.runs.result import Result
+from expframe.utils.system import die_with_parent, usable_cores
 
 log = logging.getLogger(__name__)
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from expframe.benchmark.baseline import Baseline
-from expframe.benchmark.comparable import require_fitting_config
 from expframe.config.instantiate import check_arguments
 from expframe.config.paths import require_roots
+from expframe.config.plugins import installed_tasks
 from expframe.config.schema import DATASET_KEYS, OPTIMIZER_KEYS, Config
 from expframe.config.secrets import require_secrets
 from expframe.errors import require_extra
-from expframe.launch.child import Child, preload
-from expframe.plugins import installed_tasks
+from expframe.gate.baseline import Baseline
+from expframe.gate.comparable import require_fitting_config
+from expframe.launch.process import Child, preload
 
 
 def check_before_start(config: Config) -> None:

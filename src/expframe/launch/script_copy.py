@@ -6,8 +6,8 @@ from pathlib import Path
 from expframe.config.schema import Script
 from expframe.config.scripts import checksum
 from expframe.errors import InputError
-from expframe.files import write_atomically
 from expframe.runs.folder import RunFolder
+from expframe.utils.files import write_atomically
 
 log = logging.getLogger(__name__)
 

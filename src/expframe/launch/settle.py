@@ -3,13 +3,13 @@
 import logging
 import secrets
 
-from expframe.benchmark.baseline import Baseline
-from expframe.config.keys import flatten, result_changes, with_values
+from expframe.config.identity import flatten, result_changes, with_values
 from expframe.config.paths import data_paths
 from expframe.config.schema import Config, settled
 from expframe.errors import InputError
-from expframe.processes import usable_cores
+from expframe.gate.baseline import Baseline
 from expframe.runs.folder import RunFolder
+from expframe.utils.system import usable_cores
 
 log = logging.getLogger(__name__)
 

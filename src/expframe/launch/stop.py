@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from expframe.processes import STOP_SIGNALS
+from expframe.utils.system import STOP_SIGNALS
 
 
 @dataclass

@@ -12,10 +12,10 @@ from functools import partial
 from typing import IO
 
 from expframe.config.schema import Config
-from expframe.engine.pulse import Pulse
+from expframe.distributed.heartbeat import Pulse
 from expframe.errors import InputError, Interrupted, RunFailed
-from expframe.launch.child import Child
 from expframe.launch.cluster import Seat
+from expframe.launch.process import Child
 from expframe.launch.stop import StopRequest
 from expframe.runs.folder import RunFolder
 
@@ -37,7 +37,7 @@ def supervise(
 ) -> None:
     """Returns when every rank has finished, or raises the first cause. `seat` is this process's
     place under torchrun or srun; without one, all ranks are local."""
-    from expframe.launch.rank import run_rank  # imports torch
+    from expframe.launch.worker import run_rank  # imports torch
 
     ranks = []
     with ExitStack() as stack:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from expframe.benchmark.noise import t_quantile
+from expframe.gate.noise import t_quantile
 
 CONFIDENCE = 0.95
 

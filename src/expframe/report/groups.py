@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from expframe.config.keys import flatten, result_values
+from expframe.config.identity import flatten, result_values
 from expframe.config.secrets import digests, stored_form
 from expframe.errors import InputError
 from expframe.redaction import without_paths

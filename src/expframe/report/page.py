@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from importlib.resources import files
 
-from expframe.benchmark.summaries import COLUMNS, rows_of, sentences_of
+from expframe.gate.summaries import COLUMNS, rows_of, sentences_of
 from expframe.redaction import without_paths
 from expframe.report.tables import Cell, Report, Table
 from expframe.runs.pictures import latest_pictures

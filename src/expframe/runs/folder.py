@@ -11,12 +11,12 @@ from typing import Any, cast
 import yaml
 from omegaconf._utils import get_omega_conf_dumper
 
-from expframe.config.checks import check_stored_config
 from expframe.config.schema import Config
 from expframe.config.secrets import stored_form
+from expframe.config.validate import check_stored_config
 from expframe.errors import InputError
-from expframe.files import read_json, read_yaml, require_format, write_atomically, write_json
 from expframe.runs.result import RESULT_FORMAT, Result
+from expframe.utils.files import read_json, read_yaml, require_format, write_atomically, write_json
 
 GATE_FILES = ("gate.md", "gate.xml", "gate.png")
 

@@ -12,11 +12,11 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from expframe.config.user_code import imported_files
-from expframe.files import read_json, write_atomically, write_json
-from expframe.processes import usable_cores
 from expframe.redaction import redact
 from expframe.runs.folder import RunFolder
+from expframe.utils.files import read_json, write_atomically, write_json
+from expframe.utils.system import usable_cores
+from expframe.utils.user_code import imported_files
 
 PROVENANCE_FORMAT = 1
 

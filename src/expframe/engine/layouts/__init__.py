@@ -3,11 +3,11 @@
 import torch
 
 from expframe.config.schema import Config
-from expframe.engine.devices import is_exact
+from expframe.distributed.device import is_exact
+from expframe.distributed.group import Ranks
 from expframe.engine.layouts.base import Layout, Outcome, Step
 from expframe.engine.layouts.replicated import OrderedDataParallel, StockDataParallel
 from expframe.engine.objective import Objective
-from expframe.engine.ranks import Ranks
 
 __all__ = ["Layout", "Outcome", "Step", "build_layout"]
 

@@ -12,15 +12,15 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from expframe.config.schema import Config, settled
-from expframe.data.loading import Shard
+from expframe.data.loader import Shard
+from expframe.distributed.group import Ranks
 from expframe.engine.layouts.blocks import recompute_blocks, require_plan
 from expframe.engine.layouts.summation import shards_of
 from expframe.engine.no_compiler import without_compiler
 from expframe.engine.objective import Objective
-from expframe.engine.ranks import Ranks
 from expframe.engine.weights import Weights
 from expframe.errors import InputError
-from expframe.seeding import seed_all
+from expframe.utils.seeding import seed_all
 
 T = TypeVar("T")
 Terms = dict[str, Tensor]

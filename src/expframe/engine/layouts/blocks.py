@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 from expframe.config.schema import Parallel
 from expframe.errors import InputError
-from expframe.parallel_plan import ParallelPlan
+from expframe.interfaces.parallel_plan import ParallelPlan
 
 
 def plan_of(model: nn.Module) -> ParallelPlan:

@@ -15,7 +15,7 @@ from expframe.engine.layouts.blocks import plan_of
 from expframe.engine.layouts.sharded import Sharded
 from expframe.engine.objective import Objective
 from expframe.errors import InputError
-from expframe.seeding import seed_all
+from expframe.utils.seeding import seed_all
 
 _CONTRACT = "A pipeline needs a task whose loss calls the model once, with one tensor."
 

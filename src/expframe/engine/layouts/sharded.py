@@ -19,10 +19,11 @@ from torch.distributed.tensor import DTensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 from expframe.config.schema import Config
-from expframe.engine.devices import is_exact
+from expframe.distributed.device import is_exact
+from expframe.distributed.group import NEVER, Ranks
 from expframe.engine.layouts.base import Layout, Step
 from expframe.engine.layouts.blocks import blocks_of, plan_of
-from expframe.engine.layouts.pieces import (
+from expframe.engine.layouts.dtensors import (
     count_pieces,
     gather_whole,
     is_cut,
@@ -31,7 +32,6 @@ from expframe.engine.layouts.pieces import (
     piece_of,
 )
 from expframe.engine.objective import Objective
-from expframe.engine.ranks import NEVER, Ranks
 from expframe.engine.weights import Weights
 from expframe.errors import InputError
 

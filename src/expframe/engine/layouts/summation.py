@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from expframe.engine.ranks import Ranks
+from expframe.distributed.group import Ranks
 
 
 def shards_of(rank: int, ranks: int, shards: int) -> range:

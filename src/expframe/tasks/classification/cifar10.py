@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from expframe import InputError, Sample
-from expframe.data.download import download_archive
-from expframe.data.listings import Split
-from expframe.files import read_text
-from expframe.unpickle import read_pickled_arrays
+from expframe.data.io.download import download_archive
+from expframe.data.io.paths import Split
+from expframe.utils.files import read_text
+from expframe.utils.safe_pickle import read_pickled_arrays
 
 _URL = "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz"
 _CHECKSUM = "md5:c32a1d4ab5d03f1284b67883e8d87530"  # as published beside the archive

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from expframe import InputError, Sample
-from expframe.data.images import list_images, read_image
-from expframe.data.listings import (
+from expframe.data.io.images import list_images, read_image
+from expframe.data.io.paths import (
     FileDataset,
     Split,
     given_file,
@@ -16,8 +16,8 @@ from expframe.data.listings import (
     require_file,
     split_folder,
 )
-from expframe.data.lists import Table, read_data_lines
-from expframe.problems import reading_on
+from expframe.data.io.tables import Table, read_data_lines
+from expframe.utils.problems import reading_on
 
 Labelled = list[tuple[Path, str]]
 

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from expframe import Batch, InputError
-from expframe.constraints import ProbabilityBelowOne
+from expframe.utils.constraints import ProbabilityBelowOne
 
 
 def logits_of(output: Tensor | Mapping[str, Tensor]) -> Tensor:

@@ -8,9 +8,9 @@ from typing import Any
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from expframe.constraints import ProbabilityBelowOne
 from expframe.data.transforms import Size, height_and_width
 from expframe.models.timm_models import IMAGENET_MEAN, create_timm_model, normalisation_of
+from expframe.utils.constraints import ProbabilityBelowOne
 
 
 def _convolution(inputs: int, outputs: int, halve: bool = False) -> nn.Sequential:

@@ -9,8 +9,8 @@ from PIL import Image
 from pydantic import Field, PositiveInt
 
 from expframe import Sample
-from expframe.data.listings import Split
-from expframe.data.scenes import SHAPES, GeneratedDataset, draw_scene
+from expframe.data.io.paths import Split
+from expframe.data.synthetic import SHAPES, GeneratedDataset, draw_scene
 
 
 class Shapes(GeneratedDataset):

@@ -9,11 +9,11 @@ from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
 from expframe import Batch, ExportSpec, InputError, Sample, Task, Terms
+from expframe.data.batched import Stacked
+from expframe.data.dataset import class_facts
 from expframe.data.drawing import to_picture
-from expframe.data.images import image_tensor, single_images
-from expframe.data.outputs import write_predictions_file
-from expframe.data.samples import class_facts
-from expframe.data.stacked import Stacked
+from expframe.data.io.images import image_tensor, single_images
+from expframe.data.io.predictions import write_predictions_file
 from expframe.tasks.classification.losses import logits_of
 from expframe.tasks.classification.metrics import DIRECTIONS, accuracies, label_rank
 from expframe.tasks.classification.mixing import mix

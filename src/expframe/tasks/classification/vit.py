@@ -6,8 +6,8 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from expframe import ParallelPlan
-from expframe.constraints import ProbabilityBelowOne
 from expframe.data.transforms import Size, height_and_width
+from expframe.utils.constraints import ProbabilityBelowOne
 
 
 class _Embedding(nn.Module):

@@ -10,9 +10,9 @@ import torch
 from PIL import Image
 
 from expframe import InputError, Sample
-from expframe.data.image_pairs import project, read_sequences
-from expframe.data.images import read_image
-from expframe.data.listings import (
+from expframe.data.io.image_pairs import project, read_sequences
+from expframe.data.io.images import read_image
+from expframe.data.io.paths import (
     FileDataset,
     Split,
     find_child,
@@ -22,7 +22,7 @@ from expframe.data.listings import (
     list_folder,
     require_file,
 )
-from expframe.data.lists import read_file_list
+from expframe.data.io.tables import read_file_list
 from expframe.data.transforms import Size, height_and_width
 from expframe.tasks.dense_matching.flow_files import read_flow
 

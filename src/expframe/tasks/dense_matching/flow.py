@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from expframe.data.image_pairs import project
+from expframe.data.io.image_pairs import project
 from expframe.models.layers import resize
 
 

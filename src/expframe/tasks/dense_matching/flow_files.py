@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from expframe import InputError
-from expframe.data.arrays import read_array
-from expframe.files import write_atomically
+from expframe.data.io.arrays import read_array
+from expframe.utils.files import write_atomically
 
 _HEADER = struct.Struct("<4sii")
 _TAG = b"PIEH"

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from expframe import InputError, Sample
-from expframe.data.images import image_tensor, size_of
+from expframe.data.io.images import image_tensor, size_of
 
 
 def images_of(sample: Sample) -> tuple[Tensor, Tensor]:

@@ -19,9 +19,8 @@ from PIL import Image
 from torch import Tensor, nn
 
 from expframe import Batch, ExportSpec, InputError, Sample, Task, Terms
-from expframe.data.image_pairs import image_pairs
-from expframe.data.outputs import output_paths, write_predictions_file
-from expframe.files import write_atomically
+from expframe.data.io.image_pairs import image_pairs
+from expframe.data.io.predictions import output_paths, write_predictions_file
 from expframe.models.layers import resize_map
 from expframe.tasks.dense_matching.dis import Dis
 from expframe.tasks.dense_matching.flow import flow_to_resized_source, resize_flow, resize_images
@@ -30,6 +29,7 @@ from expframe.tasks.dense_matching.metrics import DIRECTIONS, Record, measure_fl
 from expframe.tasks.dense_matching.networks import PdcNet
 from expframe.tasks.dense_matching.pictures import draw_flow
 from expframe.tasks.dense_matching.samples import flow_of, images_of
+from expframe.utils.files import write_atomically
 
 log = logging.getLogger(__name__)
 

@@ -15,12 +15,12 @@ from PIL import Image
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from expframe import Sample
-from expframe.constraints import Probability
-from expframe.data.image_pairs import SQUARE_CORNERS, list_photos, project
-from expframe.data.images import read_image
-from expframe.data.listings import Split, fingerprint_files
-from expframe.data.scenes import GeneratedDataset, draw_scene
-from expframe.seeding import generator
+from expframe.data.io.image_pairs import SQUARE_CORNERS, list_photos, project
+from expframe.data.io.images import read_image
+from expframe.data.io.paths import Split, fingerprint_files
+from expframe.data.synthetic import GeneratedDataset, draw_scene
+from expframe.utils.constraints import Probability
+from expframe.utils.seeding import generator
 
 Array = NDArray[Any]
 Kind = Literal["homography", "affine", "tps", "affine_tps"]

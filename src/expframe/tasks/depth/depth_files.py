@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from expframe import InputError, Sample
-from expframe.data.arrays import read_array
-from expframe.data.images import read_image
-from expframe.data.listings import FileDataset, fingerprint_files
+from expframe.data.io.arrays import read_array
+from expframe.data.io.images import read_image
+from expframe.data.io.paths import FileDataset, fingerprint_files
 from expframe.errors import abridge
-from expframe.problems import reading_on
 from expframe.tasks.depth.metrics import Crop
 from expframe.tasks.depth.samples import as_depth
+from expframe.utils.problems import reading_on
 
 log = logging.getLogger(__name__)
 

@@ -10,11 +10,11 @@ from typing import Literal
 from pydantic import PositiveFloat
 
 from expframe import InputError
-from expframe.data.listings import SPLIT_NAMES, Split, given_file, list_folder
-from expframe.data.lists import read_lines
-from expframe.files import read_text
+from expframe.data.io.paths import SPLIT_NAMES, Split, given_file, list_folder
+from expframe.data.io.tables import read_lines
 from expframe.tasks.depth.depth_files import DepthFiles
 from expframe.tasks.depth.metrics import Crop
+from expframe.utils.files import read_text
 
 Camera = Literal["image_02", "image_03"]
 

@@ -8,8 +8,8 @@ from pydantic import PositiveFloat
 from torch import Tensor, nn
 
 from expframe import Batch, InputError
-from expframe.constraints import Probability
 from expframe.models.layers import resize
+from expframe.utils.constraints import Probability
 
 Output = Tensor | Mapping[str, Tensor]
 

@@ -9,10 +9,10 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from expframe.constraints import ProbabilityBelowOne
 from expframe.data.transforms import Size
 from expframe.models.backbone import Backbone
 from expframe.models.layers import conv_bn_relu, resize
+from expframe.utils.constraints import ProbabilityBelowOne
 
 
 def _separable(inputs: int, outputs: int, dilation: int = 1) -> nn.Sequential:

@@ -9,8 +9,8 @@ from PIL import Image
 from pydantic import PositiveFloat
 
 from expframe import InputError
-from expframe.data.arrays import open_hdf5
-from expframe.data.listings import Split, has_split_folders, list_files, split_folder
+from expframe.data.io.arrays import open_hdf5
+from expframe.data.io.paths import Split, has_split_folders, list_files, split_folder
 from expframe.tasks.depth.depth_files import DepthFiles
 from expframe.tasks.depth.metrics import Crop
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from pydantic import PositiveFloat
 
 from expframe import InputError
-from expframe.data.listings import Split, find_list, given_file
-from expframe.data.lists import read_file_list
+from expframe.data.io.paths import Split, find_list, given_file
+from expframe.data.io.tables import read_file_list
 from expframe.tasks.depth.depth_files import DepthFiles
 from expframe.tasks.depth.metrics import Crop
 

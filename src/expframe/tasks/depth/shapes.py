@@ -9,9 +9,9 @@ from PIL import Image
 from pydantic import Field, PositiveInt
 
 from expframe import Sample
-from expframe.constraints import Probability
-from expframe.data.listings import Split
-from expframe.data.scenes import GeneratedDataset, draw_scene
+from expframe.data.io.paths import Split
+from expframe.data.synthetic import GeneratedDataset, draw_scene
+from expframe.utils.constraints import Probability
 
 _MAX_DEPTH = 10.0
 _HAZE = np.array([190, 205, 235])

@@ -20,15 +20,15 @@ from torch import Tensor, nn
 from torch.utils.data import default_collate
 
 from expframe import Batch, ExportSpec, InputError, Sample, Task, Terms
-from expframe.data.images import image_tensor, single_images, size_of
-from expframe.data.outputs import output_paths, write_predictions_file
+from expframe.data.io.images import image_tensor, single_images, size_of
+from expframe.data.io.predictions import output_paths, write_predictions_file
 from expframe.data.transforms import Size, height_and_width
-from expframe.files import write_atomically
 from expframe.models.layers import resize_map
 from expframe.tasks.depth.losses import depth_of
 from expframe.tasks.depth.metrics import DIRECTIONS, Crop, EvalProtocol
 from expframe.tasks.depth.pictures import Colormap, draw_depth
 from expframe.tasks.depth.samples import sample_depth
+from expframe.utils.files import write_atomically
 
 log = logging.getLogger(__name__)
 

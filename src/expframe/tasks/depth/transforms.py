@@ -14,9 +14,9 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor
 
 from expframe import InputError, Sample, SampleTransform
-from expframe.constraints import Probability
 from expframe.data.transforms import Size, height_and_width
 from expframe.tasks.depth.samples import sample_depth
+from expframe.utils.constraints import Probability
 
 Zoom = Annotated[float, Field(ge=1)]
 

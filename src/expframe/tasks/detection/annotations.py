@@ -15,10 +15,10 @@ import numpy as np
 import torch
 
 from expframe import InputError, Sample
-from expframe.data.images import read_image, read_image_size
-from expframe.data.listings import FileDataset, fingerprint_files
+from expframe.data.io.images import read_image, read_image_size
+from expframe.data.io.paths import FileDataset, fingerprint_files
 from expframe.errors import abridge
-from expframe.problems import reading_on
+from expframe.utils.problems import reading_on
 
 log = logging.getLogger(__name__)
 

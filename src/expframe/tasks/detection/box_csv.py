@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from expframe import InputError
-from expframe.data.listings import (
+from expframe.data.io.paths import (
     SPLIT_NAMES,
     Split,
     find_annotation_files,
@@ -16,8 +16,7 @@ from expframe.data.listings import (
     list_folder,
     split_folder,
 )
-from expframe.data.lists import Table
-from expframe.problems import reading_on
+from expframe.data.io.tables import Table
 from expframe.tasks.detection.annotations import (
     CORNERS,
     BadBoxes,
@@ -28,6 +27,7 @@ from expframe.tasks.detection.annotations import (
     stated_size,
     to_number,
 )
+from expframe.utils.problems import reading_on
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from expframe import InputError
-from expframe.data.listings import (
+from expframe.data.io.paths import (
     Split,
     find_annotation_files,
     find_child,
@@ -14,8 +14,6 @@ from expframe.data.listings import (
     list_folder,
     split_folder,
 )
-from expframe.files import parse_json
-from expframe.problems import reading_on
 from expframe.tasks.detection.annotations import (
     BadBoxes,
     Box,
@@ -23,6 +21,8 @@ from expframe.tasks.detection.annotations import (
     ImageAnnotation,
     stated_size,
 )
+from expframe.utils.files import parse_json
+from expframe.utils.problems import reading_on
 
 
 class Coco(DetectionDataset):

@@ -11,8 +11,8 @@ from torch.nn.utils.rnn import pad_sequence
 from torchvision.ops import box_convert, box_iou, generalized_box_iou_loss
 
 from expframe import Batch
-from expframe.constraints import Probability
 from expframe.tasks.detection.default_boxes import decode, encode
+from expframe.utils.constraints import Probability
 
 
 def match(

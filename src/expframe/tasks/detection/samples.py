@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from expframe import Sample
-from expframe.data.images import size_of
+from expframe.data.io.images import size_of
 
 _OBJECT_KEYS = ("boxes", "labels", "crowd", "difficult", "areas")
 

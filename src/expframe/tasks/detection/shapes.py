@@ -8,8 +8,8 @@ from PIL import Image
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from expframe import Sample
-from expframe.data.listings import Split
-from expframe.data.scenes import SHAPES, GeneratedDataset, draw_scene
+from expframe.data.io.paths import Split
+from expframe.data.synthetic import SHAPES, GeneratedDataset, draw_scene
 
 
 class ShapeBoxes(GeneratedDataset):

@@ -9,12 +9,12 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from expframe import InputError
-from expframe.constraints import Probability
 from expframe.data.transforms import Size, height_and_width
 from expframe.models.backbone import Backbone
 from expframe.models.layers import conv_bn_relu, resize
 from expframe.tasks.detection.default_boxes import Level, decode, default_boxes
 from expframe.tasks.detection.suppression import Detections, NonMaxSuppression
+from expframe.utils.constraints import Probability
 
 
 class SingleShot(nn.Module):

@@ -7,7 +7,7 @@ from pydantic import PositiveInt
 from torch import Tensor
 from torchvision.ops import batched_nms, box_iou
 
-from expframe.constraints import Probability
+from expframe.utils.constraints import Probability
 
 Detections = dict[str, Tensor]
 """`boxes` (n, 4) as corners in pixels, `scores` (n,) from the best down, `labels` (n,) from 0."""

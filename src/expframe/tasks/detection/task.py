@@ -19,16 +19,16 @@ from torch import Tensor, nn
 from torchvision.ops import box_area, box_convert, clip_boxes_to_image
 
 from expframe import Batch, ExportSpec, InputError, Sample, Task, Terms
-from expframe.constraints import Probability
-from expframe.data.images import image_tensor, single_images, size_of
-from expframe.data.outputs import write_predictions_file
-from expframe.data.samples import class_facts
-from expframe.files import write_atomically
+from expframe.data.dataset import class_facts
+from expframe.data.io.images import image_tensor, single_images, size_of
+from expframe.data.io.predictions import write_predictions_file
 from expframe.tasks.detection.metrics import METRICS, Record, as_coco, coco_metrics
 from expframe.tasks.detection.pictures import draw_boxes
 from expframe.tasks.detection.samples import box_scale, boxes_of, flags_of, frame_of
 from expframe.tasks.detection.ssd import SingleShot
 from expframe.tasks.detection.suppression import Detections
+from expframe.utils.constraints import Probability
+from expframe.utils.files import write_atomically
 
 
 @runtime_checkable

@@ -9,9 +9,9 @@ from torch import Tensor
 from torchvision.ops import box_iou
 
 from expframe import Sample, SampleTransform
-from expframe.constraints import Probability
 from expframe.data.transforms import Size, height_and_width
 from expframe.tasks.detection.samples import box_scale, boxes_of, frame_of, select_objects
+from expframe.utils.constraints import Probability
 
 
 class Resize(SampleTransform):

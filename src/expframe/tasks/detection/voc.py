@@ -7,12 +7,9 @@ from unicodedata import normalize
 from xml.etree import ElementTree
 
 from expframe import InputError
-from expframe.data.images import list_images
-from expframe.data.listings import SPLIT_NAMES, Split, find_child, given_file, list_folder
-from expframe.data.lists import read_lines
-from expframe.files import read_text
-from expframe.limits import require_text_size
-from expframe.problems import reading_on
+from expframe.data.io.images import list_images
+from expframe.data.io.paths import SPLIT_NAMES, Split, find_child, given_file, list_folder
+from expframe.data.io.tables import read_lines
 from expframe.tasks.detection.annotations import (
     CORNERS,
     BadBoxes,
@@ -23,6 +20,9 @@ from expframe.tasks.detection.annotations import (
     stated_size,
     to_number,
 )
+from expframe.utils.files import read_text
+from expframe.utils.limits import require_text_size
+from expframe.utils.problems import reading_on
 
 _UNICODE_FORMS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")  # macOS decomposes accents
 

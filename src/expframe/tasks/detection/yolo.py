@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from expframe import InputError
-from expframe.data.images import list_images, read_image_size
-from expframe.data.listings import (
+from expframe.data.io.images import list_images, read_image_size
+from expframe.data.io.paths import (
     SPLIT_NAMES,
     Split,
     find_child,
@@ -16,9 +16,7 @@ from expframe.data.listings import (
     list_folder,
     require_file,
 )
-from expframe.data.lists import read_lines, read_rows
-from expframe.files import read_yaml
-from expframe.problems import reading_on
+from expframe.data.io.tables import read_lines, read_rows
 from expframe.tasks.detection.annotations import (
     BadBoxes,
     Box,
@@ -26,6 +24,8 @@ from expframe.tasks.detection.annotations import (
     ImageAnnotation,
     to_number,
 )
+from expframe.utils.files import read_yaml
+from expframe.utils.problems import reading_on
 
 log = logging.getLogger(__name__)
 

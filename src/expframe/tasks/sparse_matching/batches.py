@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from expframe import Batch, InputError, Sample
-from expframe.data.image_pairs import project
+from expframe.data.io.image_pairs import project
 from expframe.tasks.sparse_matching.features import Features
 from expframe.tasks.sparse_matching.geometry import (
     UNKNOWN,

@@ -9,14 +9,14 @@ import numpy as np
 from PIL import Image
 
 from expframe import InputError, Sample
-from expframe.data.arrays import open_hdf5
-from expframe.data.image_pairs import read_sequences
-from expframe.data.images import read_image
-from expframe.data.listings import FileDataset, fingerprint_files, require_file
-from expframe.data.lists import read_rows
-from expframe.problems import reading_on
+from expframe.data.io.arrays import open_hdf5
+from expframe.data.io.image_pairs import read_sequences
+from expframe.data.io.images import read_image
+from expframe.data.io.paths import FileDataset, fingerprint_files, require_file
+from expframe.data.io.tables import read_rows
 from expframe.tasks.sparse_matching.features import stored_features
 from expframe.tasks.sparse_matching.geometry import Array
+from expframe.utils.problems import reading_on
 
 _POSE_FIELDS = 38
 

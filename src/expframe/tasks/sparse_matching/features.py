@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from expframe import InputError
-from expframe.files import cache_folder
+from expframe.utils.files import cache_folder
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from expframe import Sample
-from expframe.data.image_pairs import project
+from expframe.data.io.image_pairs import project
 
 Array = NDArray[Any]
 

@@ -12,13 +12,13 @@ from PIL import Image
 from pydantic import Field, PositiveInt
 
 from expframe import Sample
-from expframe.data.image_pairs import SQUARE_CORNERS, list_photos
-from expframe.data.images import read_image
-from expframe.data.listings import Split, fingerprint_files
-from expframe.data.scenes import GeneratedDataset, draw_scene
+from expframe.data.io.image_pairs import SQUARE_CORNERS, list_photos
+from expframe.data.io.images import read_image
+from expframe.data.io.paths import Split, fingerprint_files
+from expframe.data.synthetic import GeneratedDataset, draw_scene
 from expframe.data.transforms import Size, height_and_width
-from expframe.seeding import generator
 from expframe.tasks.sparse_matching.geometry import Array
+from expframe.utils.seeding import generator
 
 Difficulty = Annotated[float, Field(ge=0, le=0.95)]
 Degrees = Annotated[float, Field(ge=0, le=180)]

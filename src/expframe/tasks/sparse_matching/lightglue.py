@@ -9,7 +9,6 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from expframe import Batch
-from expframe.constraints import Probability, ProbabilityBelowOne
 from expframe.tasks.sparse_matching.assignment import MASKED, Matches, mutual_matches, pair_mask
 from expframe.tasks.sparse_matching.layers import (
     Comparison,
@@ -18,6 +17,7 @@ from expframe.tasks.sparse_matching.layers import (
     init_small,
     split_heads,
 )
+from expframe.utils.constraints import Probability, ProbabilityBelowOne
 
 
 class _Update(nn.Module):

@@ -11,10 +11,10 @@ import numpy as np
 from pydantic import NonNegativeFloat, PositiveInt
 
 from expframe import InputError, Sample, SampleTransform
-from expframe.data.arrays import open_hdf5
-from expframe.data.image_pairs import SQUARE_CORNERS
-from expframe.data.listings import Split, fingerprint_files, split_folder
-from expframe.data.lists import read_rows
+from expframe.data.io.arrays import open_hdf5
+from expframe.data.io.image_pairs import SQUARE_CORNERS
+from expframe.data.io.paths import Split, fingerprint_files, split_folder
+from expframe.data.io.tables import read_rows
 from expframe.tasks.sparse_matching.features import Features, stored_features
 from expframe.tasks.sparse_matching.geometry import UNKNOWN, UNMATCHABLE
 

@@ -7,7 +7,6 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 from torch import Tensor, nn
 
 from expframe import Batch
-from expframe.constraints import ProbabilityBelowOne
 from expframe.tasks.sparse_matching.assignment import (
     Matches,
     descriptor_distances,
@@ -25,6 +24,7 @@ from expframe.tasks.sparse_matching.layers import (
     keypoint_inputs,
 )
 from expframe.tasks.sparse_matching.seeds import Seeds, SeedSelector
+from expframe.utils.constraints import ProbabilityBelowOne
 
 
 class _InlierClassifier(nn.Module):

@@ -5,7 +5,6 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from expframe import Batch
-from expframe.constraints import ProbabilityBelowOne
 from expframe.tasks.sparse_matching.assignment import Matches, mutual_matches, sinkhorn
 from expframe.tasks.sparse_matching.layers import (
     START_DUSTBIN,
@@ -16,6 +15,7 @@ from expframe.tasks.sparse_matching.layers import (
     init_small,
     keypoint_inputs,
 )
+from expframe.utils.constraints import ProbabilityBelowOne
 
 
 class SuperGlue(nn.Module):

@@ -23,8 +23,8 @@ from torch import Tensor, nn
 
 from expframe import Batch, ExportSpec, InputError, Sample, Task, Terms
 from expframe.data.drawing import to_picture
-from expframe.data.image_pairs import image_pairs
-from expframe.data.outputs import write_predictions_file
+from expframe.data.io.image_pairs import image_pairs
+from expframe.data.io.predictions import write_predictions_file
 from expframe.tasks.sparse_matching.assignment import Matches
 from expframe.tasks.sparse_matching.batches import pad_pairs
 from expframe.tasks.sparse_matching.features import Extractor, Features, Kind

@@ -1,0 +1,164 @@
+"""From plain containers to a `Config`, refusing wrong keys, values and combinations."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from expframe.config.identity import all_keys, unknown_key_message
+from expframe.config.plugins import installed_tasks
+from expframe.config.schema import Config, ParameterGroup, Quantize, Script
+from expframe.config.secrets import DIGESTS_KEY, with_stored_secrets
+from expframe.errors import InputError, suggest
+
+
+def check_config(plain: Mapping[str, Any], groups: Iterable[str] = ()) -> Config:
+    try:
+        config = Config.model_validate(plain)
+    except ValidationError as error:
+        raise _first_mistake(error, plain, groups) from None
+    for key, problem in _problems(config):
+        raise InputError(f"{key}: {problem}", key)
+    return config
+
+
+def check_stored_config(plain: Mapping[str, Any]) -> Config:
+    """From `stored_form` back to a config, with stand-ins for its secrets."""
+    config = check_config({key: value for key, value in plain.items() if key != DIGESTS_KEY})
+    return with_stored_secrets(config, plain.get(DIGESTS_KEY, {}))
+
+
+def _first_mistake(
+    error: ValidationError, plain: Mapping[str, Any], groups: Iterable[str]
+) -> InputError:
+    present = set(all_keys(plain))
+
+    def key_of(location: Iterable[int | str]) -> str:
+        """Drops what pydantic appends to a key to name a union's member."""
+        key = ".".join(map(str, location))
+        while key and key not in present:
+            key = key.rpartition(".")[0]
+        return key
+
+    mistakes = error.errors()
+    if unknown := [key_of(m["loc"]) for m in mistakes if m["type"] == "extra_forbidden"]:
+        key = unknown[0]
+        if key == "experiment":
+            return InputError("An experiment's file must have the line '# @package _global_'.", key)
+        known = {k for k in present if not k.startswith(f"{key}.")} - set(unknown) | set(groups)
+        if key.startswith("parameter_groups."):
+            known |= {f"{key.rpartition('.')[0]}.{name}" for name in ParameterGroup.model_fields}
+        deepest = max((k for k in present if k.startswith(f"{key}.")), key=len, default=key)
+        return InputError(unknown_key_message(deepest, known), key)
+    first = mistakes[0]
+    key = key_of(first["loc"])
+    if first["type"] == "missing":
+        return InputError(f"The key '{'.'.join(map(str, first['loc']))}' is missing. Set it.", key)
+    reasons = [m["msg"] for m in mistakes if key_of(m["loc"]) == key]
+    return InputError(f"{key}={first['input']!r} is impossible: {describe_demands(reasons)}.", key)
+
+
+def describe_demands(messages: Iterable[str]) -> str:
+    """Joins pydantic's messages about one value, of which a union has several."""
+    plain = (m.replace("Value error,", "it").replace("Input ", "it ") for m in messages)
+    return ", or ".join(dict.fromkeys(plain))
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float) and math.isfinite(value)
+
+
+def _problems(config: Config) -> Iterator[tuple[str, str]]:
+    train, tasks = config.train, installed_tasks()
+    if (name := config.task.get("name")) not in tasks:
+        yield "task.name", f"no installed plugin has the task {name!r}. {suggest(str(name), tasks)}"
+    if train.epochs is None and train.max_steps is None:
+        yield "train.epochs", "it is null, so set train.max_steps to say when the run ends."
+    if train.shards != "auto" and train.shards > train.batch_size and config.trains:
+        yield "train.shards", f"a batch of {train.batch_size} has too few samples. Lower it."
+
+    not_negative = {
+        "optimizer.lr": config.optimizer.get("lr", 0),
+        "optimizer.weight_decay": config.optimizer.get("weight_decay", 0),
+        **{f"loss.{name}.weight": term.get("weight", 1) for name, term in config.loss.items()},
+    }
+    for key, value in not_negative.items():
+        if not _is_number(value) or value < 0:
+            yield key, f"{value!r} is impossible: it should be a number, 0 or more."
+    if type(batch := config.optimizer.get("reference_batch", 1)) is not int or batch < 1:
+        yield "optimizer.reference_batch", f"{batch!r} is impossible: it should be 1 or more."
+    for name, node in config.data.mix.items():
+        if not _is_number(weight := node.get("weight", 1)) or weight <= 0:
+            yield f"data.mix.{name}.weight", f"{weight!r} is impossible: it should be above 0."
+
+    for key, node in config.datasets().items():
+        if "weight" in node and not key.startswith("data.mix."):
+            yield f"{key}.weight", "only sets in data.mix have one. The main set's is data.weight."
+        if node.get("root") == "":
+            yield f"{key}.root", "it is empty. Is a shell variable unset?"
+    if config.dataset.get("split") is not None and config.trains:
+        yield "dataset.split", "training and validation would use the same split. Remove it."
+    if config.benchmark.mode == "epoch_accuracy" and train.epochs == 0:
+        yield "benchmark.mode", "fixed weights have no first epoch. Use benchmark=full_accuracy."
+
+    if "test" in config.data.eval:
+        yield "data.eval.test", "the name 'test' is kept for data.test=true. Choose another."
+    if (train.monitor or "").startswith("test/"):
+        yield "train.monitor", "the test split never chooses weights. Name a validation metric."
+    if config.init.weights is None and (config.init.fresh or config.init.rename):
+        yield "init.weights", "init.fresh and init.rename need weights to act on. Set it."
+    if config.script.name is None and config.script != Script():
+        yield "script.name", "the other script keys need it. Use `expframe script MODULE/NAME`."
+    gate = config.benchmark
+    wants_baseline = gate.mode.endswith("accuracy") or gate.candidates > 1 or gate.identical
+    if gate.identical and gate.mode == "performance":
+        yield "benchmark.identical", "a baseline of speed has no weights. Drop it."
+    if gate.candidates > 1 and train.epochs == 0 and config.init.weights:
+        yield "benchmark.candidates", "fixed weights are one candidate. Drop it."
+    if wants_baseline and gate.file is None:
+        yield "benchmark.file", "a gate needs a baseline. `expframe baseline FILE` writes one."
+    if config.benchmark.mode == "none" and config.benchmark.file is not None:
+        yield "benchmark.file", "nothing would be compared. Add benchmark=full_accuracy."
+    yield from _quantization_problems(config)
+    yield from _layout_problems(config)
+    if train.exact is True and config.parallel.sync_batch_norm:
+        yield "parallel.sync_batch_norm", "it depends on the ranks. Set train.exact=false."
+    if train.exact is True and config.cuda.benchmark is True:
+        yield "cuda.benchmark", "it picks kernels by their timing. Set train.exact=false."
+
+
+def _quantization_problems(config: Config) -> Iterator[tuple[str, str]]:
+    settings, shards = config.quantize, config.train.shards
+    if settings.mode == "none":
+        for name, value in settings:
+            if value != Quantize.model_fields[name].default:
+                yield f"quantize.{name}", "it would do nothing. Add quantize=qat or quantize=ptq."
+    elif config.script.name:
+        yield (
+            "quantize.mode",
+            "a script has stages of its own. Use `expframe eval RUN quantize=qat`.",
+        )
+    elif settings.batch_size and settings.batch_size < (
+        config.ranks if shards == "auto" else shards
+    ):
+        yield "quantize.batch_size", "it has fewer samples than there are shards. Raise it."
+    elif settings.freeze_ranges_at == 0:
+        yield "quantize.freeze_ranges_at", "no range would ever be measured. Raise it."
+
+
+def _layout_problems(config: Config) -> Iterator[tuple[str, str]]:
+    parallel = config.parallel
+    if (mode := parallel.tensor.mode) != "1d":
+        yield "parallel.tensor.mode", f"PyTorch has no {mode} engine. Use 1d, with parallel=fsdp."
+    if not parallel.splits_model:
+        return
+    if config.train.precision == "fp16":
+        yield "train.precision", "ranks that hold pieces cannot share a loss scale. Use bf16."
+    if config.train.compile:
+        yield "train.compile", "it is for layouts with the whole model on each rank. Drop it."
+    if config.quantize.mode != "none":
+        remedy = "Train with quantize=none, then run `expframe eval RUN quantize=qat`."
+        yield "quantize.mode", f"it needs the whole model on each rank. {remedy}"
+    if parallel.sync_batch_norm and parallel.model_ranks > 1:
+        yield "parallel.sync_batch_norm", "it would pool a replica's ranks too. Set it to false."

@@ -1,0 +1,57 @@
+"""Reading arrays such as depth maps and flow, whose values must not be converted or rescaled."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, UnidentifiedImageError
+
+from expframe.errors import InputError, require_extra
+from expframe.utils.limits import require_pixels
+
+_SIZE_CHECKED_FORMATS = ["BMP", "JPEG", "PNG", "PPM", "TIFF", "WEBP"]  # OpenCV limits others
+_READ_ERRORS = (OSError, EOFError, OverflowError, SyntaxError, TokenError, TypeError, ValueError)
+
+
+def read_array(path: Path) -> NDArray[Any]:
+    """A `.npy`, PNG, TIFF or PFM file in its stored dtype, as (H, W) or (H, W, RGB)."""
+    try:
+        if path.suffix.lower() == ".npy":
+            # Memory-mapped, so that a header which claims more than the file has allocates nothing.
+            return np.array(np.lib.format.open_memmap(path, "r"))
+        if path.suffix.lower() == ".pfm":  # OpenCV would divide by the header's scale
+            with Image.open(path, formats=["PPM"]) as image:
+                require_pixels(path, *image.size)
+                return np.array(image)
+        with (
+            suppress(UnidentifiedImageError),
+            Image.open(path, formats=_SIZE_CHECKED_FORMATS) as image,
+        ):
+            require_pixels(path, *image.size)
+        # Pillow would cut 16-bit colour to 8 bits.
+        array = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
+    except (*_READ_ERRORS, cv2.error, Image.DecompressionBombError) as error:
+        raise InputError(f"Cannot read {path} ({error}). Replace or remove it.") from None
+    if array is None:
+        raise InputError(f"{path} is cut off, or is no PNG, TIFF, PFM or .npy file. Replace it.")
+    return array[..., 2::-1] if array.ndim == 3 else array
+
+
+@contextmanager
+def open_hdf5(path: Path) -> Iterator[Any]:
+    """Opens a file read-only, without HDF5's file locks, which fail on network disks."""
+    require_extra("hdf5", f"Reading {path}")
+    import h5py
+
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            yield file
+    except KeyError as error:
+        raise InputError(f"{path} lacks a key: {error.args[0]}. Check its layout.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read the HDF5 file {path} ({error}). Replace it.") from None

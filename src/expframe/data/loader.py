@@ -1,0 +1,172 @@
+"""Turning draws into batches, in this process or in workers, with the same bits either way."""
+
+import pickle
+import traceback
+import weakref
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+import cv2
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from expframe.data.batched import Stacked
+from expframe.data.dataset import Draw, Samples
+from expframe.errors import ExpframeError, RunFailed
+from expframe.interfaces.task import Batch, Sample
+from expframe.utils.seeding import derive_seed, seed_host
+from expframe.utils.system import ignore_stop_signals, stop_signals_blocked
+from expframe.utils.tensors import map_tensors, tensors_in, to_device
+
+Collate = Callable[[Sequence[Sample]], Batch]
+
+
+class _SentByValue(list[Sample]):
+    """torch would send each tensor through a file descriptor of its own, and run out of them."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (pickle.dumps(list(self)),)
+
+
+@dataclass(frozen=True)
+class Shard:
+    indices: list[int]
+    batch: Batch
+    samples: Sequence[Sample]
+    """Empty unless the loader was asked to keep them."""
+
+    def pin_memory(self) -> "Shard":
+        return replace(self, batch=map_tensors(self.batch, torch.Tensor.pin_memory))
+
+
+class _Requests:
+    """A sampler that can be given new requests, so that one set of workers serves many passes."""
+
+    current: Iterable[list[list[Draw]]] = ()
+
+    def __iter__(self) -> Iterator[list[list[Draw]]]:
+        return iter(self.current)
+
+
+class Loader:
+    """Its workers live as long as it does."""
+
+    def __init__(self, device: torch.device, workers: int, pin_memory: bool) -> None:
+        self._device, self._workers = device, workers
+        self._pin_memory = pin_memory and device.type == "cuda"
+        self._pools: dict[_Reader, tuple[DataLoader[Any], _Requests]] = {}
+        # Collected in a cycle, a pool would lose its queues before it could dismiss its workers.
+        weakref.finalize(self, self._pools.clear)
+
+    def load(
+        self,
+        samples: Samples,
+        collate: Collate,
+        requests: Iterable[list[list[Draw]]],
+        keep_samples: bool = False,
+    ) -> Generator[list[Shard], None, None]:
+        """For each request, one shard on the device for each of its lists of draws."""
+        reader = _Reader(samples, collate, keep_samples)
+        answers: Iterable[list[Shard] | ExpframeError] = (
+            self._from_workers(reader, requests)
+            if self._workers
+            else map(reader.read_on_one_thread, requests)
+        )
+        is_cuda = self._device.type == "cuda"
+        for answer in _copied_ahead(answers, self._device) if is_cuda else answers:
+            if isinstance(answer, ExpframeError):
+                raise answer
+            yield answer
+
+    def _from_workers(
+        self, reader: "_Reader", requests: Iterable[list[list[Draw]]]
+    ) -> Iterator[list[Shard] | ExpframeError]:
+        if reader not in self._pools:
+            loader = DataLoader(
+                reader,
+                batch_size=None,
+                sampler=(sampler := _Requests()),
+                collate_fn=lambda answer: answer,
+                num_workers=self._workers,
+                pin_memory=self._pin_memory,
+                worker_init_fn=_start_worker,
+                multiprocessing_context="fork",
+                persistent_workers=True,
+            )
+            self._pools[reader] = loader, sampler
+        loader, sampler = self._pools[reader]
+        sampler.current = requests
+        with stop_signals_blocked():
+            return iter(loader)
+
+
+def _copied_ahead(
+    answers: Iterable[list[Shard] | ExpframeError], device: torch.device
+) -> Iterator[list[Shard] | ExpframeError]:
+    """The next batch goes to the GPU on a stream of its own, while this one is computed on."""
+    copying, computing = torch.cuda.Stream(device), torch.cuda.current_stream(device)
+    ready: list[list[Shard] | ExpframeError] = []
+    for answer in answers:
+        computing.wait_stream(copying)  # for the batch before this one
+        if not isinstance(answer, ExpframeError):
+            with torch.cuda.stream(copying):
+                answer = [replace(own, batch=to_device(own.batch, device)) for own in answer]
+            for tensor in tensors_in([own.batch for own in answer]):
+                tensor.record_stream(computing)
+        yield from ready
+        ready = [answer]
+    computing.wait_stream(copying)
+    yield from ready
+
+
+@dataclass(frozen=True)
+class _Reader(Dataset[list[Shard] | ExpframeError]):
+    samples: Samples
+    collate: Collate
+    keep_samples: bool
+
+    def __getitem__(self, request: list[list[Draw]]) -> list[Shard] | ExpframeError:
+        """Errors are returned: raised in a worker, they would arrive wrapped in a traceback."""
+        try:
+            return [self._read(draws) for draws in request]
+        except ExpframeError as error:
+            return error
+        except Exception:
+            return RunFailed(f"A loader worker failed:\n{traceback.format_exc()}")
+
+    def read_on_one_thread(self, request: list[list[Draw]]) -> list[Shard]:
+        """A worker has one thread, and sums such as an image's mean round by the thread count."""
+        # A change of threads empties oneDNN's cache of kernels, and a stack can do without.
+        with nullcontext() if self.is_independent_of_threads else _threads(1):
+            return [self._read(draws) for draws in request]
+
+    @property
+    def is_independent_of_threads(self) -> bool:
+        return self.samples.is_stacking and self.collate.__module__.startswith("expframe.")
+
+    def _read(self, draws: list[Draw]) -> Shard:
+        samples = self.samples.draw(draws)
+        seed_host(derive_seed(draws[0].seed, "collate"))
+        kept: Sequence[Sample] = samples if self.keep_samples else []
+        # Pickled one by one, each of a stack's samples would take the whole stack along.
+        kept = kept if isinstance(kept, Stacked) else _SentByValue(kept)
+        return Shard([int(draw) for draw in draws], self.collate(samples), kept)
+
+
+def _start_worker(worker: int) -> None:
+    ignore_stop_signals()
+    cv2.setNumThreads(0)
+
+
+@contextmanager
+def _threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    if before != count:
+        torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        if before != count:
+            torch.set_num_threads(before)

@@ -1,0 +1,187 @@
+"""The baseline file: each seed's curve, and what the curves were measured on."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from expframe.config.identity import flatten, is_under, result_changes, with_values
+from expframe.config.paths import data_paths
+from expframe.config.schema import Config
+from expframe.config.secrets import stored_form, without_secrets
+from expframe.config.validate import check_stored_config
+from expframe.errors import InputError
+from expframe.gate.nvidia import from_nvidia, is_nvidia
+from expframe.redaction import without_paths
+from expframe.runs.folder import RunFolder
+from expframe.runs.provenance import Environment, read_environment
+from expframe.runs.result import Direction, Result, epoch_figures, final_figures, protocol_of
+from expframe.utils.files import parse_json, require_format, to_json, write_atomically
+
+BASELINE_FORMAT = 1
+REMEDY = "Write it again with `expframe baseline FILE`."
+
+_NO_PART_OF_A_RECIPE = ("seed", "benchmark", "eval.epochs")
+_SET_BY_EVAL = ("train.epochs", "init", "callbacks", "parallel", "data.mix", "script", "quantize")
+
+
+class Curve(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    seed: int | None = None
+    weights_sha256: str | None = None
+    first_epoch_sha256: str | None = None
+    ranks: int | None = None
+    batch_size: int | None = None
+    """With `ranks`, the setting at which a speed was measured."""
+    epochs: list[dict[str, float]] = []
+    """The loss of each epoch, and its metrics if it was evaluated."""
+    final: dict[str, float]
+    """The last epoch's loss, and the metrics of the weights that were scored."""
+
+
+class Baseline(BaseModel):
+    format: int = BASELINE_FORMAT
+    kind: Literal["accuracy", "speed"] = "accuracy"
+    is_foreign: bool = Field(False, exclude=True)
+    """Read from another tool's file, which has one run and knows nothing of its recipe."""
+    task: str
+    monitor: str | None = None
+    data: dict[str, str]
+    protocol: dict[str, Any] | None = None
+    environment: Environment | None = None
+    directions: dict[str, Direction]
+    runs: list[Curve] = Field(min_length=1)
+    recipe: dict[str, Any]
+
+    @classmethod
+    def of(cls, folders: Sequence[RunFolder]) -> "Baseline":
+        configs, results = [f.read_config() for f in folders], [f.read_result() for f in folders]
+        _require_repeats(folders, configs, results)
+        first, is_speed = results[0], configs[0].benchmark.mode == "performance"
+        content = {
+            "kind": "speed" if is_speed else "accuracy",
+            "task": first["task"],
+            "monitor": first["monitor"],
+            "data": first["data"],
+            "protocol": without_paths(protocol_of(first)),
+            "environment": read_environment(folders[0]),
+            "directions": ({} if is_speed else {"loss": "lower"}) | first["directions"],
+            "runs": list(map(_curve, configs, results)),
+            "recipe": stored_form(_without_paths(configs[0])),
+        }
+        return cls._checked(content, "These runs")
+
+    @classmethod
+    def read(cls, file: str | Path) -> "Baseline":
+        if not (path := Path(file)).is_file():
+            message = f"benchmark.file: {file} does not exist. `expframe baseline FILE` writes one."
+            raise InputError(message, "benchmark.file")
+        content = parse_json(path, REMEDY)
+        if is_nvidia(content):
+            return cls._checked(from_nvidia(content, path), str(file))
+        return cls._checked(require_format(content, path, BASELINE_FORMAT, REMEDY), str(file))
+
+    @classmethod
+    def _checked(cls, content: Mapping[str, Any], source: str) -> "Baseline":
+        try:
+            return cls.model_validate(content)
+        except ValidationError as error:
+            mistake = error.errors()[0]
+            key = ".".join(map(str, mistake["loc"]))
+            message = f"{source}: no sound baseline, at {key}: {mistake['msg']}. {REMEDY}"
+            raise InputError(message) from None
+
+    def write(self, path: Path) -> None:
+        """An epoch is one line of a diff."""
+        content = self.model_dump(exclude_none=True) | {"recipe": self.recipe}
+        innermost = re.compile(r"\{\n(?:[^\n{\[]*\n)+? *\}")
+        text = innermost.sub(lambda m: json.dumps(json.loads(m[0])), to_json(content, indent=2))
+        write_atomically(path, text + "\n")
+
+    def setting(self, key: str) -> Any:
+        return flatten(self.recipe).get(key)
+
+    def runs_like(self, config: Config) -> list[Curve]:
+        own = (config.ranks, config.train.batch_size)
+        return [r for r in self.runs if self.kind == "accuracy" or (r.ranks, r.batch_size) == own]
+
+    def changed_keys(self, config: Config) -> dict[str, tuple[Any, Any]] | None:
+        """None if the recipe is not known."""
+        try:
+            recipe = check_stored_config(self.recipe)
+        except InputError:
+            return None
+        ignored = _varying_keys(config)
+        if config.train.epochs == 0:
+            ignored += [*_SET_BY_EVAL, "model.pretrained"]
+        return _changes(recipe, config, ignored)
+
+
+def is_our_baseline(path: Path) -> bool:
+    return not Baseline.read(path).is_foreign
+
+
+def _curve(config: Config, result: Result) -> dict[str, Any]:
+    def rounded(figures: Mapping[str, float | None]) -> dict[str, float | None]:
+        return {name: value and float(f"{value:.6g}") for name, value in figures.items()}
+
+    curve = {"seed": result["seed"], "final": rounded(final_figures(result))}
+    if config.benchmark.mode == "performance":
+        return curve | {"ranks": config.ranks, "batch_size": config.train.batch_size}
+    first = next(iter(result["stages"].values())).get("first_epoch_sha256")
+    hashes = {"weights_sha256": result["weights_sha256"], "first_epoch_sha256": first}
+    return curve | hashes | {"epochs": list(map(rounded, epoch_figures(result)))}
+
+
+def _without_paths(config: Config) -> Config:
+    """The file is meant for version control, so it holds no paths of this machine."""
+    paths = [*data_paths(config), "init.weights", "benchmark.file", "script.file"]
+    config = with_values(config, dict.fromkeys(paths))
+    secrets = {
+        key: replace(secret, stand_in=without_paths(secret.stand_in))
+        for key, secret in without_secrets(config).sources.secrets.items()
+    }
+    plain = without_paths(stored_form(config, with_digests=False))
+    return Config.model_validate(plain).with_sources(secrets=secrets)
+
+
+def _varying_keys(config: Config) -> list[str]:
+    by_setting = ["ranks", "train.batch_size", "train.shards", "train.threads"]
+    return [*_NO_PART_OF_A_RECIPE, *(by_setting if config.benchmark.mode == "performance" else [])]
+
+
+def _changes(old: Config, new: Config, ignored: Sequence[str]) -> dict[str, tuple[Any, Any]]:
+    changes = result_changes(_without_paths(old), _without_paths(new))
+    return {
+        key: both for key, both in changes.items() if not any(is_under(key, i) for i in ignored)
+    }
+
+
+def _require_repeats(
+    folders: Sequence[RunFolder], configs: Sequence[Config], results: Sequence[Result]
+) -> None:
+    """A spread means something only over distinct seeds of one recipe, on the same data."""
+    seen: dict[tuple[object, ...], RunFolder] = {}
+    is_speed = configs[0].benchmark.mode == "performance"
+    for folder, config, result in zip(folders, configs, results, strict=True):
+        mode = config.benchmark.mode
+        setting = (config.ranks, config.train.batch_size) if is_speed else ()
+        twin = seen.setdefault((result.get("seed"), *setting), folder)
+        if result.get("status") != "completed":
+            problem = f"is not complete. Finish it with: expframe resume {folder.path}"
+        elif mode == "epoch_accuracy" or (mode == "performance") != is_speed:
+            problem = f"ran with benchmark={mode}. Leave it out."
+        elif changes := _changes(configs[0], config, ["train.threads", *_varying_keys(config)]):
+            problem = f"differs from {folders[0].path} in {', '.join(changes)}. Name one recipe."
+        elif result["data"] != results[0]["data"]:
+            problem = f"used other data than {folders[0].path}. Leave it out."
+        elif twin is not folder:
+            problem = f"has the seed of {twin.path}, and would hide the spread. Leave it out."
+        else:
+            continue
+        raise InputError(f"{folder.path} {problem}")

@@ -1,0 +1,50 @@
+"""Judging finished runs, and keeping the verdict in their folders."""
+
+import json
+from collections.abc import Sequence
+
+from expframe.config.schema import Config
+from expframe.gate.baseline import Baseline
+from expframe.gate.comparable import (
+    require_data,
+    require_fitting_config,
+    require_machine,
+    require_protocol,
+)
+from expframe.gate.gate import judge
+from expframe.gate.summaries import write_summaries
+from expframe.runs.folder import RunFolder
+from expframe.runs.provenance import read_environment
+from expframe.runs.result import Verdict, protocol_of
+from expframe.utils.files import to_json, write_atomically
+
+
+def record_verdict(folders: Sequence[RunFolder], config: Config) -> Verdict:
+    """The folders hold seeds of one recipe. Files that would stay the same are not touched."""
+    baseline = Baseline.read(str(config.benchmark.file))
+    # As it ran, with its shards and threads settled, and with today's keys for the gate.
+    config = folders[0].read_config().model_copy(update={"benchmark": config.benchmark})
+    results, environment = [f.read_result() for f in folders], read_environment(folders[0])
+    require_fitting_config(baseline, config)
+    for result in results:
+        require_data(baseline, result["data"])
+        require_protocol(baseline, protocol_of(result))
+    if environment is not None:
+        require_machine(baseline, config, environment)
+
+    verdict: Verdict = json.loads(to_json(judge(results, baseline, config, environment)))
+    for folder, result in zip(folders, results, strict=True):
+        if verdict != result.get("gate"):
+            from expframe.gate.plot import plot_verdict  # matplotlib is slow to import
+
+            write_summaries(folder.path, {result["task"]: verdict})
+            write_atomically(folder.path / "gate.png", plot_verdict(verdict))
+            folder.update_result(gate=verdict)
+    return verdict
+
+
+def note_max_drop(folder: RunFolder, config: Config) -> None:
+    """It may change after the run, which is then judged anew."""
+    own, limit = folder.read_result().get("quantization"), config.quantize.max_drop
+    if own is not None and own.get("max_drop") != limit:
+        folder.update_result(quantization={**own, "max_drop": limit})

@@ -1,0 +1,1 @@
+"""What a user's code implements: a task, a data set, a callback, a parallel plan."""

@@ -1,0 +1,1 @@
+"""Many runs as one: a grid or a search, on this machine or on Slurm."""

@@ -1,0 +1,77 @@
+"""The rule for every output: a command replaces its own earlier output, and nothing else."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from expframe.errors import InputError, abridge
+from expframe.utils.files import read_json, write_json
+
+_MANIFEST = ".expframe-files.json"
+_MANIFEST_FORMAT = 1
+
+
+def require_replaceable(
+    path: Path, kind: str, is_of_kind: Callable[[Path], bool], overwrite: bool
+) -> None:
+    """`is_of_kind` recognises expframe's own output, by a mark in it or by its form."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file for the {kind}.")
+    if os.path.lexists(path) and not overwrite and not _recognises(is_of_kind, path):
+        raise InputError(
+            f"{path} is no {kind} of expframe's, and would be lost. "
+            "Name another file, or add --overwrite."
+        )
+
+
+@contextmanager
+def staged_files(folder: Path, is_ours: Callable[[Path], bool], overwrite: bool) -> Iterator[Path]:
+    """Gives an empty folder to write into. Its files then move to `folder`: all, or none if one
+    would replace a foreign file. A manifest of checksums marks them, whatever their format."""
+    folder.mkdir(parents=True, exist_ok=True)
+    known: dict[str, str] = {}
+    if (folder / _MANIFEST).exists():
+        known = read_json(folder / _MANIFEST, _MANIFEST_FORMAT, "Delete it.")["sha256"]
+    with TemporaryDirectory(prefix=".partial", dir=folder) as name:
+        yield (staging := Path(name))
+        files = sorted(path for path in staging.rglob("*") if path.is_file())
+        checksums = {str(path.relative_to(staging)): _sha256(path) for path in files}
+
+        def is_replaceable(path: Path) -> bool:
+            name = str(path.relative_to(folder))
+            if name in known:
+                return _sha256(path) in (known[name], checksums[name])
+            return _sha256(path) == checksums[name] or is_ours(path)
+
+        taken = [folder / name for name in checksums if os.path.lexists(folder / name)]
+        foreign = [
+            str(path)
+            for path in taken
+            if path.is_dir() or not (overwrite or _recognises(is_replaceable, path))
+        ]
+        if foreign:
+            raise InputError(
+                f"expframe did not write these files, and they would be lost: {abridge(foreign, 5)}"
+                ". Name another folder, or add --overwrite."
+            )
+        for path in taken:  # first, so that a kill leaves no file that the manifest misdescribes
+            path.unlink()
+        write_json(folder / _MANIFEST, {"format": _MANIFEST_FORMAT, "sha256": known | checksums})
+        for name in checksums:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (staging / name).replace(folder / name)
+
+
+def _recognises(is_of_kind: Callable[[Path], bool], path: Path) -> bool:
+    try:
+        return path.is_file() and is_of_kind(path)
+    except Exception:  # a foreign file can fail a reader in any way
+        return False
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,82 @@
+"""Starting a model from `init.weights`. A key that does not fit is never passed over."""
+
+import logging
+from collections.abc import Sequence
+
+from torch import nn
+
+from expframe.config.schema import Config, Init
+from expframe.deploy.simulation import SIMULATION_MODULE as CHILD
+from expframe.deploy.simulation import restore_quantized as restored
+from expframe.engine.weights import StoredWeights, Weights
+from expframe.errors import InputError, abridge
+from expframe.utils.patterns import select
+
+log = logging.getLogger(__name__)
+
+
+def with_initial_weights(model: nn.Module, stored: StoredWeights, config: Config) -> nn.Module:
+    """Quantised weights run quantised, unless they are to be trained on."""
+    tensors = stored.tensors
+    if stored.quantization and config.trains:
+        log.info("%s is quantised. Training starts from its weights in float.", config.init.weights)
+        tensors = {name: own for name, own in tensors.items() if not name.startswith(f"{CHILD}.")}
+    elif stored.quantization:
+        model = restored(model, stored.quantization, next(model.parameters()).device)
+    _load(model, tensors, config.init)
+    return model
+
+
+def _load(model: nn.Module, weights: Weights, init: Init) -> None:
+    own = model.state_dict()
+    given = _renamed(weights, init.rename)
+    fresh = select("init.fresh", init.fresh, own)
+    wanted = [name for name in own if name not in fresh]
+    # Files from before torch 0.4.1 lack BatchNorm's counter, which evaluation does not read.
+    missing = [n for n in wanted if n not in given and not n.endswith("num_batches_tracked")]
+    misshapen = [name for name in wanted if name in given and given[name].shape != own[name].shape]
+    unused = [name for name in given if name not in own]
+
+    if missing or misshapen:
+        lines = [f"{name}: missing" for name in missing]
+        lines += [
+            f"{n}: {list(given[n].shape)} there, {list(own[n].shape)} here" for n in misshapen
+        ]
+        listing = abridge(lines, 40, "\n  ")
+        remedy = _remedy(missing, misshapen, unused)
+        raise InputError(f"The weights {init.weights} do not fit the model:\n  {listing}\n{remedy}")
+    loaded = {name: given[name] for name in wanted if name in given}
+    model.load_state_dict(own | loaded)
+    log.info("Loaded %d of the model's %d tensors from %s", len(loaded), len(own), init.weights)
+    if fresh:
+        log.info("Started afresh: %s", abridge(sorted(fresh)))
+    if unused:
+        log.warning("The model has no place for these weights: %s", abridge(unused))
+
+
+def _renamed(weights: Weights, renames: Sequence[tuple[str, str]]) -> Weights:
+    for old, _ in renames:
+        if not any(name.startswith(old) for name in weights):
+            tops = sorted({name.split(".")[0] for name in weights})
+            raise InputError(
+                f"init.rename: no key starts with '{old}'. They start with: {abridge(tops)}.",
+                "init.rename",
+            )
+    renamed: Weights = {}
+    for name, tensor in weights.items():
+        options = (new + name.removeprefix(old) for old, new in renames if name.startswith(old))
+        if (new_name := next(options, name)) in renamed:
+            raise InputError(f"init.rename maps two keys to {new_name}. Narrow it.", "init.rename")
+        renamed[new_name] = tensor
+    return renamed
+
+
+def _remedy(missing: Sequence[str], misshapen: Sequence[str], unused: Sequence[str]) -> str:
+    for other in unused if missing else ():
+        if other.endswith(f".{missing[0]}"):
+            prefix = other.removesuffix(missing[0])
+            return f"The file's keys have a prefix. Drop it: \"init.rename=[[{prefix},'']]\""
+    modules = sorted({name.rpartition(".")[0] or name for name in [*missing, *misshapen]})
+    if len(modules) <= 4:
+        return f"To start these afresh, add 'init.fresh=[{','.join(modules)}]'."
+    return "Check the model, map prefixes with init.rename, or list new parts in init.fresh."
