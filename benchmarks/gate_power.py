@@ -15,6 +15,7 @@ from expframe.config.identity import with_values
 from expframe.gate.baseline import Baseline
 from expframe.gate.gate import judge
 from expframe.runs.search import find_runs
+from expframe.runs.stored_config import read_config
 
 root, work = sys.argv[1], Path(sys.argv[2]).resolve()
 RECIPE = ["experiment=cifar10_quick", f"dataset.root={root}", "train.epochs=4", "train.shards=2"]
@@ -30,7 +31,7 @@ def runs(name: str, *overrides: str):
 
 
 def verdict(candidates, baseline: Baseline) -> str:
-    config = with_values(candidates[0].read_config(), {"benchmark": {"mode": "full_accuracy"}})
+    config = with_values(read_config(candidates[0]), {"benchmark": {"mode": "full_accuracy"}})
     failures = judge([run.read_result() for run in candidates], baseline, config)["failures"]
     return ", ".join(failure.split()[0] for failure in failures) or "missed"
 

@@ -60,16 +60,16 @@ def _one_in_each_task() -> None:
 
 
 def _shuffled_labels() -> None:
-    from expframe.data.dataset import Part
+    from expframe.data.dataset import Subset
 
-    read, rng = Part.read, np.random.default_rng(0)
+    read, rng = Subset.read, np.random.default_rng(0)
     is_wrong, labels = rng.random(50_000) < 0.2, rng.integers(10, size=50_000)
 
     def mislabelled(self, position):
         is_chosen = is_wrong[position] and self.origin.startswith('["train"')
         return read(self, position) | ({"label": int(labels[position])} if is_chosen else {})
 
-    Part.read, Part.reads_stacked = mislabelled, False
+    Subset.read, Subset.reads_stacked = mislabelled, False
 
 
 def _training_mode() -> None:
@@ -87,10 +87,10 @@ def _stuck_schedule() -> None:
 
 
 def _same_samples() -> None:
-    from expframe.data.order import StepPlan
+    from expframe.data.order import BatchPlan
 
-    steps = StepPlan.steps
-    StepPlan.steps = lambda self, start, stop, shards: steps(self, start, stop, [0] * len(shards))
+    steps = BatchPlan.steps
+    BatchPlan.steps = lambda self, start, stop, shards: steps(self, start, stop, [0] * len(shards))
 
 
 def _swapped_channels() -> None:

@@ -1,5 +1,6 @@
 """expframe's public API. Names load on first use, so that the command line starts without torch."""
 
+# ruff: noqa: F401
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -15,47 +16,28 @@ if TYPE_CHECKING:
     from expframe.workflows.datasets import build_dataset, build_sampler
     from expframe.workflows.script import Settings
 
-__all__ = [
-    "Batch",
-    "Callback",
-    "Context",
-    "ExpframeError",
-    "ExportSpec",
-    "GateFailed",
-    "InputError",
-    "Interrupted",
-    "ParallelPlan",
-    "Plugin",
-    "RunFailed",
-    "Sample",
-    "SampleTransform",
-    "Sampler",
-    "Settings",
-    "Task",
-    "Terms",
-    "build_dataset",
-    "build_sampler",
-    "compose",
-    "run",
-]
-
-# Those that import torch come last.
-_MODULES = [
-    "errors",
-    "config.plugins",
-    "api",
-    "interfaces.callback",
-    "interfaces.parallel_plan",
-    "interfaces.task",
-    "data.samplers",
-    "data.transforms",
-    "workflows.datasets",
-    "workflows.script",
-]
+_EXPORTS = {
+    "api": ["compose", "run"],
+    "config.plugins": ["Plugin"],
+    "data.samplers": ["Sampler"],
+    "data.transforms": ["SampleTransform"],
+    "errors": ["ExpframeError", "GateFailed", "InputError", "Interrupted", "RunFailed"],
+    "interfaces.callback": ["Callback", "Context"],
+    "interfaces.parallel_plan": ["ParallelPlan"],
+    "interfaces.task": ["Batch", "ExportSpec", "Sample", "Task", "Terms"],
+    "workflows.datasets": ["build_dataset", "build_sampler"],
+    "workflows.script": ["Settings"],
+}
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
+if not TYPE_CHECKING:  # a type checker reads the imports above instead
+    __all__ = sorted(_MODULE_OF)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'expframe' has no attribute {name!r}")
-    modules = (import_module(f"expframe.{module}") for module in _MODULES)
-    return next(getattr(module, name) for module in modules if hasattr(module, name))
+    return getattr(import_module(f"expframe.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(_MODULE_OF)

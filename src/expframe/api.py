@@ -9,7 +9,7 @@ from expframe.config.schema import Config
 from expframe.errors import GateFailed, InputError
 from expframe.launch.detached import run_detached
 from expframe.launch.job import Job
-from expframe.launch.output_dir import folder_at
+from expframe.launch.output_dir import create_output_dir
 from expframe.launch.preflight import check_before_start
 from expframe.runs.result import Result, gate_failures
 
@@ -32,7 +32,7 @@ def run(*overrides: str, config_dir: str | Path | None = None) -> Result:
         if config.benchmark.candidates > 1:
             raise InputError("benchmark.candidates makes a sweep. Use the command line for it.")
         check_before_start(config)
-        folder = folder_at(composer.place(overrides, sweep=False))
+        folder = create_output_dir(composer.place(overrides, sweep=False))
         command = [*sys.argv[:1], "expframe.run", *overrides]
         result = run_detached(Job(config, folder, command=command)) or {}
     if failures := gate_failures(result):

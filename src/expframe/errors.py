@@ -2,10 +2,11 @@
 
 import difflib
 import importlib.util
+import os
 import signal
 from collections.abc import Iterable, Sequence
 
-from expframe.redaction import redact
+from expframe.redaction import VARIABLE, is_masked, redact
 
 _EXTRAS = {
     "hdf5": ["h5py"],
@@ -78,3 +79,19 @@ def require_extra(extra: str, user: str) -> None:
         raise InputError(
             f"{user} needs the extra '{extra}'. Install it: pip install {' '.join(missing)}"
         )
+
+
+def require_unmasked(key: str, text: str) -> None:
+    """Asks for a secret that is needed, where `text` is only its stored stand-in."""
+    if is_masked(text):
+        unset = [name for name in VARIABLE.findall(text) if not os.environ.get(name)]
+        remedy = f"Set {' and '.join(unset)}, or pass" if unset else "Pass"
+        raise InputError(
+            f"{key} is needed, and was stored only as '{text}'. {remedy} {key}=VALUE again."
+        )
+
+
+def describe_demands(messages: Iterable[str]) -> str:
+    """Joins pydantic's messages about one value, of which a union has several."""
+    plain = (m.replace("Value error,", "it").replace("Input ", "it ") for m in messages)
+    return ", or ".join(dict.fromkeys(plain))

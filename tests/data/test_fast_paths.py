@@ -16,7 +16,7 @@ from PIL import Image
 
 import expframe
 from expframe.data.batched import Stacked
-from expframe.data.dataset import Draw
+from expframe.data.dataset import SeededIndex
 from expframe.data.io.image_cache import ImageCache
 
 
@@ -27,7 +27,7 @@ def test_a_stacked_batch_is_what_torchvision_gives(request, dataset, split):
     if dataset == "cifar10":
         words.append(f"dataset.root={request.getfixturevalue('cifar_root')}")
     samples = expframe.build_dataset(expframe.compose(*words), split)
-    any_draw = st.builds(Draw, st.integers(0, len(samples) - 1), st.integers(0, 2**64 - 1))
+    any_draw = st.builds(SeededIndex, st.integers(0, len(samples) - 1), st.integers(0, 2**64 - 1))
 
     @given(st.lists(any_draw, min_size=1, max_size=5))
     def compare(draws):

@@ -15,8 +15,8 @@ from torch.utils.data import DataLoader, DistributedSampler
 
 import expframe
 from expframe.data import samplers
-from expframe.data.dataset import Part, Samples
-from expframe.data.order import EpochOrder, RankSampler, StepPlan
+from expframe.data.dataset import SplitDataset, Subset
+from expframe.data.order import BatchPlan, EpochOrder, RankSampler
 
 
 class Labelled(list):
@@ -27,16 +27,18 @@ class Labelled(list):
 
 def order_of(*sets, sampler=None, weights=None, seed=0, fraction=1):
     parts = [
-        Part(f"set{n}", Labelled(labels), np.arange(len(labels)), "", weights[n] if weights else 1)
+        Subset(
+            f"set{n}", Labelled(labels), np.arange(len(labels)), "", weights[n] if weights else 1
+        )
         for n, labels in enumerate(sets)
     ]
-    return EpochOrder(Samples(parts, dict), sampler or samplers.DataParallel(), seed, fraction)
+    return EpochOrder(SplitDataset(parts, dict), sampler or samplers.DataParallel(), seed, fraction)
 
 
 @given(st.integers(1, 200), st.integers(1, 40), st.integers(1, 8), st.integers(0, 99))
 def test_the_shards_of_an_epoch_hold_each_sample_once(size, batch_size, shards, seed):
     assume(shards <= min(size, batch_size))
-    plan = StepPlan(order_of(range(size), seed=seed), batch_size, shards)
+    plan = BatchPlan(order_of(range(size), seed=seed), batch_size, shards)
     steps = list(plan.steps(0, plan.steps_per_epoch, range(shards)))
     draws = [draw for step in steps for shard in step for draw in shard]
     assert sorted(draws) == list(range(size))
@@ -47,7 +49,7 @@ def test_the_shards_of_an_epoch_hold_each_sample_once(size, batch_size, shards, 
 
 @given(st.integers(0, 30))
 def test_a_plan_can_start_at_any_step(start):
-    plan = StepPlan(order_of(range(50)), 8, 2)
+    plan = BatchPlan(order_of(range(50)), 8, 2)
 
     def seeded(steps):
         return [[(int(d), d.seed) for shard in step for d in shard] for step in steps]

@@ -19,8 +19,8 @@ from harness import (
 
 import expframe
 from expframe.config.identity import with_values
-from expframe.data.dataset import Draw
-from expframe.distributed.group import Ranks
+from expframe.data.dataset import SeededIndex
+from expframe.distributed.group import Group
 from expframe.engine.evaluator import Evaluator
 from expframe.launch.preflight import _check_components
 from expframe.workflows.model import build_objective, build_task
@@ -91,12 +91,12 @@ def test_a_step_in_mixed_precision_is_near_the_full_one(monkeypatch, recipe):
     facts = {"classes": list("abcdefgh"), "num_classes": 8}
     task, losses = build_task(config, facts), []
     samples = expframe.build_dataset(config)
-    batch = task.collate([samples[Draw(index, index)] for index in (0, 2, 4)])
+    batch = task.collate([samples[SeededIndex(index, index)] for index in (0, 2, 4)])
     for own in (config, with_values(config, {"train.precision": "fp32"})):
         objective = build_objective(own, task, facts, torch.device("cpu"))
         loss = sum(objective(batch, 0, 3).values()).mean()
         loss.backward()
         losses.append(loss.item())
-        assert len(Evaluator(own, task, Ranks()).predict(objective.model, batch)) == 3
+        assert len(Evaluator(own, task, Group()).predict(objective.model, batch)) == 3
     assert losses[0] != losses[1]
     assert losses[0] == pytest.approx(losses[1], rel=0.15)

@@ -15,7 +15,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from expframe.config.catalog import Catalog
 from expframe.config.compose import Composer
 from expframe.config.scripts import known_scripts
-from expframe.config.trust import Claims, remember, require_trusted
+from expframe.config.trust import CodeReferences, require_trusted
 from expframe.errors import InputError
 
 USAGE = """\
@@ -70,11 +70,8 @@ class Arguments:
             raise InputError(f"A path must follow the verb: expframe {usage}")
         return Path(self.words[0]).expanduser().resolve(), self.words[1:]
 
-    def require_trusted(self, claims: Claims, folder: Path) -> None:
-        if self.flags.trust:
-            remember(claims)
-        else:
-            require_trusted(claims, folder)
+    def require_trusted(self, references: CodeReferences, folder: Path) -> None:
+        require_trusted(references, folder, self.flags.trust)
 
     def name_script(self) -> None:
         """`expframe script NAME` is short for `expframe script.name=NAME`."""
@@ -104,7 +101,7 @@ class Arguments:
             hydra.shell_completion(name, self.words)
         else:
             self.composer.config(self.words)  # a mistake is told here as it would be in a run
-            overrides = self.composer.completed(self.words)
+            overrides = self.composer.with_implied_overrides(self.words)
             if flags.cfg == "job" and not (flags.package or flags.resolve):
                 print(self.composer.as_yaml(self.words), end="")
             elif flags.cfg:

@@ -10,12 +10,12 @@ from expframe.config.identity import with_values
 from expframe.config.schema import Config
 from expframe.errors import InputError
 from expframe.gate.baseline import Baseline, is_our_baseline
-from expframe.launch.output_dir import folder_at
+from expframe.launch.output_dir import create_output_dir
 from expframe.runs.folder import RunFolder
+from expframe.runs.overwriting import require_replaceable
 from expframe.runs.search import find_runs
-from expframe.sweeps.manifest import Point, with_seeds
+from expframe.sweeps.manifest import SweepJob, with_seeds
 from expframe.sweeps.runner import check_points
-from expframe.utils.overwriting import require_replaceable
 
 _PERFORMANCE = {"benchmark=performance", "benchmark.mode=performance"}
 
@@ -52,12 +52,12 @@ def _run_seeds(arguments: Arguments, overrides: list[str]) -> list[RunFolder]:
         seeded
         for point in settings
         for seeded in with_seeds(
-            Point(point.overrides, _evaluating_first_epoch(point.config)),
+            SweepJob(point.overrides, _evaluating_first_epoch(point.config)),
             point.config.benchmark.seeds,
         )
     ]
     check_points(points, slurm := composer.slurm(overrides))
-    folder = folder_at(composer.place(overrides, sweep=True))
+    folder = create_output_dir(composer.place(overrides, sweep=True))
     return [RunFolder(folder / str(ending.number)) for ending in sweep(points, folder, slurm)]
 
 

@@ -1,6 +1,7 @@
 """`expframe check`"""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +9,12 @@ from PIL import ExifTags, Image
 
 from expframe.cli import tables
 from expframe.cli.arguments import Arguments
-from expframe.launch.job import choose_gpus
-from expframe.launch.output_dir import folder_at
+from expframe.config.resolve import resolve
+from expframe.gate.comparable import require_comparable
+from expframe.launch.output_dir import create_output_dir
 from expframe.launch.preflight import check_before_start
-from expframe.launch.settle import settle
-from expframe.utils.overwriting import require_replaceable
+from expframe.runs.overwriting import require_replaceable
+from expframe.utils.system import restrict_visible_gpus
 
 _MARK = "expframe check"
 
@@ -30,7 +32,10 @@ def check(arguments: Arguments) -> None:
 
     def show(censuses: Mapping[str, Any], sheet: Any) -> None:
         tables.show_censuses(censuses)
-        path = arguments.flags.out or folder_at(composer.place(overrides, False)) / "samples.png"
+        path = (
+            arguments.flags.out
+            or create_output_dir(composer.place(overrides, False)) / "samples.png"
+        )
         require_sheet_path(path).parent.mkdir(parents=True, exist_ok=True)
         (exif := Image.Exif())[ExifTags.Base.Software] = _MARK
         sheet.save(path, "JPEG" if path.suffix.lower() in (".jpg", ".jpeg") else "PNG", exif=exif)
@@ -38,11 +43,11 @@ def check(arguments: Arguments) -> None:
 
     with composer.naming_origins(overrides):
         check_before_start(config)
-        config = settle(config, config.ranks)
-        choose_gpus(config)
-        from expframe.workflows.check import inspect_experiment
+        config = resolve(config, config.ranks)
+        restrict_visible_gpus(config.cuda.devices)
+        from expframe.workflows.check import check_experiment
 
-        inspect_experiment(config, show)
+        check_experiment(config, partial(require_comparable, config), show)
     print("The config is sound, and every sample was read.")
 
 

@@ -10,11 +10,12 @@ from expframe.config.compose import Composer
 from expframe.config.paths import restored
 from expframe.config.schema import Config
 from expframe.config.sweeps import Slurm
-from expframe.config.trust import claims_of
+from expframe.config.trust import code_references
 from expframe.errors import InputError, require_extra
 from expframe.runs.console import log
 from expframe.runs.folder import RunFolder
-from expframe.sweeps.manifest import STUDY_FILE, SWEEP_FILE, Point, stored_points, stored_slurm
+from expframe.runs.stored_config import read_config
+from expframe.sweeps.manifest import STUDY_FILE, SWEEP_FILE, SweepJob, stored_points, stored_slurm
 from expframe.sweeps.runner import check_points
 
 _LOCAL = "hydra/launcher=basic"
@@ -31,7 +32,7 @@ def resume(arguments: Arguments) -> None:
     elif launching := list(filter(_is_for_launcher, words)):
         raise InputError(f"{folder} is one run, and a launcher is for sweeps. Drop {launching[0]}.")
     else:
-        config = _amended(arguments, folder, RunFolder(folder).read_config(), words)
+        config = _amended(arguments, folder, read_config(RunFolder(folder)), words)
         if config.benchmark.candidates > 1:
             log.warning("This is one seed of a gate. For the verdict, resume %s.", folder.parent)
         run(config, folder)
@@ -42,9 +43,9 @@ def _resume_search(arguments: Arguments, folder: Path, words: Sequence[str]) -> 
     from expframe.sweeps.optuna_search import stored_command
 
     command = stored_command(folder)
-    arguments.require_trusted(command.claims, folder)
+    arguments.require_trusted(command.code_references, folder)
     for point in stored_points(folder):
-        arguments.require_trusted(claims_of(point.config), folder)
+        arguments.require_trusted(code_references(point.config), folder)
     composer = Composer(Catalog(command.config_dirs), command.config_name)
     kept = [o for o in command.overrides if not (_LOCAL in words and _is_for_launcher(o))]
     start(composer, [*kept, *words], is_sweep=True, study=folder)
@@ -53,9 +54,9 @@ def _resume_search(arguments: Arguments, folder: Path, words: Sequence[str]) -> 
 def _resume_sweep(arguments: Arguments, folder: Path, words: Sequence[str]) -> None:
     slurm, overrides = stored_slurm(folder), [word for word in words if not _is_for_launcher(word)]
     if slurm is not None and _LOCAL not in words:
-        arguments.require_trusted(slurm.claims, folder)
+        arguments.require_trusted(slurm.code_references, folder)
     points = [
-        Point(point.overrides, _amended(arguments, folder, point.config, overrides))
+        SweepJob(point.overrides, _amended(arguments, folder, point.config, overrides))
         for point in stored_points(folder)
     ]
     if slurm := _amended_slurm(slurm, list(filter(_is_for_launcher, words)), arguments.composer):
@@ -66,7 +67,7 @@ def _resume_sweep(arguments: Arguments, folder: Path, words: Sequence[str]) -> N
 def _amended(
     arguments: Arguments, folder: Path, stored: Config, overrides: Sequence[str]
 ) -> Config:
-    arguments.require_trusted(claims_of(stored), folder)
+    arguments.require_trusted(code_references(stored), folder)
     stored = restored(stored)
     if not overrides:
         return stored

@@ -9,12 +9,12 @@ from expframe.config.compose import Composer
 from expframe.config.identity import result_changes
 from expframe.config.sweeps import Search
 from expframe.errors import InputError, RunFailed
-from expframe.launch.output_dir import folder_at
+from expframe.launch.output_dir import create_output_dir
 from expframe.redaction import without_credentials
 from expframe.runs.lock import locked
-from expframe.sweeps.manifest import Point, enrol, require_sweep_folder, stored_points
+from expframe.sweeps.manifest import SweepJob, register_jobs, require_sweep_folder, stored_points
 from expframe.sweeps.optuna_search import Command, Study, Trial, overrides_of
-from expframe.sweeps.runner import Ending, check_points, run_jobs, write_gate_files
+from expframe.sweeps.runner import JobOutcome, check_points, run_jobs, write_gate_files
 
 _HOPELESS_TRIALS = 5
 
@@ -27,25 +27,25 @@ def search(
     stored_overrides = list(map(without_credentials, overrides))
     command = Command(stored_overrides, composer.catalog.config_dirs, composer.config_name)
 
-    def point_of(trial: Trial) -> Point:
-        return Point(overrides_of(trial), composer.config([*fixed, *overrides_of(trial)]))
+    def point_of(trial: Trial) -> SweepJob:
+        return SweepJob(overrides_of(trial), composer.config([*fixed, *overrides_of(trial)]))
 
     corners = [point_of(t) for t in Study(place.path, command, settings, space).corners()]
     if corners[0].config.benchmark.candidates > 1:
         raise InputError("A trial is one run. Drop benchmark.candidates.")
     check_points(corners, slurm)
-    folder = folder or folder_at(place)
+    folder = folder or create_output_dir(place)
     require_sweep_folder(folder)
     with locked(folder), telling_how_to_resume(folder):
         study = Study(folder, command, settings, space)
         points = [point_of(trial) for trial in study.trials]
         _require_unchanged(points, folder)
-        endings: dict[tuple[str, ...], Ending] = {}  # a trial may repeat an earlier one
+        endings: dict[tuple[str, ...], JobOutcome] = {}  # a trial may repeat an earlier one
         while True:
             study.save()
             new = {tuple(p.overrides): p for p in points if tuple(p.overrides) not in endings}
             if new:
-                jobs = enrol(list(new.values()), folder, slurm, may_add=True)
+                jobs = register_jobs(list(new.values()), folder, slurm, may_add=True)
                 endings |= {tuple(e.point.overrides): e for e in run_jobs(jobs, folder, slurm)}
             results = [endings[tuple(point.overrides)].result for point in points]
             if len(points) >= settings.n_trials or (
@@ -66,7 +66,7 @@ def search(
     conclude(ordered)
 
 
-def _require_unchanged(points: Sequence[Point], folder: Path) -> None:
+def _require_unchanged(points: Sequence[SweepJob], folder: Path) -> None:
     """Later trials are composed when they are proposed, so the configs must still be the same."""
     stored = {tuple(point.overrides): point.config for point in stored_points(folder)}
     for point in points:

@@ -11,13 +11,13 @@ from expframe.config.schema import Config
 from expframe.config.sweeps import Slurm
 from expframe.errors import GateFailed, InputError, Interrupted, RunFailed, require_extra
 from expframe.launch.job import Job, run_job
-from expframe.launch.output_dir import folder_at
+from expframe.launch.output_dir import create_output_dir
 from expframe.launch.preflight import check_before_start
 from expframe.redaction import without_credentials
 from expframe.runs.lock import locked
 from expframe.runs.result import gate_failures
-from expframe.sweeps.manifest import Point, enrol, require_sweep_folder, with_candidates
-from expframe.sweeps.runner import Ending, check_points, run_jobs, write_gate_files
+from expframe.sweeps.manifest import SweepJob, register_jobs, require_sweep_folder, with_candidates
+from expframe.sweeps.runner import JobOutcome, check_points, run_jobs, write_gate_files
 
 
 def train(arguments: Arguments) -> None:
@@ -44,24 +44,24 @@ def _start_run(composer: Composer, overrides: Sequence[str]) -> None:
         check_before_start(config)
         place = composer.place(overrides, sweep=False)
         if config.benchmark.candidates == 1:
-            run(config, folder_at(place))
+            run(config, create_output_dir(place))
             return
-        points = with_candidates([Point([], config)])
+        points = with_candidates([SweepJob([], config)])
         check_points(points, None)
-        sweep(points, folder_at(place), None, is_one_recipe=True)
+        sweep(points, create_output_dir(place), None, is_one_recipe=True)
 
 
 def _start_sweep(composer: Composer, overrides: Sequence[str]) -> None:
     points, slurm = with_candidates(points_of(composer, overrides)), composer.slurm(overrides)
     check_points(points, slurm)
-    sweep(points, folder_at(composer.place(overrides, sweep=True)), slurm)
+    sweep(points, create_output_dir(composer.place(overrides, sweep=True)), slurm)
 
 
-def points_of(composer: Composer, overrides: Sequence[str]) -> list[Point]:
+def points_of(composer: Composer, overrides: Sequence[str]) -> list[SweepJob]:
     jobs = composer.expand(overrides)
     common = set.intersection(*map(set, jobs))
     return [
-        Point([without_credentials(o) for o in job if o not in common], composer.config(job))
+        SweepJob([without_credentials(o) for o in job if o not in common], composer.config(job))
         for job in jobs
     ]
 
@@ -77,15 +77,15 @@ def run(config: Config, folder: Path) -> None:
 
 
 def sweep(
-    points: Sequence[Point],
+    points: Sequence[SweepJob],
     folder: Path,
     slurm: Slurm | None,
     may_add: bool = True,
     is_one_recipe: bool = False,
-) -> list[Ending]:
+) -> list[JobOutcome]:
     require_sweep_folder(folder)
     with locked(folder), telling_how_to_resume(folder):
-        endings = run_jobs(enrol(points, folder, slurm, may_add), folder, slurm)
+        endings = run_jobs(register_jobs(points, folder, slurm, may_add), folder, slurm)
         write_gate_files(endings, folder)
     tables.show_sweep(endings, folder)
     if is_one_recipe and isinstance(mistake := endings[0].error, InputError):
@@ -94,7 +94,7 @@ def sweep(
     return endings
 
 
-def conclude(endings: Sequence[Ending]) -> None:
+def conclude(endings: Sequence[JobOutcome]) -> None:
     if failed := [str(ending.number) for ending in endings if ending.error]:
         raise RunFailed(f"These jobs failed: {', '.join(failed)}. See run.log in their folders.")
     if failed := [str(ending.number) for ending in endings if ending.failed_gate]:

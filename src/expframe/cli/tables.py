@@ -16,10 +16,10 @@ from expframe.gate.rules import Rule
 from expframe.gate.summaries import COLUMNS, rows_of, sentences_of
 from expframe.runs.markup import shown
 from expframe.runs.result import Result, Verdict, quantization_drop
-from expframe.sweeps.runner import Ending
+from expframe.sweeps.runner import JobOutcome
 
 if TYPE_CHECKING:
-    from expframe.data.scan import Census
+    from expframe.data.scan import DatasetScan
     from expframe.report.tables import Report
 
 _MOST_CLASSES = 40
@@ -124,7 +124,7 @@ def show_report(report: "Report") -> None:
     print(*report.problems, sep="\n", end="\n" if report.problems else "")
 
 
-def show_sweep(endings: Sequence[Ending], folder: Path) -> None:
+def show_sweep(endings: Sequence[JobOutcome], folder: Path) -> None:
     results = [ending.result for ending in endings if ending.result]
     names = list(dict.fromkeys(name for result in results for name in result["metrics"]))
     if len({result["task"] for result in results}) > 1 or len(names) > _MOST_METRICS:
@@ -145,9 +145,9 @@ def show_sweep(endings: Sequence[Ending], folder: Path) -> None:
     print(f"Folder: {folder}")
 
 
-def show_censuses(censuses: Mapping[str, "Census"]) -> None:
+def show_censuses(censuses: Mapping[str, "DatasetScan"]) -> None:
     for split, census in censuses.items():
-        unfit = census.size - len(census.fit)
+        unfit = census.size - len(census.usable)
         print(f"  {split}: {census.size}" + (f", of which {unfit} cannot be used" if unfit else ""))
     counts = [census.classes for census in censuses.values()]
     names = [name for name, _ in sum(counts, Counter[str]()).most_common()]

@@ -18,8 +18,8 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf._utils import get_omega_conf_dumper
 
 from expframe.config.catalog import Catalog
-from expframe.config.identity import is_under, unknown_key_message
-from expframe.config.mistakes import explained, with_origin
+from expframe.config.identity import unknown_key_message
+from expframe.config.mistakes import translating_hydra_errors, with_origin
 from expframe.config.paths import with_absolute_paths
 from expframe.config.schema import Config
 from expframe.config.scripts import script_defaults, with_script_pinned
@@ -32,13 +32,15 @@ from expframe.config.secrets import (
 from expframe.config.sweeps import S, Search, Slurm, checked_section
 from expframe.config.validate import check_config
 from expframe.errors import InputError
+from expframe.migration import upgrade
 from expframe.redaction import VARIABLE, map_texts
+from expframe.utils.nested import is_under
 
 DEFAULT_EXPERIMENT = "experiment=demo_classification"
 
 
 @dataclass(frozen=True)
-class Place:
+class OutputDir:
     """Where `hydra.run.dir` or `hydra.sweep.dir` points."""
 
     path: Path
@@ -67,10 +69,10 @@ class Composer:
         return composer
 
     def parse(self, overrides: Sequence[str]) -> list[Override]:
-        with explained(self.catalog, self.config_name, overrides):
+        with translating_hydra_errors(self.catalog, self.config_name, overrides):
             return OverridesParser.create(self.catalog.loader).parse_overrides(list(overrides))
 
-    def completed(self, overrides: Sequence[str]) -> list[str]:
+    def with_implied_overrides(self, overrides: Sequence[str]) -> list[str]:
         """Keeps one recipe's values out of another: the demo is added only when no recipe is named,
         and an experiment's arguments for its own model or data set go when another is picked."""
         overrides = self._with_script_defaults(overrides)
@@ -85,7 +87,7 @@ class Composer:
             line
             for group in ("model", "dataset")
             if group in picked
-            for line in self._undoing(experiment, group, str(picked[group]))
+            for line in self._reset_recipe_keys(experiment, group, str(picked[group]))
         ]
         return [*undone, *overrides]
 
@@ -100,6 +102,9 @@ class Composer:
                 if key != "hydra"
             }
             choices = dict(composed.hydra.runtime.choices)
+        if "format" in plain:  # the user's primary config is a copy of a run's config.yaml
+            plain = upgrade("config", plain, f"{self.config_name}.yaml", "Remove its 'format'.")
+            del plain["format"]
         with self.naming_origins(overrides):
             config = check_config(plain, self.catalog.groups())
             self._require_one_task(config, choices)
@@ -114,7 +119,7 @@ class Composer:
         del plain["hydra"]
         return yaml.dump(plain, Dumper=get_omega_conf_dumper(), allow_unicode=True, sort_keys=False)
 
-    def place(self, overrides: Sequence[str], sweep: bool) -> Place:
+    def place(self, overrides: Sequence[str], sweep: bool) -> OutputDir:
         with self._composed(overrides, RunMode.MULTIRUN if sweep else RunMode.RUN) as composed:
             hydra = composed.hydra
             _refuse_idle_hydra_keys(hydra, sweep)
@@ -124,7 +129,7 @@ class Composer:
                 section = "hydra.sweep" if sweep else "hydra.run"
                 known = ["hydra", section, f"{section}.dir"]
                 raise InputError(unknown_key_message(f"{section}.{name}", known))
-            return Place(Path(node.dir).expanduser().resolve(), "${now:" in str(written["dir"]))
+            return OutputDir(Path(node.dir).expanduser().resolve(), "${now:" in str(written["dir"]))
 
     def asks_for_sweep(self, overrides: Sequence[str]) -> bool:
         has_grid = any(override.is_sweep_override() for override in self.parse(overrides))
@@ -136,7 +141,7 @@ class Composer:
         parsed = self._with_listed_params(overrides)
         if interval := next((o for o in parsed if o.is_interval_sweep()), None):
             raise InputError(f"{interval.input_line} is no grid. Add hydra/sweeper=optuna.")
-        with explained(self.catalog, self.config_name, overrides):
+        with translating_hydra_errors(self.catalog, self.config_name, overrides):
             (jobs,) = BasicSweeper.split_arguments(parsed, max_batch_size=None)
         return jobs
 
@@ -162,10 +167,10 @@ class Composer:
 
     @contextmanager
     def _composed(self, overrides: Sequence[str], mode: RunMode) -> Iterator[DictConfig]:
-        overrides = self.completed(overrides)
+        overrides = self.with_implied_overrides(overrides)
         callers = HydraConfig.instance().cfg
         try:
-            with explained(self.catalog, self.config_name, overrides):
+            with translating_hydra_errors(self.catalog, self.config_name, overrides):
                 if (key := (mode, *overrides)) not in self._latest:
                     new = self.catalog.loader.load_configuration(self.config_name, overrides, mode)
                     HydraConfig.instance().set_config(new)  # for ${hydra:...}
@@ -188,7 +193,7 @@ class Composer:
                 plain["setup"] = _as_shell_lines(composed.hydra[part], plain["setup"])
         return None if "_target_" in plain else checked_section(kind, f"hydra.{part}", plain)
 
-    def _undoing(self, experiment: str, group: str, choice: str) -> Iterator[str]:
+    def _reset_recipe_keys(self, experiment: str, group: str, choice: str) -> Iterator[str]:
         """Overrides that take back what an experiment set for a model or data set of its own."""
         if self.catalog.choices_of(experiment).get(f"/{group}") in (None, choice):
             return

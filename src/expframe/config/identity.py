@@ -1,13 +1,16 @@
 """Dotted keys: walking, setting, comparing and respelling them."""
 
 import difflib
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, TypeVar
 
 from expframe.config.schema import Config
 from expframe.config.secrets import digests
 from expframe.errors import suggest
 from expframe.redaction import map_texts
+from expframe.utils.nested import flatten, is_under
+
+C = TypeVar("C", bound=Config)
 
 # A run may go on with other values for these, because they do not change its result.
 _FREE_KEYS = (
@@ -48,30 +51,7 @@ _FREE_PREFIXES = tuple(f"{key}." for key in _FREE_KEYS)
 _TIMED_PREFIXES = ("ranks.", "parallel.", "train.workers.", "eval.batch_size.", "data.cache_mb.")
 
 
-def flatten(node: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Values by dotted key. A list is one value."""
-    flat = {}
-    for name, value in node.items():
-        if isinstance(value, Mapping):
-            flat.update(flatten(value, f"{prefix}{name}."))
-        else:
-            flat[f"{prefix}{name}"] = value
-    return flat
-
-
-def all_keys(node: Any, prefix: str = "") -> Iterator[str]:
-    """The keys of sections and list items as well as those of values."""
-    if isinstance(node, Mapping | list):
-        for name, value in node.items() if isinstance(node, Mapping) else enumerate(node):
-            yield f"{prefix}{name}"
-            yield from all_keys(value, f"{prefix}{name}.")
-
-
-def is_under(key: str, section: str) -> bool:
-    return key == section or key.startswith(f"{section}.")
-
-
-def with_values(config: Config, values: Mapping[str, Any]) -> Config:
+def with_values(config: C, values: Mapping[str, Any]) -> C:
     plain = config.plain()
     for key, value in values.items():
         *sections, name = key.split(".")
@@ -84,7 +64,7 @@ def with_values(config: Config, values: Mapping[str, Any]) -> Config:
         for key, secret in config.sources.secrets.items()
         if not any(is_under(key, replaced) for replaced in values)
     }
-    return Config.model_validate(plain).with_sources(secrets=secrets, files=config.sources.files)
+    return config.model_validate(plain).with_sources(secrets=secrets, files=config.sources.files)
 
 
 def comparable_values(config: Config, secret_keys: Collection[str] = ()) -> dict[str, Any]:

@@ -11,9 +11,8 @@ from typing import Any
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
-from expframe.config.identity import all_keys
-from expframe.config.validate import describe_demands
-from expframe.errors import InputError, suggest
+from expframe.errors import InputError, describe_demands, suggest
+from expframe.utils.nested import all_keys
 from expframe.utils.user_code import allow_imports_from, is_users, package_path
 
 

@@ -12,8 +12,9 @@ from omegaconf import Container, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from expframe.config.catalog import Catalog
-from expframe.config.identity import all_keys, is_under, unknown_key_message
+from expframe.config.identity import unknown_key_message
 from expframe.errors import InputError, suggest
+from expframe.utils.nested import all_keys, is_under
 
 _OPEN_SECTIONS = (
     "model",
@@ -28,7 +29,9 @@ _OPEN_SECTIONS = (
 
 
 @contextmanager
-def explained(catalog: Catalog, config_name: str, overrides: Sequence[str]) -> Iterator[None]:
+def translating_hydra_errors(
+    catalog: Catalog, config_name: str, overrides: Sequence[str]
+) -> Iterator[None]:
     try:
         yield
     except OverrideParseException as error:

@@ -5,11 +5,12 @@ import re
 from pathlib import Path
 from typing import Any
 
-from expframe.config.identity import flatten, with_values
+from expframe.config.identity import with_values
 from expframe.config.schema import Config, Secret
 from expframe.config.secrets import mask_secrets, secret_values, with_environment
 from expframe.errors import InputError
 from expframe.utils.files import read_yaml
+from expframe.utils.nested import flatten
 
 
 def data_paths(config: Config) -> dict[str, Any]:

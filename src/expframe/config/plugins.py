@@ -1,8 +1,10 @@
 """Plugins, found through the entry point group `expframe.plugins`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import entry_points
+from typing import Any
 
 from expframe.errors import InputError
 
@@ -34,3 +36,8 @@ def installed_plugins() -> dict[str, Plugin]:
 def installed_tasks() -> dict[str, str]:
     """Import paths by task name."""
     return {name: plugin.task for name, plugin in installed_plugins().items() if plugin.task}
+
+
+def task_node(task: Mapping[str, Any]) -> dict[str, Any]:
+    """A config's `task` section, with the `_target_` that its name stands for."""
+    return {**task, "_target_": installed_tasks()[task["name"]]}

@@ -118,10 +118,10 @@ class Train(Section):
     batch_size: Count = 128
     """Samples a step, over all ranks."""
     shards: Count | Auto = "auto"
-    """Micro-batches a step; a multiple of the replicas. Part of the result. auto: the ranks,
+    """Micro-batches a step; a multiple of the replicas. Subset of the result. auto: the ranks,
     without those of `parallel.tensor`."""
     threads: Count | Auto = "auto"
-    """CPU threads a rank. Part of the result. auto: the cores divided by the ranks."""
+    """CPU threads a rank. Subset of the result. auto: the cores divided by the ranks."""
     workers: Natural | Auto = "auto"
     """Loader processes a rank. auto: none on the CPU; on CUDA as many as threads, up to 8."""
     exact: bool | Auto = "auto"
@@ -130,8 +130,6 @@ class Train(Section):
     """The autocast type. fp16 scales the loss dynamically."""
     channels_last: bool = False
     """Store convolution weights channels-last, which is faster for most networks."""
-    fused: bool = True
-    """Use the fused kernel of SGD, Adam and AdamW. A run that has begun keeps its own."""
     compile: bool = False
     """Train the model through `torch.compile`. Outside the promise of the same bits."""
     profile: bool = False
@@ -245,13 +243,13 @@ class Parallel(Section):
     """Stock DDP's flag, for runs that are not exact. Exact runs need none."""
 
     @property
-    def model_ranks(self) -> int:
+    def ranks_per_replica(self) -> int:
         """How many ranks make one replica."""
         return self.tensor.size * self.pipeline.size
 
     @property
-    def splits_model(self) -> bool:
-        return self.layout == "fsdp" or self.model_ranks > 1
+    def is_model_sharded(self) -> bool:
+        return self.layout == "fsdp" or self.ranks_per_replica > 1
 
 
 class Cuda(Section):
@@ -289,6 +287,10 @@ class Benchmark(Section):
     """Those that it times."""
     other_machine: bool = False
     """Judge speed against a baseline that was timed on another machine."""
+
+    @property
+    def ends_in_first_stage(self) -> bool:
+        return self.mode in ("epoch_accuracy", "performance")
 
 
 class Quantize(Section):
@@ -356,8 +358,6 @@ class Sources:
 
 
 class Config(Section):
-    format: Literal[1] = 1
-    """The version of this schema."""
     seed: Natural | None = 0
     """null draws a seed and records it."""
     ranks: Count = 1
@@ -380,7 +380,8 @@ class Config(Section):
     """Terms by name, each a `_target_` with its arguments and a `weight`."""
     optimizer: Annotated[Component, BeforeValidator(_without_nulls)]
     """A `torch.optim` class and its arguments, such as `lr` and `weight_decay`. With a
-    `reference_batch`, `lr` is for a batch of that size and scales with `train.batch_size`."""
+    `reference_batch`, `lr` is for a batch of that size and scales with `train.batch_size`. SGD,
+    Adam and AdamW use their fused kernels, unless `+optimizer.fused=false`."""
     schedule: Component
     """A `_target_` and its arguments, such as `warmup_epochs`."""
     callbacks: Components = {}
@@ -426,9 +427,3 @@ class Config(Section):
             **{f"data.mix.{name}": node for name, node in self.data.mix.items()},
             **{f"data.eval.{name}": node for name, node in self.data.eval.items()},
         }
-
-
-def settled(value: int | str | None) -> int:
-    """`seed`, `train.shards` or `train.threads`, once the run's start has fixed it."""
-    assert isinstance(value, int), f"{value!r} is not settled"
-    return value

@@ -18,7 +18,7 @@ from omegaconf import OmegaConf
 from omegaconf.resolvers import oc
 
 from expframe.config.schema import Config, Secret
-from expframe.errors import InputError
+from expframe.errors import require_unmasked
 from expframe.redaction import (
     MASK,
     VARIABLE,
@@ -28,9 +28,6 @@ from expframe.redaction import (
     without_credentials,
     without_user,
 )
-
-DIGESTS_KEY = "withheld"
-"""Where a stored config lists its secrets' keys, each with its digest."""
 
 _VARIABLE_WITH_DEFAULT = re.compile(r"\$\{oc\.env:\s*(\w+)\s*(?:,[^${}]*)?\}")
 # These name code or one of the schema's choices, and a stored config cannot be read without them.
@@ -91,13 +88,11 @@ def with_references(
     )
 
 
-def stored_form(config: Config, with_digests: bool = True) -> dict[str, Any]:
+def stored_form(config: Config) -> dict[str, Any]:
     secrets = config.sources.secrets
     plain: dict[str, Any] = map_texts(
         config.plain(), lambda key, text: secrets[key].stand_in if key in secrets else text
     )
-    if secrets and with_digests:
-        plain[DIGESTS_KEY] = digests(config, secrets)
     return plain
 
 
@@ -111,10 +106,8 @@ def with_stored_secrets(config: Config, stored_digests: Mapping[str, str]) -> Co
 
 def without_secrets(config: Config) -> Config:
     """The config as it would be read back from a file."""
-    plain = stored_form(config)
-    stored_digests = plain.pop(DIGESTS_KEY, {})
-    bare = Config.model_validate(plain).with_sources(files=config.sources.files)
-    return with_stored_secrets(bare, stored_digests)
+    bare = Config.model_validate(stored_form(config)).with_sources(files=config.sources.files)
+    return with_stored_secrets(bare, digests(config, config.sources.secrets))
 
 
 def secret_values(config: Config) -> dict[str, str]:
@@ -151,16 +144,7 @@ def require_secrets(config: Config, sections: Collection[str] | None = None) -> 
         section = key.partition(".")[0]
         is_unneeded = key in unneeded or section in unneeded
         if key not in known and not is_unneeded and (sections is None or section in sections):
-            require_value(key, secret.stand_in)
-
-
-def require_value(key: str, text: str) -> None:
-    if is_masked(text):
-        unset = [name for name in VARIABLE.findall(text) if not os.environ.get(name)]
-        remedy = f"Set {' and '.join(unset)}, or pass" if unset else "Pass"
-        raise InputError(
-            f"{key} is needed, and was stored only as '{text}'. {remedy} {key}=VALUE again."
-        )
+            require_unmasked(key, secret.stand_in)
 
 
 def digests(config: Config, keys: Collection[str]) -> dict[str, str]:

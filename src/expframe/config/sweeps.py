@@ -6,8 +6,7 @@ from typing import Any, Literal, TypeVar
 from pydantic import Field, ValidationError
 
 from expframe.config.schema import Count, Names, Natural, Positive, Section
-from expframe.config.validate import describe_demands
-from expframe.errors import InputError, suggest
+from expframe.errors import InputError, describe_demands, suggest
 
 S = TypeVar("S", bound=Section)
 
@@ -43,7 +42,7 @@ class Slurm(Section):
     """Any other option of sbatch, by its long name."""
 
     @property
-    def claims(self) -> dict[str, list[Any]]:
+    def code_references(self) -> dict[str, list[Any]]:
         """These keys become a shell script."""
         return {"hydra.launcher, in sweep.json": [self.model_dump()]}
 

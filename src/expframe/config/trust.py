@@ -10,7 +10,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import entry_points
@@ -23,6 +23,7 @@ from expframe.config.scripts import built_in_scripts, checksum
 from expframe.config.secrets import stored_form
 from expframe.errors import InputError
 from expframe.redaction import VARIABLE
+from expframe.utils.nested import walk
 from expframe.utils.user_code import is_users, package_path
 
 _TORCH_CLASS = re.compile(r"(torch\.optim|torch\.nn|torchvision\.transforms(\.v2)?)\.[A-Z]\w*")
@@ -30,36 +31,43 @@ _OWN_COMPONENTS = re.compile(
     r"expframe\.(tasks|trackers|models|data\.samplers|data\.transforms|engine\.schedules)\."
 )
 
-Claims = dict[str, list[Any]]
+CodeReferences = dict[str, list[Any]]
 """What needs trust, as a message names it, each with the JSON values that must be on record."""
 
 
-def claims_of(config: Config) -> Claims:
-    claims = {
+def code_references(config: Config) -> CodeReferences:
+    references = {
         f"{key}._target_={node['_target_']}": _records_for(node)
-        for key, node in _nodes(stored_form(config, with_digests=False), "")
+        for key, node in walk(stored_form(config))
+        if isinstance(node, Mapping) and "_target_" in node
     }
     script = config.script
     if script.name and script.sha256 not in map(checksum, built_in_scripts().values()):
-        claims["script.py"] = [script.sha256, {"file": script.file}]
+        references["script.py"] = [script.sha256, {"file": script.file}]
     for key, secret in config.sources.secrets.items():
         if VARIABLE.search(secret.stand_in):  # it could send a variable to a stranger's URL
-            claims[f"{key}={secret.stand_in}"] = [{key: secret.stand_in}]
-    return claims
+            references[f"{key}={secret.stand_in}"] = [{key: secret.stand_in}]
+    return references
 
 
-def remember(claims: Claims) -> None:
+def mark_trusted(references: CodeReferences) -> None:
     """The user runs these by their own command, or has said --trust."""
-    for records in claims.values():
+    for records in references.values():
         for marker in map(_marker, records):
             with suppress(OSError):  # without a home, the user is asked again
                 marker.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
                 marker.touch()
 
 
-def require_trusted(claims: Claims, folder: Path) -> None:
+def require_trusted(references: CodeReferences, folder: Path, trust: bool) -> None:
+    """`trust` is the user's --trust."""
+    if trust:
+        mark_trusted(references)
+        return
     refused = [
-        name for name, records in claims.items() if not all(_marker(r).exists() for r in records)
+        name
+        for name, records in references.items()
+        if not all(_marker(r).exists() for r in records)
     ]
     if refused:
         raise InputError(
@@ -67,14 +75,6 @@ def require_trusted(claims: Claims, folder: Path) -> None:
             + "\n  ".join(refused)
             + "\nIf you wrote it, or have read it and its arguments, add --trust."
         )
-
-
-def _nodes(value: Any, key: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
-    if isinstance(value, Mapping) and "_target_" in value:
-        yield key, value
-    if isinstance(value, Mapping | list):
-        for name, item in value.items() if isinstance(value, Mapping) else enumerate(value):
-            yield from _nodes(item, f"{key}.{name}".lstrip("."))
 
 
 def _records_for(node: Mapping[str, Any]) -> list[Any]:

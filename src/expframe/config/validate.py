@@ -6,11 +6,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from expframe.config.identity import all_keys, unknown_key_message
+from expframe.config.identity import unknown_key_message
 from expframe.config.plugins import installed_tasks
 from expframe.config.schema import Config, ParameterGroup, Quantize, Script
-from expframe.config.secrets import DIGESTS_KEY, with_stored_secrets
-from expframe.errors import InputError, suggest
+from expframe.errors import InputError, describe_demands, suggest
+from expframe.utils.nested import all_keys
 
 
 def check_config(plain: Mapping[str, Any], groups: Iterable[str] = ()) -> Config:
@@ -21,12 +21,6 @@ def check_config(plain: Mapping[str, Any], groups: Iterable[str] = ()) -> Config
     for key, problem in _problems(config):
         raise InputError(f"{key}: {problem}", key)
     return config
-
-
-def check_stored_config(plain: Mapping[str, Any]) -> Config:
-    """From `stored_form` back to a config, with stand-ins for its secrets."""
-    config = check_config({key: value for key, value in plain.items() if key != DIGESTS_KEY})
-    return with_stored_secrets(config, plain.get(DIGESTS_KEY, {}))
 
 
 def _first_mistake(
@@ -57,12 +51,6 @@ def _first_mistake(
         return InputError(f"The key '{'.'.join(map(str, first['loc']))}' is missing. Set it.", key)
     reasons = [m["msg"] for m in mistakes if key_of(m["loc"]) == key]
     return InputError(f"{key}={first['input']!r} is impossible: {describe_demands(reasons)}.", key)
-
-
-def describe_demands(messages: Iterable[str]) -> str:
-    """Joins pydantic's messages about one value, of which a union has several."""
-    plain = (m.replace("Value error,", "it").replace("Input ", "it ") for m in messages)
-    return ", or ".join(dict.fromkeys(plain))
 
 
 def _is_number(value: Any) -> bool:
@@ -151,7 +139,7 @@ def _layout_problems(config: Config) -> Iterator[tuple[str, str]]:
     parallel = config.parallel
     if (mode := parallel.tensor.mode) != "1d":
         yield "parallel.tensor.mode", f"PyTorch has no {mode} engine. Use 1d, with parallel=fsdp."
-    if not parallel.splits_model:
+    if not parallel.is_model_sharded:
         return
     if config.train.precision == "fp16":
         yield "train.precision", "ranks that hold pieces cannot share a loss scale. Use bf16."
@@ -160,5 +148,5 @@ def _layout_problems(config: Config) -> Iterator[tuple[str, str]]:
     if config.quantize.mode != "none":
         remedy = "Train with quantize=none, then run `expframe eval RUN quantize=qat`."
         yield "quantize.mode", f"it needs the whole model on each rank. {remedy}"
-    if parallel.sync_batch_norm and parallel.model_ranks > 1:
+    if parallel.sync_batch_norm and parallel.ranks_per_replica > 1:
         yield "parallel.sync_batch_norm", "it would pool a replica's ranks too. Set it to false."

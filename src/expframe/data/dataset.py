@@ -13,8 +13,17 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
-from expframe.data.batched import Stacked, StackedPipeline
+from expframe.data.batched import Stacked
+from expframe.data.transforms import Pipeline
 from expframe.errors import InputError
+from expframe.interfaces.dataset import (
+    CountsDropped,
+    DescribesSamples,
+    HasAspectRatios,
+    HasFingerprint,
+    HasLabels,
+)
+from expframe.interfaces.protocols import offers
 from expframe.interfaces.task import Sample
 from expframe.utils.seeding import host_generators_preserved, seed_host
 
@@ -29,23 +38,25 @@ def class_facts(dataset: Any) -> dict[str, Any]:
     return {"classes": list(map(str, dataset.classes)), "num_classes": len(dataset.classes)}
 
 
-class Draw(int):
+class SeededIndex(int):
     """An index that carries the seed of its augmentation, so that loader workers hold no state."""
 
     seed: int
 
-    def __new__(cls, index: int, seed: int = 0) -> "Draw":
-        draw = super().__new__(cls, index)
-        draw.seed = seed
-        return draw
+    def __new__(cls, index: int, seed: int = 0) -> "SeededIndex":
+        seeded = super().__new__(cls, index)
+        seeded.seed = seed
+        return seeded
 
 
 @dataclass(frozen=True)
-class Part:
+class Subset:
     """Some or all samples of one data set."""
 
     key: str
+    """Its node in the config, such as `dataset`."""
     source: Any
+    """The user's data set."""
     indices: Indices
     origin: str
     """Where the data is from. Stands in for a fingerprint when the source has none."""
@@ -56,17 +67,20 @@ class Part:
 
     @property
     def labels(self) -> Indices | None:
-        labels = getattr(self.source, "labels", getattr(self.source, "targets", None))
+        is_labelled = offers(self.source, HasLabels)
+        labels = self.source.labels if is_labelled else getattr(self.source, "targets", None)
         return None if labels is None else np.asarray(labels)[self.indices]
 
     @property
     def aspect_ratios(self) -> NDArray[np.float64] | None:
-        ratios = getattr(self.source, "aspect_ratios", None)
+        ratios = self.source.aspect_ratios if offers(self.source, HasAspectRatios) else None
         return None if ratios is None else np.asarray(ratios, np.float64)[self.indices]
 
     @property
     def fingerprint(self) -> str:
-        content = str(getattr(self.source, "fingerprint", self.origin))
+        content = (
+            str(self.source.fingerprint) if offers(self.source, HasFingerprint) else self.origin
+        )
         return hashlib.sha256(content.encode() + self.indices.tobytes()).hexdigest()[:16]
 
     @cached_property
@@ -74,11 +88,11 @@ class Part:
         """Not if a subclass has changed `__getitem__` and left `read_stacked` as it was."""
         names = ("read_stacked", "__getitem__")
         owners = (vars(kind) for kind in type(self.source).__mro__)
-        return "read_stacked" in next((own for own in owners if own.keys() & names), ())
+        return "read_stacked" in next((members for members in owners if members.keys() & names), ())
 
     def describe(self, position: int) -> str:
         index = int(self.indices[position])
-        if hasattr(self.source, "describe"):
+        if offers(self.source, DescribesSamples):
             return str(self.source.describe(index))
         return f"sample {index} of {self.key}"
 
@@ -91,81 +105,85 @@ class Part:
         return item
 
 
-class Samples(Dataset[Sample]):
-    """The parts of a split, end to end, behind one pipeline."""
+class SplitDataset(Dataset[Sample]):
+    """The subsets of a split, end to end, behind one pipeline."""
 
-    def __init__(self, parts: Sequence[Part], pipeline: Callable[[Sample], Sample]) -> None:
-        self.parts = list(parts)
+    def __init__(self, subsets: Sequence[Subset], pipeline: Callable[[Sample], Sample]) -> None:
+        self.subsets = list(subsets)
         self.pipeline = pipeline
         self.is_stacking = False
-        """Whether the last draws came as one stack."""
-        is_fit = len(parts) == 1 and parts[0].reads_stacked
-        self._stacked: StackedPipeline | None = (
-            getattr(pipeline, "stacked", None) if is_fit else None
-        )
+        """Whether the latest batch was read and transformed as one array."""
+        self._batched_pipeline = None
+        if len(subsets) == 1 and subsets[0].reads_stacked and isinstance(pipeline, Pipeline):
+            self._batched_pipeline = pipeline.batched
 
     def __len__(self) -> int:
-        return sum(len(part) for part in self.parts)
+        return sum(len(subset) for subset in self.subsets)
 
     def __getitem__(self, index: int) -> Sample:
         return self.__getitems__([index])[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Sample]:
-        draws = [index for index in indices if isinstance(index, Draw)]
-        if len(draws) < len(indices):  # a sampler that is not ours
+        seeded = [index for index in indices if isinstance(index, SeededIndex)]
+        if len(seeded) < len(indices):  # a sampler that is not ours
             return [self._transformed(index) for index in indices]
         with host_generators_preserved():
-            return list(self.draw(draws))
+            return list(self.read_batch(seeded))
 
-    def draw(self, draws: Sequence[Draw]) -> Sequence[Sample]:
-        """It may reseed the global generators."""
-        if self._stacked is not None and draws and 0 <= min(draws) <= max(draws) < len(self):
-            (part,) = self.parts
-            arrays = part.source.read_stacked(part.indices[draws])
-            self.is_stacking = arrays["image"].shape[1:] == (3, *self._stacked.size)
+    def read_batch(self, seeded: Sequence[SeededIndex]) -> Sequence[Sample]:
+        """Transformed samples. It may reseed the global generators."""
+        if (
+            self._batched_pipeline is not None
+            and seeded
+            and 0 <= min(seeded) <= max(seeded) < len(self)
+        ):
+            (subset,) = self.subsets
+            arrays = subset.source.read_stacked(subset.indices[seeded])
+            self.is_stacking = arrays["image"].shape[1:] == (3, *self._batched_pipeline.size)
             if self.is_stacking:
-                images = self._stacked(arrays.pop("image"), [draw.seed for draw in draws])
+                images = self._batched_pipeline(
+                    arrays.pop("image"), [index.seed for index in seeded]
+                )
                 return Stacked(
                     {"image": images} | {k: torch.as_tensor(v) for k, v in arrays.items()}
                 )
-            self._stacked = None
-        return [self._transformed(draw) for draw in draws]
+            self._batched_pipeline = None
+        return [self._transformed(index) for index in seeded]
 
     @property
     def fingerprint(self) -> str:
-        return "+".join(part.fingerprint for part in self.parts)
+        return "+".join(subset.fingerprint for subset in self.subsets)
 
     @property
     def dropped(self) -> dict[str, int]:
-        told = (getattr(part.source, "dropped", None) for part in self.parts)
-        return dict(sum((Counter(own) for own in told if isinstance(own, dict)), Counter()))
+        counts = (s.source.dropped for s in self.subsets if offers(s.source, CountsDropped))
+        return dict(sum((Counter(count) for count in counts if isinstance(count, dict)), Counter()))
 
     def describe(self, index: int) -> str:
-        part, position = self._locate(index)
-        return part.describe(position)
+        subset, position = self._locate(index)
+        return subset.describe(position)
 
-    def read(self, index: int) -> Sample:
-        """The sample before any transform."""
-        if isinstance(index, Draw):
+    def read_untransformed(self, index: int) -> Sample:
+        if isinstance(index, SeededIndex):
             seed_host(index.seed)
-        part, position = self._locate(index)
+        subset, position = self._locate(index)
         try:
-            return part.read(position)
+            return subset.read(position)
         except (OSError, EOFError, pickle.UnpicklingError) as error:
-            message = f"Cannot read {part.describe(position)}: {error}. Replace or remove it."
+            message = f"Cannot read {subset.describe(position)}: {error}. Replace or remove it."
             raise InputError(message) from error
 
     def _transformed(self, index: int) -> Sample:
         try:
-            return self.pipeline(self.read(index))
+            return self.pipeline(self.read_untransformed(index))
         except Exception as error:
             error.add_note(f"This happened while loading {self.describe(index)}.")
             raise
 
-    def _locate(self, index: int) -> tuple[Part, int]:
+    def _locate(self, index: int) -> tuple[Subset, int]:
         position = index + len(self) if index < 0 else int(index)
-        for part in self.parts:
-            if 0 <= position < len(part):
-                return part, position
-            position -= len(part)
+        for subset in self.subsets:
+            if 0 <= position < len(subset):
+                return subset, position
+            position -= len(subset)
         raise IndexError(f"there is no sample {index} among {len(self)}")

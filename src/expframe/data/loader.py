@@ -1,4 +1,4 @@
-"""Turning draws into batches, in this process or in workers, with the same bits either way."""
+"""Turning indices into batches, in this process or in workers, with the same bits either way."""
 
 import pickle
 import traceback
@@ -13,7 +13,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from expframe.data.batched import Stacked
-from expframe.data.dataset import Draw, Samples
+from expframe.data.dataset import SeededIndex, SplitDataset
 from expframe.errors import ExpframeError, RunFailed
 from expframe.interfaces.task import Batch, Sample
 from expframe.utils.seeding import derive_seed, seed_host
@@ -24,29 +24,29 @@ Collate = Callable[[Sequence[Sample]], Batch]
 
 
 class _SentByValue(list[Sample]):
-    """torch would send each tensor through a file descriptor of its own, and run out of them."""
+    """torch would send each tensor through a file descriptor of its loaded, and run out of them."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return pickle.loads, (pickle.dumps(list(self)),)
 
 
 @dataclass(frozen=True)
-class Shard:
+class MicroBatch:
     indices: list[int]
     batch: Batch
     samples: Sequence[Sample]
     """Empty unless the loader was asked to keep them."""
 
-    def pin_memory(self) -> "Shard":
+    def pin_memory(self) -> "MicroBatch":
         return replace(self, batch=map_tensors(self.batch, torch.Tensor.pin_memory))
 
 
 class _Requests:
     """A sampler that can be given new requests, so that one set of workers serves many passes."""
 
-    current: Iterable[list[list[Draw]]] = ()
+    current: Iterable[list[list[SeededIndex]]] = ()
 
-    def __iter__(self) -> Iterator[list[list[Draw]]]:
+    def __iter__(self) -> Iterator[list[list[SeededIndex]]]:
         return iter(self.current)
 
 
@@ -62,33 +62,33 @@ class Loader:
 
     def load(
         self,
-        samples: Samples,
+        dataset: SplitDataset,
         collate: Collate,
-        requests: Iterable[list[list[Draw]]],
+        requests: Iterable[list[list[SeededIndex]]],
         keep_samples: bool = False,
-    ) -> Generator[list[Shard], None, None]:
-        """For each request, one shard on the device for each of its lists of draws."""
-        reader = _Reader(samples, collate, keep_samples)
-        answers: Iterable[list[Shard] | ExpframeError] = (
+    ) -> Generator[list[MicroBatch], None, None]:
+        """For each request, one micro-batch on the device for each of its lists of indices."""
+        reader = _Reader(dataset, collate, keep_samples)
+        responses: Iterable[list[MicroBatch] | ExpframeError] = (
             self._from_workers(reader, requests)
             if self._workers
             else map(reader.read_on_one_thread, requests)
         )
         is_cuda = self._device.type == "cuda"
-        for answer in _copied_ahead(answers, self._device) if is_cuda else answers:
-            if isinstance(answer, ExpframeError):
-                raise answer
-            yield answer
+        for response in _prefetched_to_gpu(responses, self._device) if is_cuda else responses:
+            if isinstance(response, ExpframeError):
+                raise response
+            yield response
 
     def _from_workers(
-        self, reader: "_Reader", requests: Iterable[list[list[Draw]]]
-    ) -> Iterator[list[Shard] | ExpframeError]:
+        self, reader: "_Reader", requests: Iterable[list[list[SeededIndex]]]
+    ) -> Iterator[list[MicroBatch] | ExpframeError]:
         if reader not in self._pools:
             loader = DataLoader(
                 reader,
                 batch_size=None,
                 sampler=(sampler := _Requests()),
-                collate_fn=lambda answer: answer,
+                collate_fn=lambda response: response,
                 num_workers=self._workers,
                 pin_memory=self._pin_memory,
                 worker_init_fn=_start_worker,
@@ -102,57 +102,59 @@ class Loader:
             return iter(loader)
 
 
-def _copied_ahead(
-    answers: Iterable[list[Shard] | ExpframeError], device: torch.device
-) -> Iterator[list[Shard] | ExpframeError]:
-    """The next batch goes to the GPU on a stream of its own, while this one is computed on."""
+def _prefetched_to_gpu(
+    responses: Iterable[list[MicroBatch] | ExpframeError], device: torch.device
+) -> Iterator[list[MicroBatch] | ExpframeError]:
+    """The next batch goes to the GPU on a stream of its loaded, while this one is computed on."""
     copying, computing = torch.cuda.Stream(device), torch.cuda.current_stream(device)
-    ready: list[list[Shard] | ExpframeError] = []
-    for answer in answers:
+    ready: list[list[MicroBatch] | ExpframeError] = []
+    for response in responses:
         computing.wait_stream(copying)  # for the batch before this one
-        if not isinstance(answer, ExpframeError):
+        if not isinstance(response, ExpframeError):
             with torch.cuda.stream(copying):
-                answer = [replace(own, batch=to_device(own.batch, device)) for own in answer]
-            for tensor in tensors_in([own.batch for own in answer]):
+                response = [
+                    replace(loaded, batch=to_device(loaded.batch, device)) for loaded in response
+                ]
+            for tensor in tensors_in([loaded.batch for loaded in response]):
                 tensor.record_stream(computing)
         yield from ready
-        ready = [answer]
+        ready = [response]
     computing.wait_stream(copying)
     yield from ready
 
 
 @dataclass(frozen=True)
-class _Reader(Dataset[list[Shard] | ExpframeError]):
-    samples: Samples
+class _Reader(Dataset[list[MicroBatch] | ExpframeError]):
+    dataset: SplitDataset
     collate: Collate
     keep_samples: bool
 
-    def __getitem__(self, request: list[list[Draw]]) -> list[Shard] | ExpframeError:
+    def __getitem__(self, request: list[list[SeededIndex]]) -> list[MicroBatch] | ExpframeError:
         """Errors are returned: raised in a worker, they would arrive wrapped in a traceback."""
         try:
-            return [self._read(draws) for draws in request]
+            return [self._read(indices) for indices in request]
         except ExpframeError as error:
             return error
         except Exception:
             return RunFailed(f"A loader worker failed:\n{traceback.format_exc()}")
 
-    def read_on_one_thread(self, request: list[list[Draw]]) -> list[Shard]:
+    def read_on_one_thread(self, request: list[list[SeededIndex]]) -> list[MicroBatch]:
         """A worker has one thread, and sums such as an image's mean round by the thread count."""
         # A change of threads empties oneDNN's cache of kernels, and a stack can do without.
         with nullcontext() if self.is_independent_of_threads else _threads(1):
-            return [self._read(draws) for draws in request]
+            return [self._read(indices) for indices in request]
 
     @property
     def is_independent_of_threads(self) -> bool:
-        return self.samples.is_stacking and self.collate.__module__.startswith("expframe.")
+        return self.dataset.is_stacking and self.collate.__module__.startswith("expframe.")
 
-    def _read(self, draws: list[Draw]) -> Shard:
-        samples = self.samples.draw(draws)
-        seed_host(derive_seed(draws[0].seed, "collate"))
+    def _read(self, indices: list[SeededIndex]) -> MicroBatch:
+        samples = self.dataset.read_batch(indices)
+        seed_host(derive_seed(indices[0].seed, "collate"))
         kept: Sequence[Sample] = samples if self.keep_samples else []
         # Pickled one by one, each of a stack's samples would take the whole stack along.
         kept = kept if isinstance(kept, Stacked) else _SentByValue(kept)
-        return Shard([int(draw) for draw in draws], self.collate(samples), kept)
+        return MicroBatch([int(index) for index in indices], self.collate(samples), kept)
 
 
 def _start_worker(worker: int) -> None:

@@ -1,4 +1,4 @@
-"""Reading every sample of a split: which are fit, what classes they have, which images recur."""
+"""Reading every sample of a split: which are usable, what classes they have, which images recur."""
 
 import hashlib
 import logging
@@ -10,7 +10,7 @@ import numpy as np
 from PIL.Image import Image
 from torch import Tensor
 
-from expframe.data.dataset import Draw, Samples
+from expframe.data.dataset import SeededIndex, SplitDataset
 from expframe.errors import InputError, abridge
 from expframe.interfaces.task import Sample, Task
 from expframe.utils.problems import reading_on
@@ -19,61 +19,66 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class Census:
+class DatasetScan:
     size: int
-    fit: list[int] = field(default_factory=list)
+    usable: list[int] = field(default_factory=list)
     classes: Counter[str] = field(default_factory=Counter)
     images: dict[bytes, int] = field(default_factory=dict)
     """A sample for each hash of decoded pixels."""
 
 
-def take_census(split: str, samples: Samples, task: Task) -> Census:
-    log.info("Reading the %s samples of %s", f"{len(samples):,}", split)
-    census = Census(len(samples))
-    for index in range(len(samples)):
+def scan_dataset(split: str, dataset: SplitDataset, task: Task) -> DatasetScan:
+    log.info("Reading the %s samples of %s", f"{len(dataset):,}", split)
+    scan = DatasetScan(len(dataset))
+    for index in range(len(dataset)):
         with reading_on():
             try:
-                sample = samples.read(Draw(index, seed=index))
+                sample = dataset.read_untransformed(SeededIndex(index, seed=index))
                 task.check_sample(sample)
-                samples.pipeline(sample)
+                dataset.pipeline(sample)
             except Exception as error:
-                name = samples.describe(index)
-                told = str(error) if isinstance(error, InputError) else repr(error)
-                raise InputError(told if name in told else f"{name}: {told}") from None
-            census.fit.append(index)
-            census.classes.update(task.classes_in(sample))
-            census.images.update(dict.fromkeys(_hashes(sample), index))
-    return census
+                name = dataset.describe(index)
+                message = str(error) if isinstance(error, InputError) else repr(error)
+                raise InputError(message if name in message else f"{name}: {message}") from None
+            scan.usable.append(index)
+            scan.classes.update(task.classes_in(sample))
+            scan.images.update(dict.fromkeys(_hashes(sample), index))
+    return scan
 
 
-def warn_of_shared_images(splits: Mapping[str, Samples], censuses: Mapping[str, Census]) -> None:
+def warn_of_shared_images(
+    splits: Mapping[str, SplitDataset], scans: Mapping[str, DatasetScan]
+) -> None:
     """By their pixels, so a copy under another name is found too."""
-    trained = censuses["train"].images if "train" in censuses else {}
+    trained = scans["train"].images if "train" in scans else {}
     for split in (name for name in splits if name != "train"):
-        twins = {
-            index: trained[key] for key, index in censuses[split].images.items() if key in trained
+        copies = {
+            index: trained[key] for key, index in scans[split].images.items() if key in trained
         }
         names = [
-            f"{splits[split].describe(a)} = {splits['train'].describe(b)}" for a, b in twins.items()
+            f"{splits[split].describe(a)} = {splits['train'].describe(b)}"
+            for a, b in copies.items()
         ]
         _warn(split, names, "images")
 
 
-def warn_of_shared_files(splits: Mapping[str, Samples]) -> None:
+def warn_of_shared_files(splits: Mapping[str, SplitDataset]) -> None:
     """By their paths alone, which needs no reading."""
-    scored = {split: set(_files(own)) for split, own in splits.items() if split != "train"}
-    for split, files in scored.items() if "train" in splits else ():
-        _warn(split, sorted(files.intersection(_files(splits["train"]))) if files else [], "files")
+    if "train" not in splits:
+        return
+    for split in (name for name in splits if name != "train"):
+        if files := set(_files(splits[split])):
+            _warn(split, sorted(files.intersection(_files(splits["train"]))), "files")
 
 
 def _warn(split: str, names: list[str], what: str) -> None:
     if names:
-        told = f"{len(names)} {what} of {split} are trained on too, so its scores will flatter"
-        log.warning("%s:\n  %s", told, abridge(names, 5, "\n  "))
+        message = f"{len(names)} {what} of {split} are trained on too, so its scores will flatter"
+        log.warning("%s:\n  %s", message, abridge(names, 5, "\n  "))
 
 
-def _files(samples: Samples) -> Iterator[str]:
-    return (name for name in map(samples.describe, range(len(samples))) if name.startswith("/"))
+def _files(dataset: SplitDataset) -> Iterator[str]:
+    return (name for name in map(dataset.describe, range(len(dataset))) if name.startswith("/"))
 
 
 def _hashes(sample: Sample) -> Iterator[bytes]:

@@ -1,7 +1,6 @@
 """The transform pipeline that a list in the config describes."""
 
 import random
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any
@@ -12,7 +11,6 @@ from PIL import Image
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from expframe.config.instantiate import instantiate
-from expframe.config.schema import Transforms
 from expframe.data.batched import StackedPipeline
 from expframe.errors import InputError
 from expframe.interfaces.task import Sample
@@ -22,26 +20,9 @@ Probability = Annotated[float, Field(ge=0, le=1)]
 Size = PositiveInt | tuple[PositiveInt, PositiveInt]
 """The side of a square, or (height, width)."""
 
-_MOVES_PIXELS = re.compile(
-    r"(torchvision|expframe\.data)\..*(Affine|Augment|AugMix|Crop|Elastic|Flip|Pad|Perspective"
-    r"|Rotation|Shift|ZoomOut)\w*"
-)
-
 
 def height_and_width(size: Size) -> tuple[int, int]:
     return (size, size) if isinstance(size, int) else size
-
-
-def refuse_moving_pixels_alone(transforms: Transforms) -> None:
-    for purpose, nodes in {"train": transforms.train, "eval": transforms.eval}.items():
-        for position, node in enumerate(nodes):
-            if _MOVES_PIXELS.fullmatch(node["_target_"]):
-                key = f"transforms.{purpose}.{position}"
-                raise InputError(
-                    f"{key}: {node['_target_']} would move the pixels and leave the labels where "
-                    "they are. Use the task's own transforms, or write a SampleTransform.",
-                    key,
-                )
 
 
 class SampleTransform(ABC):
@@ -58,12 +39,12 @@ class SampleTransform(ABC):
 class Pipeline:
     def __init__(self, key: str, nodes: Sequence[Mapping[str, Any]], size: Size) -> None:
         self._key, self._nodes, self._size = key, nodes, size
-        self.stacked = StackedPipeline.of(nodes, height_and_width(size))
-        self._transforms = None if self.stacked else self._build()
+        self.batched = StackedPipeline.of(nodes, height_and_width(size))
+        self._transforms = None if self.batched else self._build()
 
     @property
     def transforms(self) -> list[Callable[[Any], Any]]:
-        """Where the stacked form may serve, they are built only if it turns out not to."""
+        """Where the batched form may serve, they are built only if it turns out not to."""
         if self._transforms is None:
             with host_generators_preserved():
                 self._transforms = self._build()

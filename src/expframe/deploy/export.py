@@ -12,9 +12,9 @@ from torch.utils import _pytree as pytree
 from expframe.deploy.integer_form import integer_form
 from expframe.deploy.tracing import refusing_untraceable
 from expframe.interfaces.task import ExportSpec
+from expframe.migration import with_version
 from expframe.redaction import without_paths
 
-METADATA_FORMAT = 1
 _OPSET = 18
 
 
@@ -37,7 +37,7 @@ class Network(nn.Module):
 def to_onnx(model: nn.Module, spec: ExportSpec, metadata: Mapping[str, Any]) -> bytes:
     """The model and the spec's inputs are on the CPU."""
     # The tracer would take a size of one for a constant.
-    inputs = tuple(torch.cat([own[:1], own[-1:]]).contiguous() for own in spec.inputs.values())
+    inputs = tuple(torch.cat([x[:1], x[-1:]]).contiguous() for x in spec.inputs.values())
     axes = {0: "batch", **spec.free_axes}
     with refusing_untraceable(model, "exported"), torch.no_grad():
         example = Network(model.eval(), spec).structured(*inputs)
@@ -62,7 +62,7 @@ def to_onnx(model: nn.Module, spec: ExportSpec, metadata: Mapping[str, Any]) -> 
     assert program is not None
     proto = program.model_proto
     _drop_tracer_notes(proto)
-    for key, value in {"format": METADATA_FORMAT, **metadata, **spec.metadata}.items():
+    for key, value in with_version("onnx", {**metadata, **spec.metadata}).items():
         value = value if key == "classes" else without_paths(value)  # a class may be named /m/0dx1j
         proto.metadata_props.add(key=key, value=json.dumps(value))
     return bytes(proto.SerializeToString())
@@ -89,5 +89,5 @@ def _unify_clamps(module: fx.GraphModule) -> None:
     """torch's exporter fails on clamp(0, 1.5), whose limits are of two types."""
     for node in module.graph.find_nodes(op="call_function", target=torch.ops.aten.clamp.default):
         if node.meta["val"].is_floating_point():
-            node.args = tuple(float(own) if isinstance(own, int) else own for own in node.args)
+            node.args = tuple(float(arg) if isinstance(arg, int) else arg for arg in node.args)
     module.recompile()

@@ -9,66 +9,69 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed as dist
 
-from expframe.distributed.heartbeat import Pulse
+from expframe.distributed.heartbeat import Heartbeat
 
 T = TypeVar("T")
 
-# The supervisor ends a stalled run and can say who is to blame; the backends' timeouts cannot.
-NEVER = timedelta(days=7)
+# The supervisor ends a stalled run and can say which rank is to blame. A backend's timeout cannot.
+NO_TIMEOUT = timedelta(days=7)
 _BUCKET_ELEMENTS = 2**23
 
 
 @dataclass(frozen=True)
-class Ranks:
+class Group:
     rank: int = 0
     size: int = 1
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
-    pulse: Pulse = field(default_factory=Pulse)
-    control: dist.ProcessGroup | None = None
+    heartbeat: Heartbeat = field(default_factory=Heartbeat)
+    cpu_group: dist.ProcessGroup | None = None
     """A gloo group for Python objects, which then need not pass through the GPU."""
 
     @property
     def is_main(self) -> bool:
         return self.rank == 0
 
-    def gather(self, value: T) -> list[T]:
-        """Every rank's value, on every rank."""
+    def all_gather(self, value: T) -> list[T]:
         values: list[Any] = [value] * self.size
         if self.size > 1:
-            with self.pulse.waiting_for_others():
-                dist.all_gather_object(values, value, group=self.control)
+            with self.heartbeat.waiting_for_others():
+                dist.all_gather_object(values, value, group=self.cpu_group)
         return values
 
-    def from_main(self, compute: Callable[[], T]) -> T:
-        """Computed by the first rank while the others wait, and returned on all."""
-        box: list[Any] = [compute() if self.is_main else None]
+    def barrier(self) -> None:
+        self.all_gather(None)
+
+    def run_on_main(self, function: Callable[[], T]) -> T:
+        """The first rank calls it while the others wait, and all get its value."""
+        values: list[Any] = [function() if self.is_main else None]
         if self.size > 1:
-            with self.pulse.waiting_for_others():
-                dist.broadcast_object_list(box, src=0, group=self.control)
-        value: T = box[0]
+            with self.heartbeat.waiting_for_others():
+                dist.broadcast_object_list(values, src=0, group=self.cpu_group)
+        value: T = values[0]
         return value
 
-    def main_first(self, compute: Callable[[], T]) -> T:
-        """Computed by every rank, the first before the others, so that it downloads alone."""
+    def run_on_main_first(self, function: Callable[[], T]) -> T:
+        """Every rank calls it, the first before the others, so that only one downloads."""
         if not self.is_main:
-            self.gather(None)
-        value = compute()
+            self.barrier()
+        value = function()
         if self.is_main:
-            self.gather(None)
-        self.pulse.beat()
+            self.barrier()
+        self.heartbeat.beat()
         return value
 
     @torch.no_grad()
-    def copy_from_main(self, tensors: Sequence[torch.Tensor]) -> None:
+    def broadcast_tensors(self, tensors: Sequence[torch.Tensor]) -> None:
+        """In place, from the first rank."""
         if self.size == 1:
             return
         buckets, elements = defaultdict(list), 0
         for tensor in tensors:
             elements += tensor.numel()
             buckets[tensor.dtype, elements // _BUCKET_ELEMENTS].append(tensor)
-        for alike in buckets.values():
-            flat = torch.cat([tensor.reshape(-1) for tensor in alike])
-            with self.pulse.waiting_for_others():
+        for bucket in buckets.values():
+            flat = torch.cat([tensor.reshape(-1) for tensor in bucket])
+            with self.heartbeat.waiting_for_others():
                 dist.broadcast(flat.view(torch.uint8), src=0)
-            for tensor, piece in zip(alike, flat.split([t.numel() for t in alike]), strict=True):
-                tensor.copy_(piece.view(tensor.shape))
+            for tensor, values in zip(bucket, flat.split([t.numel() for t in bucket]), strict=True):
+                tensor.copy_(values.view(tensor.shape))

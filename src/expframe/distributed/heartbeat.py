@@ -8,7 +8,7 @@ from contextlib import contextmanager
 _BEATS, _WAITING, _TRAINING, _STOP_SIGNAL = range(4)
 
 
-class Pulse:
+class Heartbeat:
     """Made before the fork. Needs no torch and no locks: each cell has one meaning."""
 
     def __init__(self) -> None:

@@ -1,1 +1,1 @@
-"""What runs inside a rank: the loop, evaluation, checkpoints and parallel layouts."""
+"""Trains and scores one stage. It knows no config: start reading at `trainer.py`."""

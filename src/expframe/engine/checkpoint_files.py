@@ -9,16 +9,15 @@ from typing import Any
 import torch
 
 from expframe.errors import BadStep, InputError
+from expframe.migration import upgrade, with_version
 from expframe.runs.folder import CheckpointFile, RunFolder
-from expframe.utils.files import require_format, write_atomically
+from expframe.utils.files import write_atomically
 from expframe.utils.tensors import holds_nan
-
-CHECKPOINT_FORMAT = 1
 
 log = logging.getLogger(__name__)
 
 
-def serialise_checkpoint(step: int, state: dict[str, Any]) -> io.BytesIO:
+def serialize(step: int, state: dict[str, Any]) -> io.BytesIO:
     """A snapshot, which later steps cannot change."""
     for part, content in state.items():
         if holds_nan(content):
@@ -27,14 +26,12 @@ def serialise_checkpoint(step: int, state: dict[str, Any]) -> io.BytesIO:
                 "Lower optimizer.lr, or set train.clip_norm."
             )
     buffer = io.BytesIO()
-    torch.save({"format": CHECKPOINT_FORMAT, **state}, buffer)
+    torch.save(with_version("checkpoint", state), buffer)
     _require_plain(buffer)
     return buffer
 
 
-def write_checkpoint(
-    folder: RunFolder, stage: str, step: int, buffer: io.BytesIO, keep: int
-) -> None:
+def write(folder: RunFolder, stage: str, step: int, buffer: io.BytesIO, keep: int) -> None:
     path = folder.checkpoint_path(stage, step, hashlib.sha256(buffer.getbuffer()).hexdigest()[:16])
     folder.checkpoints.mkdir(exist_ok=True)
     write_atomically(path, buffer.getbuffer())
@@ -56,8 +53,9 @@ def _require_plain(buffer: io.BytesIO) -> None:
         )
 
 
-def newest_sound_checkpoint(folder: RunFolder, stage: str) -> Path | None:
-    """None only if the stage has not begun: a damaged run never starts afresh by itself."""
+def find_newest(folder: RunFolder, stage: str) -> Path | None:
+    """The newest whose checksum is right. None only if the stage has not begun, since a damaged run
+    never starts afresh by itself."""
     for leftover in folder.checkpoints.glob(".*.partial"):
         leftover.unlink()
     damaged: list[CheckpointFile] = []
@@ -79,6 +77,6 @@ def newest_sound_checkpoint(folder: RunFolder, stage: str) -> Path | None:
     return None
 
 
-def read_checkpoint(path: Path) -> dict[str, Any]:
+def read(path: Path) -> dict[str, Any]:
     state = torch.load(path, map_location="cpu", weights_only=True)
-    return require_format(state, path, CHECKPOINT_FORMAT, "Remove it.")
+    return upgrade("checkpoint", state, path, "Remove it.")

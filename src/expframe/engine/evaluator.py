@@ -1,8 +1,8 @@
-"""Scoring a model: each sample once, in batches that do not depend on the ranks."""
+"""Scoring a model: each sample once, in batches that do not depend on the number of ranks."""
 
 import itertools
 import math
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,11 @@ import torch
 from PIL.Image import Image
 from torch import nn
 
-from expframe.config.schema import Config, settled
-from expframe.data.dataset import Draw, Samples
-from expframe.data.loader import Shard
-from expframe.distributed.device import autocast, build_loader
-from expframe.distributed.group import Ranks
-from expframe.engine.weights import copy_weights, weights_sha256
+from expframe.data.dataset import SeededIndex, SplitDataset
+from expframe.data.loader import Loader, MicroBatch
+from expframe.distributed.device import Precision, autocast
+from expframe.distributed.group import Group
+from expframe.engine.weights import model_sha256
 from expframe.errors import BadStep, InputError, Interrupted
 from expframe.interfaces.task import Batch, Task
 from expframe.runs.result import Metrics
@@ -24,110 +23,114 @@ from expframe.utils.seeding import derive_seed, seed_all
 from expframe.utils.tensors import holds_nan, to_device
 
 
+@torch.no_grad()
+def predict_batch(
+    task: Task, model: nn.Module, batch: Batch, device: torch.device, precision: Precision
+) -> list[Any]:
+    """One prediction a sample, on the CPU."""
+    with autocast(device, precision):
+        predictions = list(task.predict(model.eval(), batch))
+    return [to_device(prediction, "cpu") for prediction in predictions]
+
+
 class Evaluator:
-    def __init__(self, config: Config, task: Task, ranks: Ranks, is_in_step: bool = False) -> None:
-        self._config, self._task, self._ranks = config, task, ranks
-        self._is_in_step = is_in_step
-        self._loader = build_loader(config, ranks.device)
-        shard_size = math.ceil(config.train.batch_size / settled(config.train.shards))
-        self._batch_size = (
-            shard_size if config.eval.batch_size == "auto" else config.eval.batch_size
-        )
-        self._writes_reports = type(task).final_report is not Task.final_report and not is_in_step
-        self._latest: dict[Samples, tuple[str, list[Any]]] = {}
-        """For reports: each set's newest records, and the hash of the weights that gave them."""
+    def __init__(
+        self,
+        task: Task,
+        group: Group,
+        loader: Loader,
+        batch_size: int,
+        precision: Precision = "fp32",
+    ) -> None:
+        self._task, self.group, self._loader = task, group, loader
+        self._batch_size, self._precision = batch_size, precision
+        self.has_reports = type(task).final_report is not Task.final_report
+        self._latest_records: dict[SplitDataset, tuple[str, list[Any]]] = {}
+        """For the task's reports, each with the hash of the weights that gave them."""
 
-    def in_step(self) -> "Evaluator":
-        """For a model in pieces, which all ranks must call together."""
-        return Evaluator(self._config, self._task, self._ranks, is_in_step=True)
+    def score(
+        self,
+        model: nn.Module,
+        dataset: SplitDataset,
+        prefix: str = "",
+        lockstep_ranks: int | None = None,
+    ) -> Metrics:
+        """A sharded model must be called by all ranks in lockstep. `lockstep_ranks` then says how
+        many of them make one replica, and so read the same batch."""
+        local_records = dict(self._measure(model, dataset, lockstep_ranks))
+        if signal := max(self.group.all_gather(self.group.heartbeat.stop_signal)):
+            raise Interrupted(signal)
+        by_index = {i: r for part in self.group.all_gather(local_records) for i, r in part.items()}
+        records = [by_index[index] for index in range(len(dataset))]
+        if self.has_reports and not lockstep_ranks:
+            self._latest_records[dataset] = model_sha256(model), records
+        metrics = self.group.run_on_main(lambda: self._summarize(records))
+        return {prefix + name: value for name, value in metrics.items()}
 
-    def score(self, model: nn.Module, sets: Mapping[str, Samples]) -> Metrics:
-        """The metrics of each set, as `name/metric`; those of the set named "" have no prefix."""
-        return {
-            f"{name}/{metric}".lstrip("/"): value
-            for name, samples in sets.items()
-            for metric, value in self._score_set(model, samples).items()
-        }
+    def final_report(self, model: nn.Module, dataset: SplitDataset, folder: Path) -> dict[str, Any]:
+        """The task's report. The data set is scored again only if the weights have changed."""
+        if self._latest_records.get(dataset, ("", []))[0] != model_sha256(model):
+            self.score(model, dataset)
+        records = self._latest_records[dataset][1]
+        return self.group.run_on_main(lambda: self._task.final_report(records, folder))
 
-    def report(self, model: nn.Module, sets: Mapping[str, Samples], folder: Path) -> dict[str, Any]:
-        """The task's report on each set. A set is scored again only if the weights have changed."""
-        if not self._writes_reports:
-            return {}
-        weights = weights_sha256(copy_weights(model))
-        for samples in sets.values():
-            if samples not in self._latest or self._latest[samples][0] != weights:
-                self._score_set(model, samples)
-        return self._ranks.from_main(
-            lambda: {
-                name: self._task.final_report(self._latest[samples][1], folder / name)
-                for name, samples in sets.items()
-            }
-        )
-
-    def draw(self, model: nn.Module, samples: Samples, count: int) -> list[Image]:
-        """Pictures of the predictions for `count` samples from all over the set."""
-        indices = np.unique(np.linspace(0, len(samples) - 1, count).astype(int))
+    def draw(self, model: nn.Module, dataset: SplitDataset, count: int) -> list[Image]:
+        """Pictures of the predictions for `count` samples from all over the data set."""
         pictures = []
-        for draw in _draws(indices.tolist()):
-            batch = to_device(self._task.collate([samples[draw]]), self._ranks.device)
+        for index in _seeded(
+            np.unique(np.linspace(0, len(dataset) - 1, count).astype(int)).tolist()
+        ):
+            batch = to_device(self._task.collate([dataset[index]]), self.group.device)
             (prediction,) = self.predict(model, batch)
-            pictures.append(self._task.draw(prediction, samples.read(draw)))
+            pictures.append(self._task.draw(prediction, dataset.read_untransformed(index)))
         return pictures
 
-    def endless_batches(self, samples: Samples) -> Generator[Shard, None, None]:
-        """Full batches, round and round the set."""
-        size = self._batch_size
-        starts = itertools.count(self._ranks.rank * size, self._ranks.size * size)
-        requests = ([_draws([(n + i) % len(samples) for i in range(size)])] for n in starts)
-        for (shard,) in self._loader.load(samples, self._task.collate, requests):
-            yield shard
-
-    @torch.no_grad()
     def predict(self, model: nn.Module, batch: Batch) -> list[Any]:
-        with autocast(self._config, self._ranks.device):
-            predictions = list(self._task.predict(model.eval(), batch))
-        return [to_device(prediction, "cpu") for prediction in predictions]
+        return predict_batch(self._task, model, batch, self.group.device, self._precision)
 
-    def _score_set(self, model: nn.Module, samples: Samples) -> Metrics:
-        own = dict(self._records(model, samples))
-        if signal := max(self._ranks.gather(self._ranks.pulse.stop_signal)):
-            raise Interrupted(signal)
-        by_index = {index: r for part in self._ranks.gather(own) for index, r in part.items()}
-        records = [by_index[index] for index in range(len(samples))]
-        if self._writes_reports:
-            self._latest[samples] = weights_sha256(copy_weights(model)), records
-        return self._ranks.from_main(lambda: self._summary(records))
+    def endless_batches(self, dataset: SplitDataset) -> Generator[MicroBatch, None, None]:
+        """Full batches, round and round the data set."""
+        size = self._batch_size
+        starts = itertools.count(self.group.rank * size, self.group.size * size)
+        requests = ([_seeded([(n + i) % len(dataset) for i in range(size)])] for n in starts)
+        for (micro_batch,) in self._loader.load(dataset, self._task.collate, requests):
+            yield micro_batch
 
-    def _records(self, model: nn.Module, samples: Samples) -> Iterator[tuple[int, Any]]:
-        size, indices = self._batch_size, range(len(samples))
-        together = self._config.parallel.model_ranks if self._is_in_step else 1
-        replica, replicas = self._ranks.rank // together, self._ranks.size // together
+    def _measure(
+        self, model: nn.Module, dataset: SplitDataset, lockstep_ranks: int | None
+    ) -> Iterator[tuple[int, Any]]:
+        """The index and the record of each sample that this rank is responsible for."""
+        group, size, indices = self.group, self._batch_size, range(len(dataset))
+        replica, rank_in_replica = divmod(group.rank, lockstep_ranks or 1)
+        replicas = group.size // (lockstep_ranks or 1)
         starts = list(indices[::size][replica::replicas])
-        counted = len(starts) if self._ranks.rank % together == 0 else 0
-        if self._is_in_step:  # a replica that has run out repeats a batch, and drops its records
+        counted_batches = len(starts) if rank_in_replica == 0 else 0
+        if lockstep_ranks:  # a replica that has run out repeats a batch, and drops its records
             starts += [0] * (math.ceil(len(indices[::size]) / replicas) - len(starts))
-        requests = ([_draws(indices[start : start + size])] for start in starts)
-        batches = self._loader.load(samples, self._task.collate, requests, keep_samples=True)
-        for number, (shard,) in enumerate(batches):
-            signal = self._ranks.pulse.stop_signal
-            if max(self._ranks.gather(signal)) if self._is_in_step else signal:
+        requests = ([_seeded(indices[start : start + size])] for start in starts)
+        batches = self._loader.load(dataset, self._task.collate, requests, keep_samples=True)
+        for number, (loaded,) in enumerate(batches):
+            signal = group.heartbeat.stop_signal
+            if lockstep_ranks:
+                signal = max(group.all_gather(signal))
+            if signal:
                 return
-            seed_all("evaluation", shard.indices[0])
-            predictions = self.predict(model, shard.batch)
-            if number >= counted:
+            seed_all("evaluation", loaded.indices[0])
+            predictions = self.predict(model, loaded.batch)
+            if number >= counted_batches:
                 continue
             for index, prediction, sample in zip(
-                shard.indices, predictions, shard.samples, strict=True
+                loaded.indices, predictions, loaded.samples, strict=True
             ):
                 if holds_nan(prediction):
                     raise BadStep(
-                        f"The prediction for {samples.describe(index)} holds a NaN. "
+                        f"The prediction for {dataset.describe(index)} holds a NaN. "
                         "Check that sample and the weights, or lower optimizer.lr."
                     )
                 yield index, self._task.measure(prediction, sample)
-            self._ranks.pulse.beat()
+            group.heartbeat.beat()
 
-    def _summary(self, records: Sequence[Any]) -> Metrics:
+    def _summarize(self, records: Sequence[Any]) -> Metrics:
         seed_all("evaluation", "summary")
         metrics = {name: float(value) for name, value in self._task.summarize(records).items()}
         for name, value in metrics.items():
@@ -139,6 +142,6 @@ class Evaluator:
         return metrics
 
 
-def _draws(indices: Sequence[int]) -> list[Draw]:
-    """Seeded without the run's seed, so that all runs are scored on the same samples."""
-    return [Draw(index, derive_seed("evaluation", "sample", index)) for index in indices]
+def _seeded(indices: Sequence[int]) -> list[SeededIndex]:
+    """Without the run's seed, so that all runs are scored on the same samples."""
+    return [SeededIndex(index, derive_seed("evaluation", "sample", index)) for index in indices]

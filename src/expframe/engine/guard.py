@@ -1,111 +1,120 @@
-"""Deciding whether a step may be taken, and naming the cause when it may not."""
+"""Deciding whether a step may be taken, and naming the term and the sample when it may not."""
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
 
-from expframe.config.schema import BadSteps
-from expframe.engine.layouts import Layout, Outcome, Step
+from expframe.data.batches import GlobalBatch
+from expframe.engine.layouts.base import Layout
 from expframe.engine.progress import Progress
+from expframe.engine.stage import BadStepPolicy
+from expframe.engine.step_metrics import StepMetrics
 from expframe.errors import BadStep, abridge
 from expframe.utils.tensors import tensors_in
 
 log = logging.getLogger(__name__)
 
+Fault = tuple[str, int]
+"""A loss term's name, and the index of a sample on which it is not finite."""
+
 
 class Guard:
-    """It sees only figures that all ranks share, so they decide alike."""
+    """It sees only numbers that all ranks share, so they all decide alike."""
 
-    def __init__(self, settings: BadSteps, layout: Layout, describe: Callable[[int], str]) -> None:
-        self._settings, self._layout, self._describe = settings, layout, describe
+    def __init__(
+        self, policy: BadStepPolicy, layout: Layout, describe_sample: Callable[[int], str]
+    ) -> None:
+        self._policy, self._layout, self._describe_sample = policy, layout, describe_sample
 
-    def accepts(self, step: Step, outcome: Outcome, may_overflow: bool, progress: Progress) -> bool:
+    def accepts(
+        self, batch: GlobalBatch, metrics: StepMetrics, loss_scale: float, progress: Progress
+    ) -> bool:
         """False if the step is to be skipped. Raises if the run is to stop."""
-        settings, mean = self._settings, progress.running_loss
-        loss, norm = outcome.loss, outcome.norm
-        if math.isfinite(loss) and not math.isfinite(norm) and may_overflow:
-            log.debug("Step %d overflowed fp16; the loss scale is halved", step.number + 1)
+        policy, step_number = self._policy, batch.step + 1
+        loss, norm, mean = metrics.loss, metrics.gradient_norm, progress.running_loss
+        if math.isfinite(loss) and not math.isfinite(norm) and loss_scale > 1:
+            log.debug("Step %d overflowed fp16; the loss scale is halved", step_number)
             return False
         if not math.isfinite(loss + norm):
-            what = "gradient" if math.isfinite(loss) else "loss"
-            if not settings.skip:
-                cause = self._diagnose(step, in_gradient=what == "gradient")
+            culprit = "gradient" if math.isfinite(loss) else "loss"
+            if not policy.skip:
+                cause = self._diagnose(batch, in_gradient=culprit == "gradient")
                 raise BadStep(
-                    f"The {what} is not finite at step {step.number + 1}: {cause}.\n"
+                    f"The {culprit} is not finite at step {step_number}: {cause}.\n"
                     "Check that data, lower optimizer.lr, or set bad_steps.skip=true."
                 )
-            reason = f"its {what} is not finite"
-        elif self._is_spike(step, loss, mean):
+            reason = f"its {culprit} is not finite"
+        elif self._is_spike(batch.step, loss, mean):
             reason = f"its loss of {loss:.4g} is a spike over the running mean of {mean:.4g}"
         else:
             return True
-        if progress.skipped_in_a_row + 1 >= settings.limit:
+        if progress.skipped_in_a_row + 1 >= policy.limit:
             raise BadStep(
-                f"{settings.limit} steps in a row were skipped, up to step {step.number + 1}: "
+                f"{policy.limit} steps in a row were skipped, up to step {step_number}: "
                 f"{reason}. Lower optimizer.lr, or raise bad_steps.limit."
             )
-        log.warning("Step %d is skipped: %s", step.number + 1, reason)
+        log.warning("Step %d is skipped: %s", step_number, reason)
         return False
 
-    def _is_spike(self, step: Step, loss: float, mean: float | None) -> bool:
-        factor = self._settings.spike_factor
-        if factor is None or mean is None or step.number < self._settings.spike_after:
+    def _is_spike(self, step: int, loss: float, mean: float | None) -> bool:
+        factor = self._policy.spike_factor
+        if factor is None or mean is None or step < self._policy.spike_after:
             return False
         return loss - mean > (factor - 1) * abs(mean)  # a likelihood's loss can be negative
 
-    def _diagnose(self, step: Step, in_gradient: bool) -> str:
-        """Repeats the step's shards term by term, if the model is whole. All ranks take part."""
-        if self._layout.is_split and in_gradient:
+    def _diagnose(self, batch: GlobalBatch, in_gradient: bool) -> str:
+        """All ranks take part."""
+        layout = self._layout
+        if not layout.parallelism.is_model_sharded:
+            positions = range(len(batch.micro_batches))
+            faults = [f for n in positions for f in self._rerun_for_faults(batch, n, in_gradient)]
+        elif in_gradient:
             return "to learn the term and the sample, resume with the whole model on each rank"
-        own = (
-            [
-                (name, [self._describe(shard.indices[row]) for row in rows])
-                for shard, terms in zip(step.shards, self._layout.latest_terms, strict=False)
+        else:
+            faults = [
+                (name, micro_batch.indices[row])
+                for micro_batch, terms in zip(batch.micro_batches, layout.loss_terms, strict=False)
                 for name, values in terms.items()
-                if (rows := _bad_rows([values], len(values)))
+                for row in _bad_rows([values], len(values))
             ]
-            if self._layout.is_split
-            else [
-                f for n in range(len(step.shards)) for f in self._shard_faults(step, n, in_gradient)
-            ]
-        )
         samples_by_term: dict[str, list[str]] = {}
-        for faults in self._layout.ranks.gather(own):
-            for term, samples in faults:
-                samples_by_term.setdefault(term, []).extend(samples)
-        told = [f"term '{term}' on {abridge(names, 4)}" for term, names in samples_by_term.items()]
-        return "; ".join(told) or "each term is finite alone, and their sum overflows"
+        for rank_faults in layout.group.all_gather(faults):
+            for term, index in rank_faults:
+                samples_by_term.setdefault(term, []).append(self._describe_sample(index))
+        causes = [
+            f"term '{term}' on {abridge(names, 4)}" for term, names in samples_by_term.items()
+        ]
+        return "; ".join(causes) or "each term is finite alone, and their sum overflows"
 
-    def _shard_faults(
-        self, step: Step, position: int, in_gradient: bool
-    ) -> list[tuple[str, list[str]]]:
-        objective, shard = self._layout.objective, step.shards[position]
+    def _rerun_for_faults(
+        self, batch: GlobalBatch, position: int, in_gradient: bool
+    ) -> Iterator[Fault]:
+        """Runs one micro-batch again, and differentiates its terms one by one."""
+        objective, micro_batch = self._layout.objective, batch.micro_batches[position]
         outputs: list[Tensor] = []
-        self._layout.undo_buffers()
+        self._layout.restore_buffers()
         with objective.model.register_forward_hook(lambda _, __, y: outputs.extend(tensors_in(y))):
-            terms = self._layout.forward(objective, step, position)
+            terms = self._layout.forward(objective, batch, position)
         sources = [t for t in (*outputs, *objective.parameters()) if t.requires_grad]
 
-        faults = []
         for name, values in terms.items():
-            evidence = suspects = [values]
+            by_sample = suspects = [values]
             if in_gradient and values.requires_grad:
-                found = torch.autograd.grad(
+                gradients = torch.autograd.grad(
                     values.sum(), sources, retain_graph=True, allow_unused=True
                 )
-                suspects = [gradient for gradient in found if gradient is not None]
-                of_outputs = found[: sum(output.requires_grad for output in outputs)]
-                evidence = [gradient for gradient in of_outputs if gradient is not None]
+                suspects = [gradient for gradient in gradients if gradient is not None]
+                of_outputs = gradients[: sum(output.requires_grad for output in outputs)]
+                by_sample = [gradient for gradient in of_outputs if gradient is not None]
             if all(suspect.isfinite().all() for suspect in suspects):
                 continue
-            # BatchNorm spreads one bad input over its whole shard, so inputs are looked at first.
-            count = len(shard.indices)
-            rows = _bad_rows(tensors_in(shard.batch), count) or _bad_rows(evidence, count)
-            faults.append((name, [self._describe(shard.indices[r]) for r in rows or range(count)]))
-        return faults
+            # BatchNorm spreads one bad input over its whole batch, so inputs are looked at first.
+            count = len(micro_batch.indices)
+            rows = _bad_rows(tensors_in(micro_batch.batch), count) or _bad_rows(by_sample, count)
+            yield from ((name, micro_batch.indices[row]) for row in rows or range(count))
 
 
 def _bad_rows(tensors: Sequence[Tensor], count: int) -> list[int]:

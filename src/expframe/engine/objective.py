@@ -1,25 +1,20 @@
 """The model and the loss terms as one module, so that any wrapper covers both."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from expframe.errors import InputError
-from expframe.interfaces.task import Batch, Sample, Terms
+from expframe.interfaces.task import Batch, Terms
 
-
-class Lesson(Protocol):
-    """What training needs of a task."""
-
-    def collate(self, samples: Sequence[Sample]) -> Batch: ...
-
-    def loss(
-        self, model: nn.Module, batch: Batch, step: int, terms: Terms
-    ) -> dict[str, Tensor]: ...
+LossTerms = dict[str, Tensor]
+"""By name, each term's value for each sample."""
+LossFunction = Callable[[nn.Module, Batch, int, Terms], LossTerms]
+"""As `Task.loss`: from (model, batch, step, the weighted terms) to their values."""
 
 
 class WeightedTerms(nn.Module):
@@ -30,12 +25,10 @@ class WeightedTerms(nn.Module):
         self._terms = dict(terms)
         for name, (_, term) in self._terms.items():
             _require_term_signature(name, term)
-        # Registered without `add_module`, which refuses names that are also attributes ("half").
-        self._modules.update(
-            {name: term for name, (_, term) in self._terms.items() if isinstance(term, nn.Module)}
-        )
+            if isinstance(term, nn.Module):
+                self._modules[name] = term  # `add_module` refuses a name such as "half"
 
-    def forward(self, output: Any, batch: Batch, step: int) -> dict[str, Tensor]:
+    def forward(self, output: Any, batch: Batch, step: int) -> LossTerms:
         return {
             name: weight * term(output, batch, step) for name, (weight, term) in self._terms.items()
         }
@@ -56,51 +49,53 @@ class Objective(nn.Module):
     def __init__(
         self,
         model: nn.Module,
-        loss: WeightedTerms,
-        task: Lesson,
-        autocast: Callable[[], AbstractContextManager[Any]],
+        loss_function: LossFunction,
+        terms: WeightedTerms | None = None,
+        autocast: Callable[[], AbstractContextManager[Any]] = nullcontext,
     ) -> None:
         super().__init__()
-        self.model, self.loss, self.task, self.autocast = model, loss, task, autocast
-        self._compiled: dict[nn.Module, Any] = {}
+        self.model, self.loss = model, terms or WeightedTerms({})
+        self.loss_function, self.autocast = loss_function, autocast
+        self._compiled: dict[nn.Module, Any] = {}  # in a dict, so that it is no submodule
 
     def compile_model(self) -> None:
         """For training alone: evaluation's many shapes would each be compiled too."""
         self._compiled = {self.model: torch.compile(self.model)}
 
-    def forward(self, batch: Batch, step: int, samples: int) -> dict[str, Tensor]:
-        """Each term's value for each sample. A pooled term counts once for each of them."""
+    def forward(self, batch: Batch, step: int, batch_size: int) -> LossTerms:
+        """A term that pools its batch into one value counts once for each sample."""
         with self.autocast():
-            terms = self.task.loss(
-                self._compiled.get(self.model, self.model), batch, step, self.loss
-            )
+            model = self._compiled.get(self.model, self.model)
+            terms = self.loss_function(model, batch, step, self.loss)
         if not terms:
             raise InputError("There is no loss to train on. Add a term under loss.", "loss")
         for name, values in terms.items():
-            if not isinstance(values, Tensor) or values.shape not in ((), (samples,)):
+            if not isinstance(values, Tensor) or values.shape not in ((), (batch_size,)):
                 found = f"shape {tuple(values.shape)}" if isinstance(values, Tensor) else values
                 raise InputError(
-                    f"The loss term '{name}' gives {found} for {samples} samples. Return a tensor "
-                    "with one value a sample, or a single value if the term pools its batch.",
+                    f"The loss term '{name}' gives {found} for {batch_size} samples. Return a "
+                    "tensor with one value a sample, or a single one if the term pools its batch.",
                     f"loss.{name}",
                 )
-        return {name: values.float().expand(samples) for name, values in terms.items()}
+        return {name: values.float().expand(batch_size) for name, values in terms.items()}
 
     def parameters_by_name(self) -> dict[str, nn.Parameter]:
         """The model's under their own names, and the terms' as `loss.term.name`."""
         return {name.removeprefix("model."): p for name, p in self.named_parameters()}
 
+    def set_training_mode(self, freeze_batch_norm: bool) -> None:
+        self.train()
+        if freeze_batch_norm:
+            for module in self.modules():
+                if isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
+                    module.eval()
+
     @contextmanager
-    def left_alike(self) -> Iterator[None]:
-        """What follows a stage must not be able to tell whether it was trained or loaded."""
+    def resetting_afterwards(self) -> Iterator[None]:
+        """Leaves evaluation mode, no gradients, and `requires_grad` as it was. What follows a stage
+        then cannot tell whether the stage was trained or loaded from its last checkpoint."""
         flags = [(parameter, parameter.requires_grad) for parameter in self.parameters()]
         yield
         self.eval().zero_grad()
         for parameter, flag in flags:
             parameter.requires_grad_(flag)
-
-    def enter_training(self, freeze_batch_norm: bool) -> None:
-        self.train()
-        for module in self.modules() if freeze_batch_norm else ():
-            if isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
-                module.eval()

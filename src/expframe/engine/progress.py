@@ -1,4 +1,4 @@
-"""What a stage has done so far, as plain values that go into each checkpoint."""
+"""What a stage has done so far, as plain values. Checkpoints store them by these names."""
 
 from dataclasses import dataclass, field
 
@@ -32,7 +32,7 @@ class Progress:
     step_rates: list[float] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
 
-    def count_step(self, terms: dict[str, float], samples: int) -> None:
+    def record_step(self, terms: dict[str, float], samples: int) -> None:
         self.step, self.reviewed, self.skipped_in_a_row = self.step + 1, False, 0
         for name, mean in terms.items():
             self.epoch_sums[name] = self.epoch_sums.get(name, 0.0) + mean * samples
@@ -41,23 +41,18 @@ class Progress:
         before = loss if self.running_loss is None else self.running_loss
         self.running_loss = 0.9 * before + 0.1 * loss
 
-    def count_skipped_step(self) -> None:
+    def record_skipped_step(self) -> None:
         self.step, self.reviewed = self.step + 1, False
         self.skipped += 1
         self.skipped_in_a_row += 1
 
-    def count_time(self, samples: int, seconds: float, keeps_each: bool) -> None:
-        self.step_rates += [samples / seconds] if keeps_each else []
-        self.timed_samples += samples
-        self.timed_seconds += seconds
-
-    def count_evaluation(self, metrics: Metrics, score: float) -> None:
+    def record_evaluation(self, metrics: Metrics, score: float) -> None:
         if not self.scores or score > max(self.scores):
             self.best_metrics, self.best_step = metrics, self.step
         self.latest_metrics = metrics
         self.scores.append(score)
 
-    def close_epoch(self, metrics: Metrics) -> Epoch:
+    def end_epoch(self, metrics: Metrics) -> Epoch:
         terms = {name: total / self.epoch_samples for name, total in self.epoch_sums.items()}
         loss = sum(terms.values()) if terms else None
         number = len(self.history) + 1

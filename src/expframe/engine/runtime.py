@@ -1,50 +1,73 @@
-"""What all stages of a run share."""
+"""What all stages of a run share, and how a stage reports to the logs and the callbacks."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from expframe.config.schema import Config
-from expframe.config.secrets import stored_form
-from expframe.distributed.device import is_exact
-from expframe.distributed.group import Ranks
-from expframe.engine.evaluator import Evaluator
-from expframe.engine.monitor import Monitor
-from expframe.engine.splits import Data
-from expframe.interfaces.callback import Callback
-from expframe.interfaces.task import Task
+from PIL.Image import Image
+from torch import nn
+
+from expframe.distributed.group import Group
+from expframe.interfaces.callback import Callback, Context
 from expframe.runs.folder import RunFolder
-from expframe.runs.metrics_writer import Journal
-from expframe.runs.provenance import CodeDiff
+from expframe.runs.metrics_writer import MetricsWriter
+from expframe.runs.provenance import ProvenanceWriter
+from expframe.runs.result_writer import ResultWriter
+from expframe.utils.nested import flatten
+from expframe.utils.seeding import seed_all
 
 
-@dataclass(frozen=True)
-class Run:
-    id: str
-    config: Config
+@dataclass
+class Runtime:
     folder: RunFolder
-    ranks: Ranks
-    task: Task
-    data: Data
-    evaluator: Evaluator
-    monitor: Monitor
-    callbacks: Mapping[str, Callback]
-    journal: Journal
-    """Only the first rank may use it."""
-    code_diff: CodeDiff
-    """Only the first rank may use it."""
-    earlier_steps: int = 0
-    """Of the stages before this one."""
+    seed: int = 0
+    group: Group = field(default_factory=Group)
+    is_exact: bool = True
+    """Whether the settings keep the promise of the same weights on any number of ranks."""
+    callbacks: Mapping[str, Callback] = field(default_factory=dict)
+    run_id: str = ""
+    hyperparameters: Mapping[str, Any] = field(default_factory=dict)
+    """Only shown, to TensorBoard and the callbacks."""
+    steps_by_stage: dict[str, int] = field(default_factory=dict)
+    """For each stage that has finished."""
 
-    @cached_property
-    def plain_config(self) -> dict[str, Any]:
-        """Without its secrets, since it goes to trackers."""
-        return stored_form(self.config, with_digests=False)
+    def __post_init__(self) -> None:
+        self.metrics_writer = MetricsWriter(self.folder, enabled=self.group.is_main)
+        self.provenance_writer = ProvenanceWriter(self.folder, enabled=self.group.is_main)
+        self.result_writer = ResultWriter(self.folder, enabled=self.group.is_main)
 
-    @property
-    def is_exact(self) -> bool:
-        config, device = self.config, self.ranks.device
-        timed_kernels = device.type == "cuda" and config.cuda.benchmark is True
-        by_ranks = config.parallel.sync_batch_norm or config.parallel.splits_model
-        return is_exact(config, device) and not (timed_kernels or by_ranks or config.train.compile)
+
+class StageLogger:
+    """Passes a stage's events to metrics.jsonl, TensorBoard and the callbacks."""
+
+    def __init__(self, runtime: Runtime, stage_name: str, model: nn.Module) -> None:
+        self._runtime, self._stage_name, self._model = runtime, stage_name, model
+        self._writer = runtime.metrics_writer
+        earlier = itertools.takewhile(lambda name: name != stage_name, runtime.steps_by_stage)
+        self._earlier_steps = sum(runtime.steps_by_stage[name] for name in earlier)
+
+    def log_hyperparameters(self) -> None:
+        self._writer.add_hyperparameters(self._stage_name, flatten(self._runtime.hyperparameters))
+
+    def log_pictures(self, step: int, pictures: Sequence[Image]) -> None:
+        self._writer.add_pictures(self._stage_name, step, pictures)
+
+    def log_scalars(self, step: int, epoch: int, scalars: Mapping[str, float]) -> None:
+        self._writer.add_scalars(self._stage_name, step, epoch, scalars)
+        self.call_callbacks("on_log", step, scalars)
+
+    def call_callbacks(self, hook: str, step: int, *arguments: Any) -> None:
+        runtime = self._runtime
+        for name, callback in runtime.callbacks.items():
+            seed_all(runtime.seed, "callback", name, hook, step)
+            context = Context(
+                run_id=runtime.run_id,
+                folder=runtime.folder.path,
+                config=runtime.hyperparameters,
+                model=self._model,
+                stage=self._stage_name,
+                step=step,
+                earlier_steps=self._earlier_steps,
+            )
+            getattr(callback, hook)(context, *arguments)

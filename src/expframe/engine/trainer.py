@@ -1,173 +1,193 @@
 """The training loop."""
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+import math
+from contextlib import closing
 from functools import partial
 
 import torch
 
-from expframe.config.schema import settled
-from expframe.data.dataset import Samples
-from expframe.data.order import StepPlan
-from expframe.distributed.device import build_loader
+from expframe.data.batches import GlobalBatch
+from expframe.engine.checkpointer import Checkpointer
 from expframe.engine.guard import Guard
-from expframe.engine.layouts import Layout, Step, build_layout
-from expframe.engine.objective import Objective
-from expframe.engine.profiling import profiling
-from expframe.engine.reporter import Reporter
-from expframe.engine.runtime import Run
+from expframe.engine.layouts.build import build_layout
+from expframe.engine.runtime import Runtime, StageLogger
 from expframe.engine.schedules import Position
-from expframe.engine.state import StageState
-from expframe.engine.timetable import Timetable
-from expframe.engine.timing import Stopwatch
-from expframe.engine.updater import Updater
+from expframe.engine.stage import Stage
+from expframe.engine.state import TrainState
+from expframe.engine.step_metrics import StepMetrics, reduce_metrics
+from expframe.engine.timing import Stopwatch, profiling
 from expframe.errors import Interrupted
-from expframe.runs.console import ProgressLine, figures
-from expframe.runs.result import Stage
+from expframe.runs.console import ProgressLine, format_metrics
+from expframe.runs.result import Metrics, StageResult
 from expframe.utils.seeding import seed_all
-from expframe.workflows.datasets import build_order
 
 log = logging.getLogger(__name__)
 
 
-def fit(
-    name: str,
-    objective: Objective,
-    samples: Samples,
-    optimizer: torch.optim.Optimizer,
-    schedule: Callable[[Position], float],
-    run: Run,
-    before_step: Callable[[Position], None] = lambda at: None,
-) -> Stage:
-    """Train one stage to its end, from its newest checkpoint. The model is left with the weights
-    that were scored."""
-    config, ranks = run.config, run.ranks
-    shards = settled(config.train.shards)
-    plan = StepPlan(build_order(config, samples, name), config.train.batch_size, shards)
-    timetable = Timetable(config, plan.steps_per_epoch)
-    layout = build_layout(config, objective, optimizer, ranks)
-    updater = Updater(layout, optimizer, schedule, config.train)
-    guard = Guard(config.bad_steps, layout, samples.describe)
-    reporter = Reporter(run, name, layout.objective.model, layout)
-    state = StageState(name, run, layout, updater, timetable)
-
-    is_resume = state.restore()
-    progress = state.progress
-    reporter.start(progress.step, is_resume)
-    if not is_resume:
-        state.save()
-    line = ProgressLine(progress.step, timetable.last_step, visible=ranks.is_main)
-    watch = Stopwatch(progress.seconds, ranks.pulse)
-    review = partial(_review, state, timetable, reporter, line, watch)
-    timed_from = timetable.first_timed_step(progress.step)
-    requests = plan.steps(progress.step, timetable.last_step, layout.own_shards)
-    batches = build_loader(config, ranks.device).load(samples, objective.task.collate, requests)
-
-    ranks.pulse.start_training()
-    with (
-        profiling(run, name, timetable.last_step - progress.step) as profile,
-        _saving_when_stopped(state, reporter),
-        closing(batches),
-    ):
-        review()
-        while not timetable.is_over(progress):
-            step = Step(progress.step, len(plan.positions(progress.step)), next(batches))
-            loading = watch.lap("data")
-            layout.objective.enter_training(config.train.freeze_batch_norm)
-            before_step(at := timetable.position(progress))
-            updater.prepare(at)
-            if step.number == 0 and run.is_exact:
-                _rehearse_unfrozen(layout, updater, step, at)
-            layout.backward(step, updater.loss_scale)
-            outcome = layout.conclude(step, updater.unscale())
-            if guard.accepts(step, outcome, updater.may_overflow, progress):
-                seed_all(settled(config.seed), "update", step.number)
-                updater.step(step.number, partial(_reevaluate, layout, step))
-                progress.count_step(outcome.terms, step.samples)
-            else:
-                layout.undo_buffers()
-                updater.skip()
-                progress.count_skipped_step()
-
-            line.show(progress.step, outcome.loss)
-            reporter.call("on_step", progress.step, outcome.losses)
-            if timetable.logs(progress.step):
-                scalars = {**outcome.losses, "lr": updater.rate, "gradient_norm": outcome.norm}
-                reporter.log(progress.step, timetable.epoch_of(progress.step), scalars)
-            seconds = watch.lap("compute") + loading
-            if step.number >= timed_from:
-                progress.count_time(step.samples, seconds, keeps_each=timetable.is_timed)
-            if outcome.stop_signal:
-                raise Interrupted(outcome.stop_signal)
-            review()
-            profile()
-    state.adopt_scored_weights()
-    return state.summary()
+def fit(stage: Stage, runtime: Runtime) -> StageResult:
+    """Trains a stage to its end, from its newest checkpoint if it has one. The model is left with
+    the weights that the result's metrics belong to."""
+    return Trainer(stage, runtime).fit()
 
 
-@contextmanager
-def _saving_when_stopped(state: StageState, reporter: Reporter) -> Iterator[None]:
-    try:
-        yield
-    except Interrupted:
-        state.save()
-        state.await_save()
-        log.info("Saved after step %d", state.progress.step)
-        reporter.call("on_interrupt", state.progress.step)
-        reporter.run.ranks.gather(None)  # the run is over when any rank ends, so all wait
-        raise
-    finally:
-        state.await_save()
+class Trainer:
+    def __init__(self, stage: Stage, runtime: Runtime) -> None:
+        self.stage, self.runtime = stage, runtime
+        self.layout = build_layout(stage, runtime)
+        self.state = TrainState(stage, runtime, self.layout)
+        self.guard = Guard(stage.bad_steps, self.layout, stage.batches.describe_sample)
+        self.checkpointer = Checkpointer(stage, runtime, self.state)
+        self.is_resume = self.checkpointer.restore()
+        self.progress = self.state.progress
+        self.logger = StageLogger(runtime, stage.name, self.layout.objective.model)
+        self.stopwatch = Stopwatch(self.progress, stage, runtime.group.heartbeat)
+        self.progress_line = ProgressLine(self.progress.step, stage.steps, runtime.group.is_main)
 
+    def fit(self) -> StageResult:
+        stage, progress = self.stage, self.progress
+        self.start()
+        batches = stage.batches.load(progress.step, stage.steps, self.layout.local_shards)
+        try:
+            with closing(batches), profiling(stage, self.runtime, progress.step) as profiler_step:
+                self.evaluate_and_save()
+                while not self.state.is_finished:
+                    batch = next(batches)
+                    self.stopwatch.lap("data")
+                    metrics = self.train_step(batch)
+                    self.log_step(metrics)
+                    self.stopwatch.end_step(batch)
+                    if metrics.stop_signal:
+                        raise Interrupted(metrics.stop_signal)
+                    self.evaluate_and_save()
+                    profiler_step()
+        except Interrupted:
+            self.save_before_stopping()
+            raise
+        finally:
+            self.checkpointer.wait()
+        self.state.load_final_weights()
+        self.runtime.steps_by_stage[stage.name] = progress.step
+        return self.state.result()
 
-def _review(
-    state: StageState,
-    timetable: Timetable,
-    reporter: Reporter,
-    line: ProgressLine,
-    watch: Stopwatch,
-) -> None:
-    """Evaluate, close the epoch and save, as far as each is due after the current step."""
-    progress = state.progress
-    state.await_save(only_if_done=True)
-    if progress.reviewed:
-        return
-    step, epoch = progress.step, timetable.epoch_of(progress.step)
-    metrics = (
-        reporter.evaluate(state.scored_model, step, epoch) if timetable.evaluates(step) else {}
-    )
-    if step == 0:
-        progress.initial_metrics = metrics
-    elif metrics:
-        progress.count_evaluation(metrics, reporter.run.monitor.score(metrics))
-        state.keep_if_best()
+    def train_step(self, batch: GlobalBatch) -> StepMetrics:
+        stage, layout, updater, ema = self.stage, self.layout, self.state.updater, self.state.ema
+        position = self.state.position
+        layout.objective.set_training_mode(stage.freeze_batch_norm)
+        if stage.before_step is not None:
+            stage.before_step(position)
+        updater.apply_schedule(position)
+        if batch.step == 0 and self.runtime.is_exact:
+            self.probe_frozen_layers(batch, position)
 
-    if timetable.ends_epoch(step) or timetable.is_over(progress):
-        entry = state.close_epoch(metrics)
-        told = figures({"loss": entry["loss"], **metrics})
-        epochs = timetable.epoch_of(timetable.last_step)
-        log.info("epoch %d/%d  %s  %s", epoch, epochs, told, line.time_left(step))
-        reporter.call("on_epoch", step, entry)
-    elif metrics:
-        log.info("step %d  %s", step, figures(metrics))
-    progress.reviewed = True
-    watch.lap("evaluation")
-    if timetable.saves(progress, state.minutes_since_save):
-        state.save()
-        watch.lap("saving")
+        # Each micro-batch runs forward and backward, and the ranks sum their gradients.
+        layout.forward_backward(batch, updater.loss_scale)
+        updater.unscale_gradients()
+        gradient_norm = layout.gradient_norm(updater.parameters)
+        # The host waits for the device here. From now on, all ranks see the same numbers.
+        metrics = reduce_metrics(layout.loss_terms, gradient_norm, batch.size, self.runtime.group)
 
+        if self.guard.accepts(batch, metrics, updater.loss_scale, self.progress):
+            seed_all(self.runtime.seed, "update", batch.step)
+            if stage.optimization.clip_norm is not None:
+                layout.clip_gradients(
+                    updater.parameters, stage.optimization.clip_norm, gradient_norm
+                )
+            updater.step(closure=partial(self.recompute_loss, batch))
+            if ema is not None:
+                ema.update(batch.step)
+            self.progress.record_step(metrics.terms, batch.size)
+        else:
+            layout.restore_buffers()
+            self.progress.record_skipped_step()
+        updater.update_loss_scale()
+        return metrics
 
-def _rehearse_unfrozen(layout: Layout, updater: Updater, step: Step, at: Position) -> None:
-    """A backward kernel that cannot be exact shows now, not when its layer thaws epochs later."""
-    if updater.unfreeze_all():
-        layout.backward(step, loss_scale=1.0)
-        layout.undo_buffers()
-        updater.prepare(at)
+    def evaluate_and_save(self) -> None:
+        """Evaluates, ends the epoch and saves, as far as each is due after the current step."""
+        progress, state = self.progress, self.state
+        self.checkpointer.raise_if_failed()
+        if progress.reviewed:  # the checkpoint that was resumed from has done all this
+            return
+        metrics = self.evaluate() if self.is_evaluation_due() else {}
+        is_epoch_end = progress.step > 0 and progress.step % self.stage.batches.steps_per_epoch == 0
+        if is_epoch_end or state.is_finished:
+            self.end_epoch(metrics)
+        elif metrics:
+            log.info("step %d  %s", progress.step, format_metrics(metrics))
+        progress.reviewed = True
+        self.stopwatch.lap("evaluation")
+        if state.is_finished or self.checkpointer.is_due():
+            self.checkpointer.save()
+            self.stopwatch.lap("saving")
 
+    def start(self) -> None:
+        if not self.is_resume:
+            self.logger.log_hyperparameters()
+        self.logger.call_callbacks("on_start", self.progress.step)
+        if not self.is_resume:
+            self.checkpointer.save()
+        self.runtime.group.heartbeat.start_training()
+        self.stopwatch.restart()
 
-def _reevaluate(layout: Layout, step: Step) -> float:
-    """The closure for an optimiser that tries several points in a step, as L-BFGS does."""
-    layout.undo_buffers()
-    layout.backward(step, loss_scale=1.0)
-    return layout.conclude(step, norm=torch.zeros(())).loss
+    def log_step(self, metrics: StepMetrics) -> None:
+        stage, step = self.stage, self.progress.step
+        self.progress_line.show(step, metrics.loss)
+        self.logger.call_callbacks("on_step", step, metrics.losses)
+        if step == stage.steps or stage.cadence.log.is_due(step, stage.batches.steps_per_epoch):
+            scalars = {"lr": self.state.updater.lr, "gradient_norm": metrics.gradient_norm}
+            self.logger.log_scalars(step, self.epoch_of(step), metrics.losses | scalars)
+
+    def is_evaluation_due(self) -> bool:
+        stage, step = self.stage, self.progress.step
+        if step == 0:
+            return stage.cadence.evaluate_at_start
+        return step == stage.steps or stage.cadence.evaluate.is_due(
+            step, stage.batches.steps_per_epoch
+        )
+
+    def evaluate(self) -> Metrics:
+        if (validation := self.stage.validation) is None:
+            return {}
+        step, model = self.progress.step, self.state.scored_model
+        score = partial(validation.score_and_draw, model, self.layout.lockstep_ranks)
+        metrics, pictures = self.layout.run_inference(model, score)
+        self.logger.log_pictures(step, pictures)
+        self.logger.log_scalars(step, self.epoch_of(step), metrics)
+        if step == 0:
+            self.progress.initial_metrics = metrics
+        else:
+            self.state.record_evaluation(metrics, validation.monitor.score(metrics))
+        return metrics
+
+    def end_epoch(self, metrics: Metrics) -> None:
+        step, entry = self.progress.step, self.state.end_epoch(metrics)
+        epochs = f"{self.epoch_of(step)}/{self.epoch_of(self.stage.steps)}"
+        summary = format_metrics({"loss": entry["loss"], **metrics})
+        log.info("epoch %s  %s  %s", epochs, summary, self.progress_line.time_left(step))
+        self.logger.call_callbacks("on_epoch", step, entry)
+
+    def epoch_of(self, step: int) -> int:
+        """The epoch, counted from 1, that the `step`-th step belongs to."""
+        return math.ceil(step / self.stage.batches.steps_per_epoch)
+
+    def save_before_stopping(self) -> None:
+        self.checkpointer.save()
+        self.checkpointer.wait()
+        log.info("Saved after step %d", self.progress.step)
+        self.logger.call_callbacks("on_interrupt", self.progress.step)
+        self.runtime.group.barrier()  # the supervisor ends all ranks once the first has ended
+
+    def probe_frozen_layers(self, batch: GlobalBatch, position: Position) -> None:
+        """A backward kernel that is not deterministic fails now, and not when its layer thaws."""
+        if self.state.updater.unfreeze_all():
+            self.layout.forward_backward(batch, loss_scale=1.0)
+            self.layout.restore_buffers()
+            self.state.updater.apply_schedule(position)
+
+    def recompute_loss(self, batch: GlobalBatch) -> float:
+        """For an optimiser that tries several points in one step, as L-BFGS does."""
+        self.layout.restore_buffers()
+        self.layout.forward_backward(batch, loss_scale=1.0)
+        no_norm = torch.zeros(())
+        return reduce_metrics(self.layout.loss_terms, no_norm, batch.size, self.runtime.group).loss

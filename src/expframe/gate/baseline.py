@@ -1,5 +1,6 @@
 """The baseline file: each seed's curve, and what the curves were measured on."""
 
+import copy
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -9,20 +10,22 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from expframe.config.identity import flatten, is_under, result_changes, with_values
+from expframe.config.identity import result_changes, with_values
 from expframe.config.paths import data_paths
 from expframe.config.schema import Config
 from expframe.config.secrets import stored_form, without_secrets
-from expframe.config.validate import check_stored_config
+from expframe.config.stored import config_from_stored, config_to_stored
 from expframe.errors import InputError
 from expframe.gate.nvidia import from_nvidia, is_nvidia
+from expframe.migration import upgrade, with_version
 from expframe.redaction import without_paths
 from expframe.runs.folder import RunFolder
 from expframe.runs.provenance import Environment, read_environment
 from expframe.runs.result import Direction, Result, epoch_figures, final_figures, protocol_of
-from expframe.utils.files import parse_json, require_format, to_json, write_atomically
+from expframe.runs.stored_config import read_config
+from expframe.utils.files import parse_json, to_json, write_atomically
+from expframe.utils.nested import flatten, is_under
 
-BASELINE_FORMAT = 1
 REMEDY = "Write it again with `expframe baseline FILE`."
 
 _NO_PART_OF_A_RECIPE = ("seed", "benchmark", "eval.epochs")
@@ -45,7 +48,6 @@ class Curve(BaseModel):
 
 
 class Baseline(BaseModel):
-    format: int = BASELINE_FORMAT
     kind: Literal["accuracy", "speed"] = "accuracy"
     is_foreign: bool = Field(False, exclude=True)
     """Read from another tool's file, which has one run and knows nothing of its recipe."""
@@ -60,7 +62,7 @@ class Baseline(BaseModel):
 
     @classmethod
     def of(cls, folders: Sequence[RunFolder]) -> "Baseline":
-        configs, results = [f.read_config() for f in folders], [f.read_result() for f in folders]
+        configs, results = [read_config(f) for f in folders], [f.read_result() for f in folders]
         _require_repeats(folders, configs, results)
         first, is_speed = results[0], configs[0].benchmark.mode == "performance"
         content = {
@@ -72,7 +74,7 @@ class Baseline(BaseModel):
             "environment": read_environment(folders[0]),
             "directions": ({} if is_speed else {"loss": "lower"}) | first["directions"],
             "runs": list(map(_curve, configs, results)),
-            "recipe": stored_form(_without_paths(configs[0])),
+            "recipe": config_to_stored(_without_paths(configs[0])),
         }
         return cls._checked(content, "These runs")
 
@@ -84,7 +86,7 @@ class Baseline(BaseModel):
         content = parse_json(path, REMEDY)
         if is_nvidia(content):
             return cls._checked(from_nvidia(content, path), str(file))
-        return cls._checked(require_format(content, path, BASELINE_FORMAT, REMEDY), str(file))
+        return cls._checked(upgrade("baseline", content, path, REMEDY), str(file))
 
     @classmethod
     def _checked(cls, content: Mapping[str, Any], source: str) -> "Baseline":
@@ -98,7 +100,9 @@ class Baseline(BaseModel):
 
     def write(self, path: Path) -> None:
         """An epoch is one line of a diff."""
-        content = self.model_dump(exclude_none=True) | {"recipe": self.recipe}
+        content = with_version(
+            "baseline", self.model_dump(exclude_none=True) | {"recipe": self.recipe}
+        )
         innermost = re.compile(r"\{\n(?:[^\n{\[]*\n)+? *\}")
         text = innermost.sub(lambda m: json.dumps(json.loads(m[0])), to_json(content, indent=2))
         write_atomically(path, text + "\n")
@@ -113,7 +117,7 @@ class Baseline(BaseModel):
     def changed_keys(self, config: Config) -> dict[str, tuple[Any, Any]] | None:
         """None if the recipe is not known."""
         try:
-            recipe = check_stored_config(self.recipe)
+            recipe = config_from_stored(copy.deepcopy(self.recipe), "recipe", REMEDY)
         except InputError:
             return None
         ignored = _varying_keys(config)
@@ -146,7 +150,7 @@ def _without_paths(config: Config) -> Config:
         key: replace(secret, stand_in=without_paths(secret.stand_in))
         for key, secret in without_secrets(config).sources.secrets.items()
     }
-    plain = without_paths(stored_form(config, with_digests=False))
+    plain = without_paths(stored_form(config))
     return Config.model_validate(plain).with_sources(secrets=secrets)
 
 

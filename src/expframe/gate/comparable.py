@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from expframe.config.identity import flatten
 from expframe.config.schema import Config
 from expframe.errors import InputError, suggest
 from expframe.gate.baseline import REMEDY, Baseline
 from expframe.redaction import without_paths
 from expframe.runs.provenance import Environment
+from expframe.utils.nested import flatten
+from expframe.utils.system import usable_cores
 
 
 def require_fitting_config(baseline: Baseline, config: Config) -> None:
@@ -38,6 +39,14 @@ def require_fitting_config(baseline: Baseline, config: Config) -> None:
         if name in own and value not in (None, baseline.setting(f"task.{name}"))
     }
     require_protocol(baseline, {"val": own | changed})
+
+
+def require_comparable(config: Config, platform: str, fingerprints: Mapping[str, str]) -> None:
+    """Before a gated run trains, once its machine and its data are known."""
+    if config.benchmark.file:
+        baseline = Baseline.read(config.benchmark.file)
+        require_machine(baseline, config, Environment.of(platform, usable_cores(), {}))
+        require_data(baseline, fingerprints)
 
 
 def require_data(baseline: Baseline, fingerprints: Mapping[str, str]) -> None:

@@ -16,6 +16,8 @@ from expframe.gate.summaries import write_summaries
 from expframe.runs.folder import RunFolder
 from expframe.runs.provenance import read_environment
 from expframe.runs.result import Verdict, protocol_of
+from expframe.runs.result_writer import ResultWriter
+from expframe.runs.stored_config import read_config
 from expframe.utils.files import to_json, write_atomically
 
 
@@ -23,7 +25,7 @@ def record_verdict(folders: Sequence[RunFolder], config: Config) -> Verdict:
     """The folders hold seeds of one recipe. Files that would stay the same are not touched."""
     baseline = Baseline.read(str(config.benchmark.file))
     # As it ran, with its shards and threads settled, and with today's keys for the gate.
-    config = folders[0].read_config().model_copy(update={"benchmark": config.benchmark})
+    config = read_config(folders[0]).model_copy(update={"benchmark": config.benchmark})
     results, environment = [f.read_result() for f in folders], read_environment(folders[0])
     require_fitting_config(baseline, config)
     for result in results:
@@ -39,12 +41,5 @@ def record_verdict(folders: Sequence[RunFolder], config: Config) -> Verdict:
 
             write_summaries(folder.path, {result["task"]: verdict})
             write_atomically(folder.path / "gate.png", plot_verdict(verdict))
-            folder.update_result(gate=verdict)
+            ResultWriter(folder).record_verdict(verdict)
     return verdict
-
-
-def note_max_drop(folder: RunFolder, config: Config) -> None:
-    """It may change after the run, which is then judged anew."""
-    own, limit = folder.read_result().get("quantization"), config.quantize.max_drop
-    if own is not None and own.get("max_drop") != limit:
-        folder.update_result(quantization={**own, "max_drop": limit})

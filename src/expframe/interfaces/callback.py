@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import nn
 
-from expframe.config.identity import flatten
+from expframe.utils.nested import flatten
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from torch import nn
 
@@ -21,3 +22,7 @@ class ParallelPlan:
     """What the tensor ranks must divide, such as {"heads": 12}."""
     layers: Sequence[nn.Module] = ()
     """For a pipeline: modules from one tensor to one tensor that, in turn, are the forward pass."""
+
+
+class HasParallelPlan(Protocol):
+    def parallel_plan(self) -> ParallelPlan: ...

@@ -44,7 +44,7 @@ def reporting_abort(config: Config, folder: RunFolder) -> Iterator[None]:
 
 
 def _call(name: str, node: Mapping[str, Any], folder: RunFolder, ending: Mapping[str, str]) -> None:
-    from expframe.engine.checkpoint_files import read_checkpoint
+    from expframe.engine import checkpoint_files
     from expframe.interfaces.callback import Callback  # imports torch
 
     key = f"callbacks.{name}"
@@ -58,5 +58,5 @@ def _call(name: str, node: Mapping[str, Any], folder: RunFolder, ending: Mapping
     if files := folder.checkpoint_files():
         newest = max(files, key=lambda file: file.path.stat().st_mtime_ns)
         with suppress(Exception):  # a damaged checkpoint may be why the run failed
-            callback.load_state_dict(read_checkpoint(newest.path)["callbacks"][name])
+            callback.load_state_dict(checkpoint_files.read(newest.path)["callbacks"][name])
     callback.on_abort({**folder.read_result(), **ending})

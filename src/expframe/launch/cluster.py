@@ -11,7 +11,7 @@ from expframe.utils.system import usable_cores
 
 
 @dataclass(frozen=True)
-class Seat:
+class RankInfo:
     rank: int
     size: int
     local_rank: int
@@ -27,11 +27,11 @@ def is_external() -> bool:
     return _is_torchrun() or _is_srun()
 
 
-def external_seat(parallel: Parallel) -> Seat | None:
+def external_rank(parallel: Parallel) -> RankInfo | None:
     """None unless a launcher has started this process as one rank of a job."""
     env = os.environ
     if _is_torchrun():
-        return Seat(
+        return RankInfo(
             rank=int(env["RANK"]),
             size=int(env["WORLD_SIZE"]),
             local_rank=int(env["LOCAL_RANK"]),
@@ -44,7 +44,7 @@ def external_seat(parallel: Parallel) -> Seat | None:
         has_own_cores = usable_cores() <= int(env.get("SLURM_CPUS_PER_TASK", 1))
         # Steps that share a node must not share a port; the range lies below the ephemeral ports.
         own_port = 15000 + (int(env["SLURM_JOB_ID"]) * 101 + int(env["SLURM_STEP_ID"])) % 15000
-        return Seat(
+        return RankInfo(
             rank=int(env["SLURM_PROCID"]),
             size=size,
             local_rank=int(env["SLURM_LOCALID"]),

@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from expframe.config.compose import Place
+from expframe.config.compose import OutputDir
 from expframe.errors import InputError
 from expframe.launch.cluster import is_external
 from expframe.runs.lock import claim_new_folder
 
 
-def folder_at(place: Place) -> Path:
+def create_output_dir(place: OutputDir) -> Path:
     if not place.dated:
         return place.path
     if is_external():

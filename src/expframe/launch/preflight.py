@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from expframe.config.instantiate import check_arguments
 from expframe.config.paths import require_roots
-from expframe.config.plugins import installed_tasks
+from expframe.config.plugins import task_node
+from expframe.config.resolve import resolve
 from expframe.config.schema import DATASET_KEYS, OPTIMIZER_KEYS, Config
 from expframe.config.secrets import require_secrets
 from expframe.errors import require_extra
@@ -34,8 +35,7 @@ def check_components(configs: Sequence[Config]) -> None:
 
 
 def _check_components(config: Config) -> None:
-    task = {**config.task, "_target_": installed_tasks()[config.task["name"]]}
-    check_arguments("task", task, reserved=["name"])
+    check_arguments("task", task_node(config.task), reserved=["name"])
     for key in ("model", "sampler", "schedule"):
         check_arguments(key, getattr(config, key))
     check_arguments("optimizer", config.optimizer, positional=1, reserved=OPTIMIZER_KEYS)
@@ -45,7 +45,7 @@ def _check_components(config: Config) -> None:
         check_arguments(f"loss.{name}", node, reserved=["weight"])
     for name, node in config.callbacks.items():
         check_arguments(f"callbacks.{name}", node)
-    if config.parallel.model_ranks > 1 and not config.script.name:
-        from expframe.engine.plan_check import inspect_plan  # imports torch
+    if config.parallel.ranks_per_replica > 1 and not config.script.name:
+        from expframe.workflows.check import check_parallel_plan  # imports torch
 
-        inspect_plan(config)
+        check_parallel_plan(resolve(config, config.ranks))

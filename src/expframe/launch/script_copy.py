@@ -7,6 +7,7 @@ from expframe.config.schema import Script
 from expframe.config.scripts import checksum
 from expframe.errors import InputError
 from expframe.runs.folder import RunFolder
+from expframe.runs.stored_config import read_config
 from expframe.utils.files import write_atomically
 
 log = logging.getLogger(__name__)
@@ -36,4 +37,4 @@ def keep_script(script: Script, folder: RunFolder) -> None:
 
 def _stored_checksum(folder: RunFolder) -> str | None:
     """Of a first try that failed, whose copy the mended original may replace."""
-    return folder.read_config().script.sha256 if folder.config_file.exists() else None
+    return read_config(folder).script.sha256 if folder.config_file.exists() else None

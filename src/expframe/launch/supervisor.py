@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import IO
 
-from expframe.config.schema import Config
-from expframe.distributed.heartbeat import Pulse
+from expframe.config.resolve import ResolvedConfig
+from expframe.distributed.heartbeat import Heartbeat
 from expframe.errors import InputError, Interrupted, RunFailed
-from expframe.launch.cluster import Seat
+from expframe.launch.cluster import RankInfo
 from expframe.launch.process import Child
 from expframe.launch.stop import StopRequest
 from expframe.runs.folder import RunFolder
@@ -28,34 +28,38 @@ _GRACE_SECONDS = 0.3
 @dataclass(frozen=True)
 class _Rank:
     process: Child
-    pulse: Pulse
+    heartbeat: Heartbeat
     stacks: IO[bytes]
 
 
 def supervise(
-    config: Config, folder: RunFolder, seat: Seat | None, stop: StopRequest, command: Sequence[str]
+    config: ResolvedConfig,
+    folder: RunFolder,
+    rank_info: RankInfo | None,
+    stop: StopRequest,
+    command: Sequence[str],
 ) -> None:
-    """Returns when every rank has finished, or raises the first cause. `seat` is this process's
-    place under torchrun or srun; without one, all ranks are local."""
+    """Returns when every rank has finished, or raises the first cause. `rank_info` is this
+    process's place under torchrun or srun; without one, all ranks are local."""
     from expframe.launch.worker import run_rank  # imports torch
 
     ranks = []
     with ExitStack() as stack:
-        for own in [seat] if seat else stack.enter_context(_local_seats(config)):
-            pulse, stacks = Pulse(), stack.enter_context(tempfile.TemporaryFile())
-            work = partial(run_rank, config, folder, own, pulse, stacks.fileno(), command)
+        for own in [rank_info] if rank_info else stack.enter_context(_local_ranks(config)):
+            heartbeat, stacks = Heartbeat(), stack.enter_context(tempfile.TemporaryFile())
+            work = partial(run_rank, config, folder, own, heartbeat, stacks.fileno(), command)
             process = Child(f"rank {own.rank}", work)
             stack.callback(process.kill)
-            ranks.append(_Rank(process, pulse, stacks))
+            ranks.append(_Rank(process, heartbeat, stacks))
             log.debug("%s is process %d", process.name, process.pid)
         _watch(ranks, config.launch.timeout, folder, stop)
 
 
 @contextmanager
-def _local_seats(config: Config) -> Iterator[list[Seat]]:
+def _local_ranks(config: ResolvedConfig) -> Iterator[list[RankInfo]]:
     size, host, port = config.ranks, config.parallel.host or "127.0.0.1", config.parallel.port or 0
     if size == 1:
-        yield [Seat(0, 1, 0, 1, host, port)]
+        yield [RankInfo(0, 1, 0, 1, host, port)]
         return
     try:
         listener = socket.create_server((host, port))
@@ -66,7 +70,9 @@ def _local_seats(config: Config) -> Iterator[list[Seat]]:
         ) from None
     with listener:
         port = listener.getsockname()[1]
-        yield [Seat(rank, size, rank, size, host, port, listener.fileno()) for rank in range(size)]
+        yield [
+            RankInfo(rank, size, rank, size, host, port, listener.fileno()) for rank in range(size)
+        ]
 
 
 def _watch(
@@ -77,17 +83,19 @@ def _watch(
         if any(rank.process.exit_code for rank in ranks):
             _let_end(ranks)
             break
-        if stop.is_urgent or (stop.signal_number and not any(r.pulse.is_training for r in ranks)):
+        if stop.is_urgent or (
+            stop.signal_number and not any(r.heartbeat.is_training for r in ranks)
+        ):
             raise Interrupted(stop.signal_number)
         if stop.signal_number and not is_stopping:
             is_stopping = True
             log.info("Stopping after this step. A second Ctrl-C stops at once, without saving.")
             for rank in ranks:
-                rank.pulse.request_stop(stop.signal_number)
+                rank.heartbeat.request_stop(stop.signal_number)
 
         # Counting polls, not reading the clock: a job suspended with Ctrl-Z has not stalled.
         time.sleep(_POLL_SECONDS)
-        before, beats = beats, sum(rank.pulse.beats for rank in ranks)
+        before, beats = beats, sum(rank.heartbeat.beats for rank in ranks)
         idle_seconds = idle_seconds + _POLL_SECONDS if beats == before else 0.0
         if timeout is not None and idle_seconds > timeout:
             raise _stall(ranks, timeout, folder)
@@ -105,7 +113,7 @@ def _let_end(ranks: Sequence[_Rank]) -> None:
 def _stall(ranks: Sequence[_Rank], timeout: float, folder: RunFolder) -> RunFailed:
     alive = [rank for rank in ranks if not rank.process.has_ended()]
     suspended = [f"{r.process.name} is suspended" for r in alive if r.process.is_suspended()]
-    busy = [f"{r.process.name} is stuck" for r in alive if not r.pulse.is_waiting]
+    busy = [f"{r.process.name} is stuck" for r in alive if not r.heartbeat.is_waiting]
     cause = ", ".join(suspended or busy) or "every rank on this machine is waiting for another"
     for rank in alive:
         rank.process.send(signal.SIGUSR2)

@@ -11,8 +11,8 @@ from expframe.errors import InputError
 from expframe.report.page import as_html
 from expframe.report.tables import Report, Table
 from expframe.runs.markup import markdown_table, markdown_text
+from expframe.runs.overwriting import require_replaceable
 from expframe.utils.files import read_text, write_atomically
-from expframe.utils.overwriting import require_replaceable
 
 _LATEX = {
     "\\": r"\textbackslash{}",

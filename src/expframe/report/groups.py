@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from expframe.config.identity import flatten, result_values
+from expframe.config.identity import result_values
 from expframe.config.secrets import digests, stored_form
 from expframe.errors import InputError
 from expframe.redaction import without_paths
 from expframe.runs.folder import RunFolder
 from expframe.runs.result import Result, protocol_of
+from expframe.runs.stored_config import read_config
+from expframe.utils.nested import flatten
 
 _NO_SETTING = ("seed", "train.threads", "eval.at_start")
 _EVALUATION_SECTIONS = ("dataset.", "task.", "transforms.", "model.")
@@ -65,7 +67,7 @@ def read_records(folders: Iterable[RunFolder], problems: list[str]) -> list[Reco
     for folder in folders:
         try:
             result = folder.read_result()
-            config = folder.read_config()
+            config = read_config(folder)
         except InputError as error:
             problems.append(str(error))
         else:

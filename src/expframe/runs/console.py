@@ -53,7 +53,7 @@ def log_to_file(path: Path) -> Iterator[None]:
         log.removeHandler(handler)
 
 
-def figures(values: Mapping[str, float | None]) -> str:
+def format_metrics(values: Mapping[str, float | None]) -> str:
     return "  ".join(f"{name} {value:.4f}" for name, value in values.items() if value is not None)
 
 

@@ -3,20 +3,12 @@
 import json
 import os
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
-import yaml
-from omegaconf._utils import get_omega_conf_dumper
-
-from expframe.config.schema import Config
-from expframe.config.secrets import stored_form
-from expframe.config.validate import check_stored_config
-from expframe.errors import InputError
-from expframe.runs.result import RESULT_FORMAT, Result
-from expframe.utils.files import read_json, read_yaml, require_format, write_atomically, write_json
+from expframe.migration import read_stored
+from expframe.runs.result import Result
 
 GATE_FILES = ("gate.md", "gate.xml", "gate.png")
 
@@ -51,37 +43,12 @@ class RunFolder:
         self.reports = path / "reports"
         self.tensorboard = path / "tensorboard"
 
-    def read_plain_config(self) -> dict[str, Any]:
-        remedy = "Name a run's folder, or give a new run an empty one with hydra.run.dir=FOLDER."
-        if not self.config_file.exists():
-            raise InputError(f"{self.path} has no config.yaml. {remedy}")
-        return require_format(read_yaml(self.config_file), self.config_file, 1, remedy)
-
-    def read_config(self) -> Config:
-        plain = self.read_plain_config()
-        try:
-            return check_stored_config(plain)
-        except InputError as error:
-            raise InputError(f"{self.config_file}: {error}") from None
-
-    def write_config(self, config: Config) -> None:
-        # OmegaConf's dumper also quotes text such as 1e3, which Hydra would read as a number.
-        dumper = get_omega_conf_dumper()
-        text = yaml.dump(stored_form(config), Dumper=dumper, sort_keys=False, allow_unicode=True)
-        write_atomically(self.config_file, text)
-
     def read_result(self) -> Result:
         """Empty before the first start."""
         if not self.result_file.exists():
             return {}
         remedy = "Delete it and resume: it is rebuilt from the last checkpoint."
-        return cast(Result, read_json(self.result_file, RESULT_FORMAT, remedy))
-
-    def write_result(self, result: Mapping[str, Any]) -> None:
-        write_json(self.result_file, {"format": RESULT_FORMAT, **result})
-
-    def update_result(self, **fields: Any) -> None:
-        self.write_result({**self.read_result(), **fields})
+        return cast(Result, read_stored("result", self.result_file, remedy))
 
     def latest_scalars(self) -> dict[str, Any]:
         """The last whole line of metrics.jsonl, which may be growing."""

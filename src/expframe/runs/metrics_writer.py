@@ -13,21 +13,21 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from expframe.migration import with_version
 from expframe.runs.folder import RunFolder
 from expframe.utils.files import to_json
 
-METRICS_FORMAT = 1
-
-Bookmark = dict[str, int]
-"""The size of each of the journal's files, by its path within the run folder."""
+FileSizes = dict[str, int]
+"""The size of each of the writer's files, by its path within the run folder."""
 
 
-class Journal:
+class MetricsWriter:
     """Writes are not threaded, so that a full disk is an error in the step that met it."""
 
-    def __init__(self, folder: RunFolder) -> None:
-        self._folder = folder
-        self._bookmark: Bookmark = {}
+    def __init__(self, folder: RunFolder, enabled: bool = True) -> None:
+        """It is not `enabled` on ranks other than the first."""
+        self._folder, self._enabled = folder, enabled
+        self._kept_sizes: FileSizes = {}
         self._entered_stages: set[str] = set()
         self._is_replaying = False
         self._open_files: dict[Path, BinaryIO] = {}
@@ -40,18 +40,18 @@ class Journal:
         begun = {file.stage for file in self._folder.checkpoint_files()}
         self._is_replaying = bool(begun - self._entered_stages)
 
-    def resume_from(self, bookmark: Bookmark) -> None:
-        """What follows the bookmark is dropped at the first write: a later stage may have a later
-        bookmark."""
-        self._bookmark = bookmark
+    def rewind_to(self, sizes: FileSizes) -> None:
+        """The files are cut back to a checkpoint's sizes at the first write, and not yet: a later
+        stage's checkpoint may have larger ones."""
+        self._kept_sizes = sizes
 
-    def scalars(self, stage: str, step: int, epoch: int, scalars: Mapping[str, float]) -> None:
-        line = {"format": METRICS_FORMAT, "stage": stage, "step": step, "epoch": epoch, **scalars}
+    def add_scalars(self, stage: str, step: int, epoch: int, scalars: Mapping[str, float]) -> None:
+        line = with_version("metrics", {"stage": stage, "step": step, "epoch": epoch, **scalars})
         self._append(self._folder.metrics_file, f"{to_json(line)}\n".encode())
         values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
         self._summarize(stage, step, Summary(value=values))
 
-    def pictures(self, stage: str, step: int, pictures: Sequence[Image]) -> None:
+    def add_pictures(self, stage: str, step: int, pictures: Sequence[Image]) -> None:
         for number, picture in enumerate(pictures):
             picture.save(png := io.BytesIO(), "PNG")
             image = Summary.Image(
@@ -60,11 +60,12 @@ class Journal:
             value = Summary.Value(tag=f"samples/{number}", image=image)
             self._summarize(stage, step, Summary(value=[value]))
 
-    def hyperparameters(self, stage: str, values: Mapping[str, Any]) -> None:
+    def add_hyperparameters(self, stage: str, values: Mapping[str, Any]) -> None:
         plain = {k: v if isinstance(v, int | float | str) else str(v) for k, v in values.items()}
         self._summarize(stage, 0, hparams_pb(plain))
 
-    def bookmark(self) -> Bookmark:
+    def file_sizes(self) -> FileSizes:
+        """For a checkpoint. All that they count is on the disk."""
         self._append(self._folder.metrics_file, b"")
         for file in self._open_files.values():
             os.fsync(file.fileno())
@@ -83,10 +84,10 @@ class Journal:
         self._append(path, records.getvalue())
 
     def _append(self, path: Path, content: bytes) -> None:
-        if self._is_replaying:
+        if self._is_replaying or not self._enabled:
             return
         if not self._open_files:
-            self._drop_after_bookmark()
+            self._truncate()
         if path not in self._open_files:
             path.parent.mkdir(parents=True, exist_ok=True)
             self._open_files[path] = path.open("ab")
@@ -97,9 +98,9 @@ class Journal:
             error.filename = str(path)
             raise
 
-    def _drop_after_bookmark(self) -> None:
+    def _truncate(self) -> None:
         for path in self._files():
-            size = self._bookmark.get(self._name(path))
+            size = self._kept_sizes.get(self._name(path))
             if size is None:
                 path.unlink()
             elif path.stat().st_size > size:

@@ -12,13 +12,12 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from expframe.migration import ARITHMETIC_REVISION, read_stored, write_stored
 from expframe.redaction import redact
 from expframe.runs.folder import RunFolder
-from expframe.utils.files import read_json, write_atomically, write_json
+from expframe.utils.files import write_atomically
 from expframe.utils.system import usable_cores
 from expframe.utils.user_code import imported_files
-
-PROVENANCE_FORMAT = 1
 
 _NUMERIC_PACKAGES = ("numpy", "opencv-python-headless", "pillow", "timm", "torch", "torchvision")
 
@@ -46,67 +45,73 @@ class Environment(BaseModel):
 
 
 def read_environment(folder: RunFolder) -> Environment | None:
-    """Of the run's last start."""
-    if not folder.provenance_file.exists():
+    """That of the run's last start."""
+    if not (starts := _read_starts(folder)):
         return None
-    start = read_json(folder.provenance_file, PROVENANCE_FORMAT, "Delete it.")["starts"][-1]
-    hardware = start["hardware"]
-    return Environment.of(hardware["platform"], hardware["cores"], start["packages"])
+    hardware = starts[-1]["hardware"]
+    return Environment.of(hardware["platform"], hardware["cores"], starts[-1]["packages"])
 
 
-def record_start(folder: RunFolder, command: Sequence[str], hardware: dict[str, Any]) -> None:
+class ProvenanceWriter:
     """Adds one entry for each start and resume, since the code or the machine may differ."""
-    starts = []
-    if folder.provenance_file.exists():
-        starts = read_json(folder.provenance_file, PROVENANCE_FORMAT, "Delete it.")["starts"]
-    commit = _git("rev-parse", "HEAD").decode().strip()
-    start = {
-        "time": datetime.now(UTC).isoformat(timespec="seconds"),
-        "command": list(map(redact, command)),
-        "working_folder": str(Path.cwd()),
-        "git": {"commit": commit or None, "diff": None},
-        "hardware": {"host": platform.node(), "cores": usable_cores(), **hardware},
-        "system": platform.platform(),
-        "python": platform.python_version(),
-        "packages": installed_packages(),
-    }
-    write_json(folder.provenance_file, {"format": PROVENANCE_FORMAT, "starts": [*starts, start]})
 
-
-class CodeDiff:
-    """`start-N.diff`: the uncommitted changes to the code and configs that this start loaded.
-    The rest of the repository is none of the run's business, and may hold secrets."""
-
-    def __init__(self, folder: RunFolder, config_files: Iterable[str]) -> None:
-        self._folder, self._config_files = folder, {Path(file).resolve() for file in config_files}
-        self._seen: set[Path] = set()
+    def __init__(self, folder: RunFolder, enabled: bool = True) -> None:
+        self._folder, self._enabled = folder, enabled
+        self._config_files: set[Path] = set()
+        self._recorded_files: set[Path] = set()
         self._diff = b""
 
-    def update(self) -> None:
-        """Adds the files that were loaded since the last call."""
-        loaded = (self._config_files | imported_files()) - self._seen
-        self._seen |= loaded
-        root = os.fsdecode(_git("rev-parse", "--show-toplevel")).strip() if loaded else ""
-        # With no file of the user's in it, the repository may be a stranger's, whose settings can
-        # make `git diff` run a program.
-        paths = sorted(str(path) for path in loaded if root and path.is_relative_to(root))
-        options = ["--no-ext-diff", "--no-textconv", "--no-color"]
-        if not paths or not (
-            diff := _git("--literal-pathspecs", "diff", *options, "HEAD", "--", *paths)
-        ):
+    def record_start(
+        self, command: Sequence[str], hardware: dict[str, Any], config_files: Iterable[str]
+    ) -> None:
+        if not self._enabled:
             return
-        self._diff += os.fsencode(redact(os.fsdecode(diff)))
-        provenance = read_json(self._folder.provenance_file, PROVENANCE_FORMAT, "Delete it.")
-        name = provenance["starts"][-1]["git"]["diff"] = f"start-{len(provenance['starts'])}.diff"
-        write_atomically(self._folder.path / name, self._diff)
-        write_json(self._folder.provenance_file, provenance)
+        self._config_files = {Path(file).resolve() for file in config_files}
+        start = {
+            "time": datetime.now(UTC).isoformat(timespec="seconds"),
+            "command": list(map(redact, command)),
+            "working_folder": str(Path.cwd()),
+            "git": {"commit": _git("rev-parse", "HEAD").decode().strip() or None, "diff": None},
+            "hardware": {"host": platform.node(), "cores": usable_cores(), **hardware},
+            "system": platform.platform(),
+            "python": platform.python_version(),
+            "packages": installed_packages(),
+            "arithmetic": ARITHMETIC_REVISION,
+        }
+        self._write([*_read_starts(self._folder), start])
+
+    def record_code(self) -> None:
+        """Adds to `start-N.diff` the uncommitted changes to the code and configs that were loaded
+        since the last call. The rest of the repository may hold secrets."""
+        if not self._enabled:
+            return
+        loaded = (self._config_files | imported_files()) - self._recorded_files
+        self._recorded_files |= loaded
+        if diff := _git_diff(loaded):
+            self._diff += os.fsencode(redact(os.fsdecode(diff)))
+            starts = _read_starts(self._folder)
+            name = starts[-1]["git"]["diff"] = f"start-{len(starts)}.diff"
+            write_atomically(self._folder.path / name, self._diff)
+            self._write(starts)
+
+    def _write(self, starts: list[dict[str, Any]]) -> None:
+        write_stored("provenance", self._folder.provenance_file, {"starts": starts})
 
 
-def processor_name() -> str:
-    cpuinfo = Path("/proc/cpuinfo")
-    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
-    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    return next(names, platform.machine())
+def _read_starts(folder: RunFolder) -> list[dict[str, Any]]:
+    if not folder.provenance_file.exists():
+        return []
+    return list(read_stored("provenance", folder.provenance_file, "Delete it.")["starts"])
+
+
+def _git_diff(files: set[Path]) -> bytes:
+    root = os.fsdecode(_git("rev-parse", "--show-toplevel")).strip() if files else ""
+    # With no file of the user's in it, the repository may be a stranger's, whose settings can make
+    # `git diff` run a program.
+    if not (paths := sorted(str(path) for path in files if root and path.is_relative_to(root))):
+        return b""
+    options = ["--no-ext-diff", "--no-textconv", "--no-color"]
+    return _git("--literal-pathspecs", "diff", *options, "HEAD", "--", *paths)
 
 
 @cache

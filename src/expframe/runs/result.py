@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Any, Literal, NotRequired, TypedDict
 
-RESULT_FORMAT = 1
-
 Metrics = dict[str, float]
 Figures = Mapping[str, float | None]
 Direction = Literal["higher", "lower"]
@@ -29,7 +27,7 @@ class Epoch(TypedDict):
     """Empty if the epoch was not evaluated."""
 
 
-class Stage(TypedDict):
+class StageResult(TypedDict):
     metrics: Metrics
     steps: int
     history: list[Epoch]
@@ -41,7 +39,7 @@ class Stage(TypedDict):
     first_epoch_sha256: NotRequired[str | None]
     samples_per_second: float | None
     exact: bool
-    seconds: NotRequired[dict[str, float]]
+    seconds: dict[str, float]
     """Where the first rank's time went."""
     bytes_held: NotRequired[int]
     """By the first rank, in parameters, gradients and the optimiser's state."""
@@ -118,11 +116,13 @@ class Result(TypedDict, total=False):
     """By split, what the task adds to its metrics."""
     eval_samples: int
     weights_sha256: str | None
-    stages: dict[str, Stage]
+    stages: dict[str, StageResult]
     gate: Verdict | None
     quantization: Quantization
     quartiles: dict[str, list[float]]
     seconds: dict[str, float]
+    bytes_held: int
+    step_rates: list[float]
     first_epoch_sha256: str | None
     metrics: Metrics
     steps: int
@@ -136,8 +136,8 @@ class Result(TypedDict, total=False):
     exact: bool
 
 
-def untrained_stage(metrics: Metrics, exact: bool, seconds: float) -> Stage:
-    return Stage(
+def untrained_stage(metrics: Metrics, exact: bool, seconds: float) -> StageResult:
+    return StageResult(
         metrics=metrics,
         steps=0,
         history=[],
@@ -185,6 +185,6 @@ def gate_failures(result: Result) -> list[str]:
     failures = list(verdict["failures"]) if (verdict := result.get("gate")) else []
     limit = result["quantization"].get("max_drop") if "quantization" in result else None
     if limit is not None and (drop := quantization_drop(result)) > limit + 1e-9:
-        told = f"quantisation costs {drop:.4f} in {result['monitor']}"
-        failures.append(f"{told}, and quantize.max_drop is {limit:g}")
+        cost = f"quantisation costs {drop:.4f} in {result['monitor']}"
+        failures.append(f"{cost}, and quantize.max_drop is {limit:g}")
     return failures

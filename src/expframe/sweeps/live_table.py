@@ -16,16 +16,16 @@ from rich.live import Live
 from rich.table import Table
 
 from expframe.errors import ExpframeError
-from expframe.runs.console import figures, log, log_to_terminal
+from expframe.runs.console import format_metrics, log, log_to_terminal
 from expframe.runs.folder import RunFolder
-from expframe.sweeps.manifest import Point
+from expframe.sweeps.manifest import SweepJob
 
 _REFRESH_SECONDS = 0.25
 _ORDER = ["running", "failed", "queued", "waiting", "done"]
 
 
-class Board:
-    def __init__(self, jobs: Mapping[int, Point], folder: Path) -> None:
+class LiveTable:
+    def __init__(self, jobs: Mapping[int, SweepJob], folder: Path) -> None:
         self.errors: dict[int, ExpframeError | None] = {}
         """Of the jobs that have ended."""
         self._jobs, self._folder = jobs, folder
@@ -130,4 +130,4 @@ class Board:
         scalars = RunFolder(self._folder / str(number)).latest_scalars()
         step, skipped = scalars.get("step"), ("format", "stage", "step", "epoch")
         first = next(({k: v} for k, v in scalars.items() if k not in skipped), {})
-        return "" if step is None else f"step {step}  {figures(first)}"
+        return "" if step is None else f"step {step}  {format_metrics(first)}"

@@ -10,18 +10,18 @@ from expframe.config.identity import with_values
 from expframe.launch.job import Job, run_job
 from expframe.launch.process import Child, preload
 from expframe.launch.stop import StopRequest
-from expframe.sweeps.live_table import Board
-from expframe.sweeps.manifest import Point
-from expframe.sweeps.resources import Lease, Slots
+from expframe.sweeps.live_table import LiveTable
+from expframe.sweeps.manifest import SweepJob
+from expframe.sweeps.resources import Allocation, ResourcePool
 
 
 class LocalPool:
     POLL_SECONDS = 0.02
 
-    def __init__(self, jobs: Mapping[int, Point], folder: Path, board: Board) -> None:
+    def __init__(self, jobs: Mapping[int, SweepJob], folder: Path, board: LiveTable) -> None:
         self._waiting, self._folder, self._board = dict(jobs), folder, board
-        self._running: dict[int, tuple[Child, Lease]] = {}
-        self._slots = Slots([point.config for point in jobs.values()])
+        self._running: dict[int, tuple[Child, Allocation]] = {}
+        self._slots = ResourcePool([point.config for point in jobs.values()])
         # What a job inherits counts towards the memory that benchmark=performance measures.
         configs = (point.config for point in jobs.values())
         preload(sum(own.ranks for own in configs if own.benchmark.mode != "performance"))
@@ -44,7 +44,7 @@ class LocalPool:
             self._running[number] = Child(f"job {number}", work), granted
         return bool(self._running)
 
-    def _work(self, number: int, point: Point, lease: Lease) -> None:
+    def _work(self, number: int, point: SweepJob, lease: Allocation) -> None:
         self._board.enter_job(number, has_neighbours=self._slots.is_shared)
         config = point.config
         if lease.gpus:

@@ -9,24 +9,22 @@ from typing import Any
 
 from expframe.config.identity import comparable_values, result_changes, result_values, with_values
 from expframe.config.schema import Config
-from expframe.config.secrets import stored_form
+from expframe.config.stored import config_from_stored, config_to_stored
 from expframe.config.sweeps import Slurm, checked_section
-from expframe.config.trust import claims_of, remember
-from expframe.config.validate import check_stored_config
+from expframe.config.trust import code_references, mark_trusted
 from expframe.errors import InputError
 from expframe.launch.script_copy import keep_script
+from expframe.migration import read_stored, write_stored
 from expframe.redaction import without_credentials
 from expframe.runs.folder import RunFolder
-from expframe.utils.files import read_json, write_json
 
-SWEEP_FORMAT = 1
 SWEEP_FILE = "sweep.json"
 STUDY_FILE = "study.json"
 """Beside it, where the sweep is a search."""
 
 
 @dataclass(frozen=True)
-class Point:
+class SweepJob:
     """One job of a sweep."""
 
     overrides: list[str]
@@ -34,19 +32,19 @@ class Point:
     config: Config
 
 
-def with_seeds(point: Point, count: int) -> list[Point]:
+def with_seeds(point: SweepJob, count: int) -> list[SweepJob]:
     if (first := point.config.seed) is None:
         raise InputError("Several seeds count up from seed, so it cannot be null.", "seed")
     others = [override for override in point.overrides if not override.startswith("seed=")]
     return [
-        Point([*others, f"seed={seed}"], with_values(point.config, {"seed": seed}))
+        SweepJob([*others, f"seed={seed}"], with_values(point.config, {"seed": seed}))
         for seed in range(first, first + count)
     ]
 
 
-def with_candidates(points: Sequence[Point]) -> list[Point]:
+def with_candidates(points: Sequence[SweepJob]) -> list[SweepJob]:
     """A gate over several seeds has a job for each."""
-    expanded: list[Point] = []
+    expanded: list[SweepJob] = []
     for point in points:
         count = point.config.benchmark.candidates
         seeded = with_seeds(point, count) if count > 1 else [point]
@@ -54,11 +52,14 @@ def with_candidates(points: Sequence[Point]) -> list[Point]:
     return expanded
 
 
-def stored_points(folder: Path) -> list[Point]:
+def stored_points(folder: Path) -> list[SweepJob]:
     """By job number."""
     jobs = _stored(folder).get("jobs", [])
     return [
-        Point(list(map(without_credentials, job["overrides"])), check_stored_config(job["config"]))
+        SweepJob(
+            list(map(without_credentials, job["overrides"])),
+            config_from_stored(job["config"], folder / SWEEP_FILE, "Use another folder."),
+        )
         for job in jobs
     ]
 
@@ -68,9 +69,9 @@ def stored_slurm(folder: Path) -> Slurm | None:
     return None if plain is None else checked_section(Slurm, "hydra.launcher", plain)
 
 
-def enrol(
-    points: Sequence[Point], folder: Path, slurm: Slurm | None, may_add: bool
-) -> dict[int, Point]:
+def register_jobs(
+    points: Sequence[SweepJob], folder: Path, slurm: Slurm | None, may_add: bool
+) -> dict[int, SweepJob]:
     """A job is known by its config and keeps its number; a new one takes the next."""
     known = stored_points(folder)
     numbered, unplaced = _recognise(points, known)
@@ -90,19 +91,21 @@ def enrol(
         numbered[number] = point
         keep_script(point.config.script, RunFolder(folder / str(number)))
     for point in points:
-        remember(claims_of(point.config))
-    remember(slurm.claims if slurm else {})
+        mark_trusted(code_references(point.config))
+    mark_trusted(slurm.code_references if slurm else {})
     everyone = dict(enumerate(known)) | numbered
-    jobs = [{"overrides": p.overrides, "config": stored_form(p.config)} for p in everyone.values()]
-    content = {"format": SWEEP_FORMAT, "slurm": slurm and slurm.model_dump(), "jobs": jobs}
-    write_json(folder / SWEEP_FILE, content)
+    jobs = [
+        {"overrides": p.overrides, "config": config_to_stored(p.config)} for p in everyone.values()
+    ]
+    content = {"slurm": slurm and slurm.model_dump(), "jobs": jobs}
+    write_stored("sweep", folder / SWEEP_FILE, content)
     return dict(sorted(numbered.items()))
 
 
 def _recognise(
-    points: Sequence[Point], known: Sequence[Point]
-) -> tuple[dict[int, Point], list[Point]]:
-    numbered: dict[int, Point] = {}
+    points: Sequence[SweepJob], known: Sequence[SweepJob]
+) -> tuple[dict[int, SweepJob], list[SweepJob]]:
+    numbered: dict[int, SweepJob] = {}
     unplaced = list(points)
     # Equal configs first, since jobs may differ only in keys that leave the result alone.
     secret_keys = {key for point in [*points, *known] for key in point.config.sources.secrets}
@@ -131,7 +134,7 @@ def _text(values: dict[str, Any]) -> str:
 def _stored(folder: Path) -> dict[str, Any]:
     if not (folder / SWEEP_FILE).exists():
         return {}
-    content = read_json(folder / SWEEP_FILE, SWEEP_FORMAT, "Use another folder.")
+    content = read_stored("sweep", folder / SWEEP_FILE, "Use another folder.")
     if "jobs" not in content:
         raise InputError(f"{folder / SWEEP_FILE} has no 'jobs', so expframe did not write it.")
     return content

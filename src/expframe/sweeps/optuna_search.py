@@ -19,14 +19,12 @@ from hydra.core.override_parser.types import (
 )
 
 from expframe.config.sweeps import Search
-from expframe.config.trust import remember
+from expframe.config.trust import mark_trusted
 from expframe.errors import InputError, suggest
+from expframe.migration import read_stored, write_stored
 from expframe.redaction import without_credentials
 from expframe.runs.result import Result
 from expframe.sweeps.manifest import STUDY_FILE
-from expframe.utils.files import read_json, write_json
-
-STUDY_FORMAT = 1
 
 Trial = dict[str, Any]
 """A value for each key of the space."""
@@ -41,7 +39,7 @@ class Command:
     config_name: str
 
     @property
-    def claims(self) -> dict[str, list[Any]]:
+    def code_references(self) -> dict[str, list[Any]]:
         return {f"the command in {STUDY_FILE}": [vars(self)]}
 
 
@@ -104,9 +102,9 @@ class Study:
         self.trials += [study.ask(self._space).params for _ in range(count)]
 
     def save(self) -> None:
-        remember(self._command.claims)
+        mark_trusted(self._command.code_references)
         content = {"command": vars(self._command), "space": self._lines, "trials": self.trials}
-        write_json(self._file, {"format": STUDY_FORMAT, **content})
+        write_stored("study", self._file, content)
 
     def metric_of(self, result: Result) -> str:
         name = self._settings.metric or result["monitor"]
@@ -148,4 +146,4 @@ def stored_command(folder: Path) -> Command:
 
 
 def _read(folder: Path) -> dict[str, Any]:
-    return read_json(folder / STUDY_FILE, STUDY_FORMAT, "Use another folder.")
+    return read_stored("study", folder / STUDY_FILE, "Use another folder.")

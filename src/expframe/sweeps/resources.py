@@ -11,13 +11,13 @@ from expframe.utils.system import usable_cores
 
 
 @dataclass(frozen=True)
-class Lease:
+class Allocation:
     slots: list[int]
     gpus: list[str]
     """As CUDA_VISIBLE_DEVICES names them. Empty if the job is left to choose."""
 
 
-class Slots:
+class ResourcePool:
     """A rank takes one. With launch.jobs=auto on the CPU, a slot is a core and a thread takes one,
     so that a job has the threads, and the bits, that it would have alone."""
 
@@ -33,7 +33,7 @@ class Slots:
         """How many ranks share the cores, where `train.threads` is to follow from that."""
         self.is_shared = sum(sorted(map(self._need, configs))[:2]) <= count and len(configs) > 1
 
-    def take(self, config: Config) -> Lease | None:
+    def take(self, config: Config) -> Allocation | None:
         """None while too few are free."""
         need, gpus = self._need(config), self._gpus
         by_gpu = {gpus[slot % len(gpus)]: slot for slot in reversed(self._free)} if gpus else {}
@@ -42,9 +42,9 @@ class Slots:
         if len(slots) < need:
             return None
         self._free = [slot for slot in self._free if slot not in slots]
-        return Lease(slots, [gpus[slot % len(gpus)] for slot in slots] if is_apart else [])
+        return Allocation(slots, [gpus[slot % len(gpus)] for slot in slots] if is_apart else [])
 
-    def give_back(self, lease: Lease) -> None:
+    def give_back(self, lease: Allocation) -> None:
         self._free = sorted([*self._free, *lease.slots])
 
     def _need(self, config: Config) -> int:

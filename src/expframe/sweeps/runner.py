@@ -6,27 +6,28 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from expframe.config.identity import with_values
+from expframe.config.resolve import resolve
 from expframe.config.sweeps import Slurm
 from expframe.errors import ExpframeError, InputError, Interrupted
-from expframe.gate.record import note_max_drop, record_verdict
+from expframe.gate.record import record_verdict
 from expframe.gate.summaries import write_summaries
 from expframe.launch.cluster import is_external
 from expframe.launch.preflight import check_before_start, check_components
-from expframe.launch.settle import settle
 from expframe.launch.stop import listening_for_stop
 from expframe.runs.console import log
 from expframe.runs.folder import RunFolder
 from expframe.runs.result import Result, Verdict, gate_failures
-from expframe.sweeps.live_table import Board
+from expframe.runs.result_writer import ResultWriter
+from expframe.sweeps.live_table import LiveTable
 from expframe.sweeps.local import LocalPool
-from expframe.sweeps.manifest import Point
+from expframe.sweeps.manifest import SweepJob
 from expframe.sweeps.slurm import SlurmPool, check_for_slurm
 
 
 @dataclass(frozen=True)
-class Ending:
+class JobOutcome:
     number: int
-    point: Point
+    point: SweepJob
     result: Result
     error: ExpframeError | None
     verdict: Verdict | None = None
@@ -40,7 +41,7 @@ class Ending:
         return " ".join(self.point.overrides) or f"job {self.number}"
 
 
-def check_points(points: Sequence[Point], slurm: Slurm | None) -> None:
+def check_points(points: Sequence[SweepJob], slurm: Slurm | None) -> None:
     if is_external():
         raise InputError(
             "A sweep, like benchmark.candidates, starts its own ranks. "
@@ -48,15 +49,15 @@ def check_points(points: Sequence[Point], slurm: Slurm | None) -> None:
         )
     for point in points:
         check_before_start(point.config)
-        settle(point.config, point.config.ranks)
+        resolve(point.config, point.config.ranks)
         if slurm is not None:
             check_for_slurm(point.config, slurm)
     check_components([point.config for point in points])
 
 
-def run_jobs(jobs: Mapping[int, Point], folder: Path, slurm: Slurm | None) -> list[Ending]:
+def run_jobs(jobs: Mapping[int, SweepJob], folder: Path, slurm: Slurm | None) -> list[JobOutcome]:
     """The caller holds the folder's lock. A failed job is reported at once; the others go on."""
-    with listening_for_stop() as stop, Board(jobs, folder) as board:
+    with listening_for_stop() as stop, LiveTable(jobs, folder) as board:
         pool = SlurmPool(jobs, folder, board, slurm) if slurm else LocalPool(jobs, folder, board)
         while pool.advance(stop):
             board.refresh()
@@ -67,14 +68,14 @@ def run_jobs(jobs: Mapping[int, Point], folder: Path, slurm: Slurm | None) -> li
     for number, point in jobs.items():
         error, own = board.errors[number], RunFolder(folder / str(number))
         if error is None:
-            note_max_drop(own, point.config)
-        endings.append(Ending(number, point, {} if error else own.read_result(), error))
+            ResultWriter(own).record_max_drop(point.config.quantize.max_drop)
+        endings.append(JobOutcome(number, point, {} if error else own.read_result(), error))
     return _judged(endings, folder)
 
 
-def _judged(endings: Sequence[Ending], folder: Path) -> list[Ending]:
+def _judged(endings: Sequence[JobOutcome], folder: Path) -> list[JobOutcome]:
     """The candidate seeds of one recipe share a verdict."""
-    groups: dict[str | int, list[Ending]] = {}
+    groups: dict[str | int, list[JobOutcome]] = {}
     for ending in (e for e in endings if e.point.config.benchmark.file):
         config = with_values(ending.point.config, {"seed": 0})
         key = config.model_dump_json() if config.benchmark.candidates > 1 else ending.number
@@ -93,7 +94,7 @@ def _judged(endings: Sequence[Ending], folder: Path) -> list[Ending]:
     return list(judged.values())
 
 
-def write_gate_files(endings: Sequence[Ending], folder: Path) -> None:
+def write_gate_files(endings: Sequence[JobOutcome], folder: Path) -> None:
     """The sweep's own gate.xml and gate.md, with each verdict once."""
     outcomes: dict[str, Verdict | str] = {}
     for ending in (e for e in endings if e.point.config.benchmark.file):

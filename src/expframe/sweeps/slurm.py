@@ -22,15 +22,15 @@ from expframe.config.sweeps import Slurm
 from expframe.errors import ExpframeError, InputError, Interrupted, RunFailed, require_extra
 from expframe.launch.failures import as_failure
 from expframe.launch.job import Job, run_job
-from expframe.launch.settle import as_in_baseline
+from expframe.launch.job_config import as_in_baseline
 from expframe.launch.stop import StopRequest
+from expframe.migration import read_stored, write_stored
 from expframe.runs.console import log, log_to_terminal
 from expframe.runs.folder import RunFolder
-from expframe.sweeps.live_table import Board
-from expframe.sweeps.manifest import Point
-from expframe.utils.files import read_json, write_json
+from expframe.runs.stored_config import read_config
+from expframe.sweeps.live_table import LiveTable
+from expframe.sweeps.manifest import SweepJob
 
-QUEUE_FORMAT = 1
 _LONGEST_PAUSE_SECONDS = 30
 _ARRAY_SIZE = 1000  # Slurm's default MaxArraySize
 _GRACE_SECONDS = 5  # a shared disk may show a job's last write late
@@ -57,7 +57,9 @@ def check_for_slurm(config: Config, slurm: Slurm) -> None:
 class SlurmPool:
     POLL_SECONDS = 0.25
 
-    def __init__(self, jobs: Mapping[int, Point], folder: Path, board: Board, slurm: Slurm) -> None:
+    def __init__(
+        self, jobs: Mapping[int, SweepJob], folder: Path, board: LiveTable, slurm: Slurm
+    ) -> None:
         self._folder, self._board, self._slurm = folder, board, slurm
         self._file = folder / "slurm" / "queue.json"
         self._began = self._asked = time.monotonic()
@@ -65,7 +67,7 @@ class SlurmPool:
         self._ids: dict[str, str] = {}
         """Slurm's name for each job, by job number."""
         if self._file.exists():
-            self._ids = read_json(self._file, QUEUE_FORMAT, "Delete it.")["ids"]
+            self._ids = read_stored("queue", self._file, "Delete it.")["ids"]
         if (queue := _queue()) is None:
             raise RunFailed("squeue fails, so Slurm does not answer. Try again when it does.")
         self._open = {n for n in jobs if self._ids.get(str(n)) in queue}
@@ -108,9 +110,9 @@ class SlurmPool:
                     self._board.ended(number, error)
         return bool(self._open)
 
-    def _job(self, number: int, point: Point) -> Job:
+    def _job(self, number: int, point: SweepJob) -> Job:
         folder = self._run_folder(number)
-        stored = folder.read_config() if folder.has_progress() else None
+        stored = read_config(folder) if folder.has_progress() else None
         config = as_in_baseline(point.config, stored, may_drop_ranks=self._slurm.nodes == 1)
         return Job(config, folder.path)
 
@@ -150,7 +152,7 @@ class SlurmPool:
             message = f"Slurm refuses the jobs: {error}\nCheck the keys under hydra.launcher."
             raise InputError(message) from None
         self._ids |= {str(n): job.job_id for n, job in zip(jobs, submitted, strict=True)}
-        write_json(self._file, {"format": QUEUE_FORMAT, "ids": self._ids})
+        write_stored("queue", self._file, {"ids": self._ids})
         for number in jobs:
             self._open.add(number)
             self._board.queued(number, f"submitted to Slurm as {self._ids[str(number)]}")

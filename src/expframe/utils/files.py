@@ -87,19 +87,3 @@ def parse_json(path: Path, remedy: str) -> Any:
         return json.loads(read_text(path))
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is cut off or is not JSON ({error}). {remedy}") from None
-
-
-def read_json(path: Path, version: int, remedy: str) -> dict[str, Any]:
-    """Read one of expframe's own files, which carries its version under `format`."""
-    return require_format(parse_json(path, remedy), path, version, remedy)
-
-
-def require_format(content: Any, path: Path, version: int, remedy: str) -> dict[str, Any]:
-    if not isinstance(content, dict) or "format" not in content:
-        raise InputError(f"{path} has no 'format' key, so expframe did not write it. {remedy}")
-    if content["format"] != version:
-        raise InputError(
-            f"{path} has format {content['format']!r} and this expframe reads format {version}. "
-            "Upgrade expframe."
-        )
-    return content

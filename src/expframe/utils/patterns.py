@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from expframe.errors import InputError, suggest
 
 
-def select(key: str, patterns: Iterable[str], names: Collection[str]) -> set[str]:
+def select_names(key: str, patterns: Iterable[str], names: Collection[str]) -> set[str]:
     """The names that match a shell-style pattern or lie in a module that does."""
     selected = set()
     for pattern in patterns:

@@ -6,9 +6,11 @@ import os
 import platform
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+
+from expframe.errors import InputError
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 _PR_SET_PDEATHSIG = 1
@@ -77,3 +79,25 @@ def usable_cores() -> int:
         return max(1, min(cores, int(quota) // int(period)))
     except (OSError, ValueError):  # no cgroup, or a quota of "max"
         return cores
+
+
+def processor_name() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return next(names, platform.machine())
+
+
+def restrict_visible_gpus(devices: Sequence[int] | None) -> None:
+    """Must come before the first CUDA call, which reads the variable."""
+    if devices is None:
+        return
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    try:
+        chosen = [str(n) if visible is None else visible.split(",")[n] for n in devices]
+    except IndexError:
+        raise InputError(
+            f"cuda.devices counts within CUDA_VISIBLE_DEVICES={visible}, from 0. Lower it.",
+            "cuda.devices",
+        ) from None
+    os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(chosen)

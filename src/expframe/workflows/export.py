@@ -1,70 +1,88 @@
-"""A run's ONNX file: written only once it has been checked against the model."""
+"""A model as an ONNX file, which is written only once it has been checked against the model."""
 
 import copy
 from dataclasses import replace
 from pathlib import Path
 
 import torch
-from torch import nn
 
-from expframe.config.schema import settled
-from expframe.data.dataset import Draw
-from expframe.deploy.export import to_onnx
-from expframe.deploy.simulation import SIMULATION_MODULE as CHILD
-from expframe.deploy.simulation import restore_quantized as restored
-from expframe.deploy.simulation import simulation_of
+from expframe.config.secrets import stored_form
+from expframe.data.dataset import SeededIndex, SplitDataset
+from expframe.deploy.export import is_exported_by_expframe, to_onnx
+from expframe.deploy.simulation import SIMULATION_MODULE, restore_quantized
 from expframe.deploy.verification import mismatches
-from expframe.engine.runtime import Run
-from expframe.errors import RunFailed, abridge
+from expframe.errors import InputError, RunFailed, abridge
 from expframe.interfaces.task import ExportSpec
+from expframe.runs.folder import RunFolder
+from expframe.runs.overwriting import require_replaceable
 from expframe.utils.files import write_atomically
 from expframe.utils.tensors import to_device
+from expframe.workflows.datasets import build_splits
+from expframe.workflows.model import TrainedModel
 
-_SAMPLES = 3
-
-
-def spec_of(run: Run, model: nn.Module, device: torch.device | str = "cpu") -> ExportSpec:
-    """With a few validation samples as its inputs."""
-    samples = run.data.validation[""]
-    batch = run.task.collate([samples[Draw(n % len(samples), seed=n)] for n in range(_SAMPLES)])
-    spec = run.task.export_spec(model, batch)
-    return replace(spec, inputs=to_device(spec.inputs, device))
+_EXAMPLE_SAMPLES = 3
 
 
-def export_checked(run: Run, model: nn.Module, path: Path) -> bytes:
-    write_atomically(path, content := checked_onnx(run, model, path))
-    return content
+def export_model(trained: TrainedModel, path: Path, is_runs_model: bool, overwrite: bool) -> None:
+    """`is_runs_model` says that `path` is the run's own file, and the model is unchanged."""
+    require_replaceable(path, "ONNX file", is_exported_by_expframe, overwrite)
+    content = to_checked_onnx(trained, build_splits(trained.config, trained.facts).val, path)
+    folder = RunFolder(path.parent)
+    belongs_to_run = folder.config_file.exists() and path in (
+        folder.onnx_file,
+        folder.float_onnx_file,
+    )
+    is_other_model = path.exists() and not is_runs_model and path.read_bytes() != content
+    if belongs_to_run and is_other_model and not overwrite:
+        raise InputError(
+            f"{path} is its run's own model, and this export is another. "
+            "Name another file with --out, or add --overwrite."
+        )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, content)
 
 
-def checked_onnx(run: Run, model: nn.Module, path: Path) -> bytes:
-    model, transforms = _on_cpu(model, run.ranks.device), run.plain_config["transforms"]
-    simulation = simulation_of(model)
+def check_export(trained: TrainedModel, path: Path) -> None:
+    if not path.is_file():
+        raise InputError(f"{path} does not exist. Drop --check to write it.")
+    spec = export_spec_of(trained, build_splits(trained.config, trained.facts).val)
+    _require_match(path.read_bytes(), trained, spec, str(path))
+
+
+def export_spec_of(trained: TrainedModel, dataset: SplitDataset) -> ExportSpec:
+    """With a few of the data set's samples as its inputs."""
+    samples = [dataset[SeededIndex(n % len(dataset), seed=n)] for n in range(_EXAMPLE_SAMPLES)]
+    spec = trained.task.export_spec(trained.model, trained.task.collate(samples))
+    return replace(spec, inputs=to_device(spec.inputs, trained.device))
+
+
+def to_checked_onnx(trained: TrainedModel, dataset: SplitDataset, destination: Path) -> bytes:
+    trained, transforms = _on_cpu(trained), stored_form(trained.config)["transforms"]
     metadata = {
-        "task": run.config.task["name"],
+        "task": trained.config.task["name"],
         "preprocessing": {"size": transforms["size"], "transforms": transforms["eval"]},
-        "quantization": simulation and simulation.description["scheme"],
-        **run.data.facts,
+        "quantization": trained.quantization and trained.quantization["scheme"],
+        **trained.facts,
     }
-    content = to_onnx(model, spec_of(run, model), metadata)
-    run.ranks.pulse.beat()
-    require_match(run, model, content, f"The export to {path}")
+    spec = export_spec_of(trained, dataset)
+    content = to_onnx(trained.model, spec, metadata)
+    _require_match(content, trained, spec, f"The export to {destination}")
     return content
 
 
-def require_match(run: Run, model: nn.Module, content: bytes, name: str) -> None:
-    threads = settled(run.config.train.threads)
-    if found := mismatches(content, model, spec_of(run, model), threads):
+def _require_match(content: bytes, trained: TrainedModel, spec: ExportSpec, name: str) -> None:
+    if found := mismatches(content, trained.model, spec, trained.config.train.threads):
         listing = abridge(found, 8, "\n  ")
         raise RunFailed(f"{name} does not match the model in PyTorch:\n  {listing}")
 
 
-def _on_cpu(model: nn.Module, device: torch.device) -> nn.Module:
-    if device.type == "cpu":
-        return model
-    own, simulation = copy.deepcopy(model).cpu(), simulation_of(model)
-    if simulation is not None:  # its graph was traced on the GPU
-        delattr(own, CHILD)
-        del own.forward
-        own = restored(own, simulation.description, torch.device("cpu"))
-        own.load_state_dict(model.state_dict())
-    return own
+def _on_cpu(trained: TrainedModel) -> TrainedModel:
+    if trained.device.type == "cpu":
+        return trained
+    model, cpu = copy.deepcopy(trained.model).cpu(), torch.device("cpu")
+    if trained.quantization:  # its graph was traced on the GPU
+        delattr(model, SIMULATION_MODULE)
+        del model.forward
+        model = restore_quantized(model, trained.quantization, cpu)
+        model.load_state_dict(trained.model.state_dict())
+    return replace(trained, model=model, device=cpu)

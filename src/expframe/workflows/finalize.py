@@ -1,52 +1,58 @@
-"""The end of a run: the test split, the task's reports, the weights and result.json."""
+"""The end of a run: the test split, the task's reports, the weights' file and result.json."""
 
 from pathlib import Path
-from typing import Any
 
-from expframe.engine.objective import Objective
-from expframe.engine.reporter import Reporter
-from expframe.engine.runtime import Run
-from expframe.engine.weights import copy_weights, read_weights, weights_sha256, write_weights
+from expframe.engine.runtime import Runtime, StageLogger
+from expframe.engine.weights import copy_to_cpu, weights_sha256, write_weights
 from expframe.errors import InputError, RunFailed
-from expframe.runs.result import PERFORMANCE_DIRECTIONS, Stage
-from expframe.workflows.speed import with_performance
+from expframe.runs.result import PERFORMANCE_DIRECTIONS, Result, StageResult
+from expframe.workflows.parts import Parts
+from expframe.workflows.speed import measure_speed
+from expframe.workflows.weight_files import read_weights
 
 
-def complete(name: str, stage: Stage, objective: Objective, run: Run, **more: Any) -> None:
-    """`stage` is the last. `more` goes into result.json over what that stage says."""
-    reporter = Reporter(run, name, objective.model)
-    is_timed = run.config.benchmark.mode == "performance"
-    if is_timed:
-        stage = with_performance(stage, objective, run)
-    elif run.data.test is not None:
-        test_metrics = run.evaluator.score(objective.model, {"test": run.data.test})
-        reporter.log(stage["steps"], len(stage["history"]), test_metrics)
-        stage["metrics"] = stage["metrics"] | test_metrics
+def finalize_run(
+    name: str, last_stage: StageResult, parts: Parts, runtime: Runtime, fields: Result | None = None
+) -> None:
+    """`fields` go into result.json too, over those of the last stage."""
+    group, folder, model = runtime.group, runtime.folder, parts.model
+    evaluator, logger = parts.validation.evaluator, StageLogger(runtime, name, model)
+    fields = Result(reports={}) | (fields or Result())
+    if parts.config.benchmark.mode == "performance":
+        measure_speed(last_stage, parts, group)
+        fields |= Result(
+            directions=PERFORMANCE_DIRECTIONS, monitor=next(iter(last_stage["metrics"]))
+        )
+    else:
+        if parts.splits.test is not None:
+            test_metrics = evaluator.score(model, parts.splits.test, "test/")
+            logger.log_scalars(last_stage["steps"], len(last_stage["history"]), test_metrics)
+            last_stage["metrics"] = last_stage["metrics"] | test_metrics
+        for split, dataset in parts.splits.by_name().items():
+            if evaluator.has_reports and split != "train":
+                fields["reports"][split] = evaluator.final_report(
+                    model, dataset, folder.reports / split
+                )
 
-    weights = copy_weights(objective.model)
-    hashes = run.ranks.gather(weights_sha256(weights))
-    if len(set(hashes)) > 1:
+    weights = copy_to_cpu(model.state_dict())
+    fields["weights_sha256"] = sha256 = weights_sha256(weights)
+    if len(set(group.all_gather(sha256))) > 1:
         raise RunFailed(
             "The ranks ended with different weights. "
             "A callback that changes the model must set every_rank = True."
         )
-    scored = {name: samples for name, samples in run.data.splits().items() if name != "train"}
-    reports = {} if is_timed else run.evaluator.report(objective.model, scored, run.folder.reports)
-    earlier = run.ranks.from_main(run.folder.read_result)
-    stages = {**earlier.get("stages", {}), name: stage}
-    result: dict[str, Any] = {**earlier, **stage, **more, "stages": stages}
-    result["exact"] = all(own["exact"] for own in stages.values())
-    result |= {"reports": reports, "weights_sha256": hashes[0], "status": "completed"}
-    if is_timed:
-        result.pop("step_rates", None)
-        result |= {"directions": PERFORMANCE_DIRECTIONS, "monitor": next(iter(stage["metrics"]))}
-    if run.ranks.is_main:
-        _require_no_other_weights(run.folder.weights_file, hashes[0])
-        write_weights(run.folder.weights_file, weights, run.data.facts, objective.model)
-        run.code_diff.update()
-    reporter.call("on_end", stage["steps"], result)
-    run.ranks.gather(None)
-    run.ranks.from_main(lambda: run.folder.write_result(result))
+    if group.is_main:
+        _require_no_other_weights(folder.weights_file, sha256)
+        write_weights(folder.weights_file, weights, parts.trained.weights_metadata)
+    runtime.provenance_writer.record_code()
+
+    # The file says `completed` only once every rank's callbacks have run, so a kill repeats them.
+    result = group.run_on_main(
+        lambda: runtime.result_writer.preview_completed(name, last_stage, fields)
+    )
+    logger.call_callbacks("on_end", last_stage["steps"], result)
+    group.barrier()
+    group.run_on_main(lambda: runtime.result_writer.record_completed(result))
 
 
 def _require_no_other_weights(path: Path, sha256: str) -> None:

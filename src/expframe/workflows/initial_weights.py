@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from torch import nn
 
 from expframe.config.schema import Config, Init
-from expframe.deploy.simulation import SIMULATION_MODULE as CHILD
-from expframe.deploy.simulation import restore_quantized as restored
-from expframe.engine.weights import StoredWeights, Weights
+from expframe.deploy.simulation import SIMULATION_MODULE, restore_quantized
+from expframe.engine.weights import Weights
 from expframe.errors import InputError, abridge
-from expframe.utils.patterns import select
+from expframe.utils.patterns import select_names
+from expframe.workflows.weight_files import StoredWeights
 
 log = logging.getLogger(__name__)
 
@@ -20,34 +20,38 @@ def with_initial_weights(model: nn.Module, stored: StoredWeights, config: Config
     tensors = stored.tensors
     if stored.quantization and config.trains:
         log.info("%s is quantised. Training starts from its weights in float.", config.init.weights)
-        tensors = {name: own for name, own in tensors.items() if not name.startswith(f"{CHILD}.")}
+        tensors = {
+            name: t for name, t in tensors.items() if not name.startswith(f"{SIMULATION_MODULE}.")
+        }
     elif stored.quantization:
-        model = restored(model, stored.quantization, next(model.parameters()).device)
+        model = restore_quantized(model, stored.quantization, next(model.parameters()).device)
     _load(model, tensors, config.init)
     return model
 
 
 def _load(model: nn.Module, weights: Weights, init: Init) -> None:
-    own = model.state_dict()
+    current = model.state_dict()
     given = _renamed(weights, init.rename)
-    fresh = select("init.fresh", init.fresh, own)
-    wanted = [name for name in own if name not in fresh]
+    fresh = select_names("init.fresh", init.fresh, current)
+    wanted = [name for name in current if name not in fresh]
     # Files from before torch 0.4.1 lack BatchNorm's counter, which evaluation does not read.
     missing = [n for n in wanted if n not in given and not n.endswith("num_batches_tracked")]
-    misshapen = [name for name in wanted if name in given and given[name].shape != own[name].shape]
-    unused = [name for name in given if name not in own]
+    misshapen = [
+        name for name in wanted if name in given and given[name].shape != current[name].shape
+    ]
+    unused = [name for name in given if name not in current]
 
     if missing or misshapen:
         lines = [f"{name}: missing" for name in missing]
         lines += [
-            f"{n}: {list(given[n].shape)} there, {list(own[n].shape)} here" for n in misshapen
+            f"{n}: {list(given[n].shape)} there, {list(current[n].shape)} here" for n in misshapen
         ]
         listing = abridge(lines, 40, "\n  ")
         remedy = _remedy(missing, misshapen, unused)
         raise InputError(f"The weights {init.weights} do not fit the model:\n  {listing}\n{remedy}")
     loaded = {name: given[name] for name in wanted if name in given}
-    model.load_state_dict(own | loaded)
-    log.info("Loaded %d of the model's %d tensors from %s", len(loaded), len(own), init.weights)
+    model.load_state_dict(current | loaded)
+    log.info("Loaded %d of the model's %d tensors from %s", len(loaded), len(current), init.weights)
     if fresh:
         log.info("Started afresh: %s", abridge(sorted(fresh)))
     if unused:

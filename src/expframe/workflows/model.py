@@ -1,60 +1,117 @@
-"""From a config to the task and the model that it names."""
+"""The model that a config describes, with its task and weights. Every verb gets it from here."""
 
-from functools import partial
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import torch
 from torch import nn
 
 from expframe.config.instantiate import instantiate
-from expframe.config.plugins import installed_tasks
-from expframe.config.schema import Config, settled
-from expframe.data.transforms import refuse_moving_pixels_alone
-from expframe.distributed.device import autocast
-from expframe.engine.objective import Lesson, Objective, WeightedTerms
+from expframe.config.plugins import task_node
+from expframe.config.resolve import ResolvedConfig
+from expframe.data.splits import Facts
+from expframe.data.transforms import Pipeline
+from expframe.distributed.group import Group
+from expframe.engine.evaluator import predict_batch
 from expframe.errors import InputError
-from expframe.interfaces.task import Task
+from expframe.interfaces.task import Sample, Task
 from expframe.utils.seeding import seed_all
-from expframe.workflows.datasets import Facts
+from expframe.utils.tensors import to_device
+from expframe.workflows.datasets import build_pipeline
+from expframe.workflows.initial_weights import with_initial_weights
+from expframe.workflows.weight_files import StoredWeights
+
+_MOVES_PIXELS = re.compile(
+    r"(torchvision|expframe\.data)\..*(Affine|Augment|AugMix|Crop|Elastic|Flip|Pad|Perspective"
+    r"|Rotation|Shift|ZoomOut)\w*"
+)
 
 
-def build_task(config: Config, facts: Facts) -> Task:
-    node = {**config.task, "_target_": installed_tasks()[config.task["name"]]}
-    task: Task = instantiate("task", node, offered=facts, reserved=["name"])
+@dataclass(frozen=True)
+class TrainedModel:
+    """A model with all that it takes to use it. A run that trains changes `model` in place."""
+
+    config: ResolvedConfig
+    task: Task
+    facts: Facts
+    model: nn.Module
+    device: torch.device
+    quantization: dict[str, Any] | None = None
+    """The scheme and the input's shape, if the model simulates integer arithmetic."""
+
+    @property
+    def weights_metadata(self) -> dict[str, Any]:
+        """What a file of its weights must hold, so that it loads without a data set."""
+        return {"facts": self.facts} | (
+            {"quantization": self.quantization} if self.quantization else {}
+        )
+
+    def predict(self, sample: Sample) -> Any:
+        """For one sample that has not been transformed yet."""
+        transforms = self._eval_transforms
+        seed_all("prediction")
+        batch = to_device(self.task.collate([transforms(dict(sample))]), self.device)
+        return predict_batch(
+            self.task, self.model, batch, self.device, self.config.train.precision
+        )[0]
+
+    @cached_property
+    def _eval_transforms(self) -> Pipeline:
+        return build_pipeline(self.config, "eval")
+
+
+def load_model(
+    config: ResolvedConfig, group: Group, facts: Facts, weights: StoredWeights | None
+) -> TrainedModel:
+    """Without `weights`, the model keeps those that its constructor gave it."""
+    task = build_task(config, facts)
+    seed_all(config.seed, "model")
+    model = place_on_device(build_network(config, group, facts), config, group.device)
+    if weights is not None:
+        model = with_initial_weights(model, weights, config)
+    quantization = weights.quantization if weights and not config.trains else None
+    return TrainedModel(config, task, facts, model, group.device, quantization)
+
+
+def build_task(config: ResolvedConfig, facts: Facts) -> Task:
+    task: Task = instantiate("task", task_node(config.task), offered=facts, reserved=["name"])
     if task.has_spatial_labels:
-        refuse_moving_pixels_alone(config.transforms)
+        _refuse_moving_pixels_alone(config)
     return task
 
 
-def build_objective(config: Config, task: Task, facts: Facts, device: torch.device) -> Objective:
-    seed_all(settled(config.seed), "model")
-    return on_device(config, build_model(config, facts), build_terms(config, facts), task, device)
-
-
-def build_model(config: Config, facts: Facts) -> nn.Module:
+def build_network(config: ResolvedConfig, group: Group, facts: Facts) -> nn.Module:
     offered = {**facts, "image_size": config.transforms.size}
-    model = instantiate("model", config.model, offered=offered)
+    model = group.run_on_main_first(lambda: instantiate("model", config.model, offered=offered))
     if not isinstance(model, nn.Module):
         raise InputError(f"{config.model['_target_']} is not a torch.nn.Module.", "model._target_")
-    return with_synchronised_batch_norm(model) if config.parallel.sync_batch_norm else model
+    return _with_sync_batch_norm(model) if config.parallel.sync_batch_norm else model
 
 
-def build_terms(config: Config, facts: Facts) -> WeightedTerms:
-    build = partial(instantiate, offered=facts, reserved=["weight"])
-    return WeightedTerms(
-        {name: (n.get("weight", 1.0), build(f"loss.{name}", n)) for name, n in config.loss.items()}
-    )
-
-
-def on_device(
-    config: Config, model: nn.Module, terms: WeightedTerms, task: Lesson, device: torch.device
-) -> Objective:
-    objective = Objective(model, terms, task, partial(autocast, config, device)).to(device)
+def place_on_device(module: nn.Module, config: ResolvedConfig, device: torch.device) -> nn.Module:
     if config.train.channels_last:
-        objective.to(memory_format=torch.channels_last)
-    return objective
+        module.to(memory_format=torch.channels_last)
+    return module.to(device)
 
 
-def with_synchronised_batch_norm(model: nn.Module) -> nn.Module:
+def _refuse_moving_pixels_alone(config: ResolvedConfig) -> None:
+    for purpose, nodes in {
+        "train": config.transforms.train,
+        "eval": config.transforms.eval,
+    }.items():
+        for position, node in enumerate(nodes):
+            if _MOVES_PIXELS.fullmatch(node["_target_"]):
+                key = f"transforms.{purpose}.{position}"
+                raise InputError(
+                    f"{key}: {node['_target_']} would move the pixels and leave the labels where "
+                    "they are. Use the task's own transforms, or write a SampleTransform.",
+                    key,
+                )
+
+
+def _with_sync_batch_norm(model: nn.Module) -> nn.Module:
     """torch's own converter would drop the activation that timm builds into its norm layers."""
     from timm.layers import BatchNormAct2d, convert_sync_batchnorm
 

@@ -1,166 +1,199 @@
-"""The stages after float training: calibration or QAT, then the ONNX file's own score."""
+"""A run of three stages: float training, calibration or QAT, and the ONNX file's own score."""
 
 import logging
-import time
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
-from expframe.config.identity import with_values
-from expframe.config.schema import MOST_QAT_EPOCHS, Config, settled
-from expframe.data.dataset import Draw
+from expframe.config.schema import MOST_QAT_EPOCHS
+from expframe.data.dataset import SeededIndex
 from expframe.deploy.calibration import layer_errors, mean_shift
 from expframe.deploy.grids import Scheme
-from expframe.deploy.runtime import Session, latencies
-from expframe.deploy.runtime import onnx_backed as standing_in
+from expframe.deploy.runtime import Session, latencies, onnx_backed
 from expframe.deploy.simulation import Simulation, quantized
-from expframe.engine.evaluator import Evaluator
-from expframe.engine.objective import Objective, WeightedTerms
-from expframe.engine.reporter import Reporter
-from expframe.engine.runtime import Run
+from expframe.engine.objective import LossTerms, Objective, WeightedTerms
+from expframe.engine.runtime import Runtime
 from expframe.engine.schedules import Constant, Cosine, Position
+from expframe.engine.stage import Interval, Optimization, Stage
 from expframe.engine.trainer import fit
 from expframe.errors import InputError
-from expframe.interfaces.task import Batch, Sample, Task, Terms
-from expframe.runs.result import Quantization, Stage, untrained_stage
-from expframe.workflows.export import export_checked, spec_of
-from expframe.workflows.model import on_device
+from expframe.interfaces.task import Batch, Terms
+from expframe.runs.result import Quantization, Result, StageResult
+from expframe.utils.files import write_atomically
+from expframe.workflows.export import export_spec_of, to_checked_onnx
+from expframe.workflows.finalize import finalize_run
+from expframe.workflows.model import TrainedModel, place_on_device
 from expframe.workflows.optimizer import build_optimizer
+from expframe.workflows.parts import Parts, build_validation
+from expframe.workflows.stages import (
+    build_batches,
+    build_stage,
+    count_steps,
+    evaluate_once,
+    train_or_evaluate,
+)
 
 log = logging.getLogger(__name__)
 
 _LISTED_LAYERS = 5
 
 
-def plan_simulation(run: Run, model: nn.Module) -> Simulation:
-    """Before any training, so that a model that cannot be quantised is refused at once."""
-    spec, settings = spec_of(run, model, run.ranks.device), run.config.quantize
+def train_and_quantize(parts: Parts, objective: Objective, runtime: Runtime) -> None:
+    config, results = parts.config, runtime.result_writer
+    simulation = _trace_simulation(parts)  # first, so that an unfit model is refused at once
+    with objective.resetting_afterwards():
+        float_result = train_or_evaluate("float", parts, objective, runtime)
+    if config.benchmark.ends_in_first_stage:
+        finalize_run("float", float_result, parts, runtime)
+        return
+    results.record_stage("float", float_result)
+
+    is_qat = config.quantize.mode == "qat"
+    log.info("Stage:    quantized, by %s", "QAT" if is_qat else "calibration")
+    float_model, parts = parts.trained, _quantized_parts(parts, simulation, runtime)
+    stage = _qat_stage(parts, objective.loss) if is_qat else _calibration_stage(parts, simulation)
+    quantized_result = fit(_with_quantization_settings(stage, parts, simulation), runtime)
+    if not is_qat:  # calibration's epochs and loss are none of training's
+        quantized_result["history"] = []
+    results.record_stage("quantized", quantized_result)
+
+    log.info("Stage:    onnx")
+    parts, onnx_result, quantization = _export_and_score(parts, float_model, simulation, runtime)
+    # The run's metrics are the file's, and its steps are those that led there.
+    fields: Result = {**Result(quantization=quantization), **quantized_result}
+    fields["history"] = quantized_result["history"] or float_result["history"]
+    del fields["metrics"]
+    finalize_run("onnx", onnx_result, parts, runtime, fields)
+
+
+def _trace_simulation(parts: Parts) -> Simulation:
+    model, task, settings = parts.model, parts.trained.task, parts.config.quantize
+    spec = export_spec_of(parts.trained, parts.splits.val)
     if spec.not_quantizable:
-        told = f"{type(model).__name__} cannot be quantised: {spec.not_quantizable}."
-        raise InputError(f"{told} Drop quantize. `expframe export` writes it in float.")
-    per_channel = (
-        settings.scheme == "affine" if settings.per_channel == "auto" else settings.per_channel
-    )
-    bits = (settings.weight_bits, settings.activation_bits)
+        raise InputError(
+            f"{type(model).__name__} cannot be quantised: {spec.not_quantizable}. "
+            "Drop quantize. `expframe export` writes it in float."
+        )
     (images,) = spec.inputs.values()
-    for split, samples in run.data.splits().items():
-        batch = run.task.collate([samples[Draw(0)]])
-        (own,) = run.task.export_spec(model, batch).inputs.values()
-        if own.shape[1:] != images.shape[1:]:
+    for split, dataset in parts.splits.by_name().items():
+        (first,) = task.export_spec(model, task.collate([dataset[SeededIndex(0)]])).inputs.values()
+        if first.shape[1:] != images.shape[1:]:
             raise InputError(
                 f"A quantised model takes images of one shape. Those of {split} are "
-                f"{list(own.shape[1:])}, and those of val {list(images.shape[1:])}. Train with "
+                f"{list(first.shape[1:])}, and those of val {list(images.shape[1:])}. Train with "
                 "quantize=none, then run `expframe eval RUN quantize=qat` with one size."
             )
+    per_channel = settings.per_channel
+    if per_channel == "auto":
+        per_channel = settings.scheme == "affine"
+    bits = (settings.weight_bits, settings.activation_bits)
     return Simulation(model, images, Scheme(settings.scheme, *bits, per_channel, settings.ranges))
 
 
-def quantize(
-    run: Run, objective: Objective, simulation: Simulation, in_float: Stage
-) -> tuple[Run, Objective, Stage]:
-    """The stage `quantized`, from the float model's weights. The run is returned as the next stage
-    needs it."""
-    config, settings = _stage_config(run.config), run.config.quantize
-    evaluator = Evaluator(config, run.task, run.ranks)
-    run = replace(run, config=config, evaluator=evaluator, earlier_steps=in_float["steps"])
-    assert run.data.train is not None
-    model, switches = quantized(objective.model, simulation), simulation.switches
-    log.info("Stage:    quantized, by %s", "QAT" if settings.mode == "qat" else "calibration")
+def _quantized_parts(parts: Parts, simulation: Simulation, runtime: Runtime) -> Parts:
+    config, task = parts.config, parts.trained.task
+    model = place_on_device(quantized(parts.model, simulation), config, parts.trained.device)
+    trained = replace(parts.trained, model=model, quantization=simulation.description)
+    batch_size = config.quantize.batch_size
+    validation = build_validation(config, task, parts.splits, runtime.group, batch_size, "fp32")
+    return Parts(trained, parts.splits, validation)
 
-    def freeze_late(at: Position) -> None:
-        is_frozen = config.train.freeze_batch_norm or at.share >= settings.freeze_statistics_at
-        switches.are_statistics_frozen = is_frozen or settings.mode == "ptq"
-        switches.are_ranges_frozen = (
-            settings.mode == "qat" and at.share >= settings.freeze_ranges_at
-        )
 
-    if settings.mode == "qat":
-        own = on_device(config, model, objective.loss, run.task, run.ranks.device)
+def _qat_stage(parts: Parts, terms: WeightedTerms) -> Stage:
+    train, settings = parts.config.train, parts.config.quantize
+    objective = Objective(parts.model, parts.trained.task.loss, terms)
+    only_frozen = {
+        name: group.model_copy(update={"lr_factor": 1.0, "weight_decay": None, "frozen_epochs": 0})
+        for name, group in parts.config.parameter_groups.items()
+    }
+    adam = _optimizer_node(parts, "torch.optim.Adam", settings.lr)
+    optimizer = build_optimizer(parts.config, objective, adam, only_frozen)
+    optimization = Optimization(optimizer, Cosine(), clip_norm=train.clip_norm, ema_decay=train.ema)
+    batches = build_batches("quantized", parts, settings.batch_size or train.batch_size)
+    if settings.epochs:
+        steps = count_steps(batches, settings.epochs, None)
     else:
-        model.requires_grad_(False)
-        for layer in simulation.layers:
-            layer.correction.requires_grad_(True)
-        lesson = _Calibration(run.task, simulation)
-        own = on_device(config, model, WeightedTerms({}), lesson, run.ranks.device)
-    schedule = Cosine() if settings.mode == "qat" else Constant()
-    optimizer = build_optimizer(config, own.parameters_by_name())
-    stage = fit("quantized", own, run.data.train, optimizer, schedule, run, freeze_late)
-    return replace(run, earlier_steps=run.earlier_steps + stage["steps"]), own, stage
+        epochs = min(train.epochs or MOST_QAT_EPOCHS, MOST_QAT_EPOCHS)
+        steps = count_steps(batches, epochs, train.max_steps)
+    return build_stage("quantized", parts, objective, optimization, batches, steps)
 
 
-def ship(
-    run: Run, in_float: nn.Module, model: nn.Module, simulation: Simulation
-) -> tuple[nn.Module, Stage, Quantization]:
-    """The stage `onnx`. The model that is returned runs the file."""
-    log.info("Stage:    onnx")
-    started, folder, threads = time.perf_counter(), run.folder, settled(run.config.train.threads)
-    content = run.ranks.from_main(lambda: export_checked(run, model, folder.onnx_file))
-    spec = spec_of(run, model, run.ranks.device)
-    optimised, plain = (Session(content, threads, optimised) for optimised in (True, False))
-    shipped = standing_in(model, spec, optimised)
-    unoptimised = run.evaluator.score(standing_in(model, spec, plain), run.data.validation)
-    # Last, since the task's reports are written from the newest records.
-    metrics = Reporter(run, "onnx", model).evaluate(shipped, step=0, epoch=0)
+def _calibration_stage(parts: Parts, simulation: Simulation) -> Stage:
+    """Bias correction is SGD on the layers' shifted means, so the training loop can calibrate."""
+    config, settings = parts.config, parts.config.quantize
 
-    def describe() -> Quantization:
-        reference = export_checked(run, in_float, folder.float_onnx_file)
-        seconds = latencies([Session(reference, threads), optimised], spec)
-        errors = layer_errors(model, simulation, *spec.inputs.values())
-        return Quantization(
-            bytes={"float": len(reference), "onnx": len(content)},
-            latency_seconds=dict(zip(("float", "onnx"), seconds, strict=True)),
-            unoptimized_metrics=unoptimised,
-            layer_errors=dict(list(errors.items())[:_LISTED_LAYERS]),
-        )
+    def loss(model: nn.Module, batch: Batch, step: int, terms: Terms) -> LossTerms:
+        (images,) = parts.trained.task.export_spec(model, batch).inputs.values()
+        return {"mean_shift": mean_shift(model, simulation, images)}
 
-    description = run.ranks.from_main(describe)
-    return (
-        shipped,
-        untrained_stage(metrics, run.is_exact, time.perf_counter() - started),
-        description,
+    objective = Objective(parts.model.requires_grad_(False), loss)
+    for layer in simulation.layers:
+        layer.correction.requires_grad_(True)
+    rate = settings.calibration_rate if settings.bias_correction else 0.0
+    optimizer = build_optimizer(
+        config, objective, _optimizer_node(parts, "torch.optim.SGD", rate), {}
+    )
+    batches = build_batches("quantized", parts, settings.batch_size or config.train.batch_size)
+    optimization, steps = Optimization(optimizer, Constant()), settings.calibration_batches
+    stage = build_stage("quantized", parts, objective, optimization, batches, steps)
+    cadence = replace(stage.cadence, evaluate=Interval())
+    return replace(stage, cadence=cadence, bad_steps=replace(stage.bad_steps, spike_factor=None))
+
+
+def _optimizer_node(parts: Parts, target: str, lr: float) -> dict[str, Any]:
+    """Unfused, if the config's own optimiser asks for that."""
+    return {"_target_": target, "lr": lr, "fused": parts.config.optimizer.get("fused", True)}
+
+
+def _with_quantization_settings(stage: Stage, parts: Parts, simulation: Simulation) -> Stage:
+    settings, switches = parts.config.quantize, simulation.switches
+
+    def freeze_when_due(at: Position) -> None:
+        is_qat = settings.mode == "qat"
+        is_late = at.share >= settings.freeze_statistics_at
+        switches.are_statistics_frozen = not is_qat or stage.freeze_batch_norm or is_late
+        switches.are_ranges_frozen = is_qat and at.share >= settings.freeze_ranges_at
+
+    return replace(
+        stage,
+        patience=None,
+        final_weights="last",
+        compile_model=False,
+        cadence=replace(stage.cadence, evaluate_at_start=False),  # no range is known yet
+        before_step=freeze_when_due,
     )
 
 
-def _stage_config(config: Config) -> Config:
-    settings = config.quantize
-    values: dict[str, Any] = {
-        "train.batch_size": settings.batch_size or config.train.batch_size,
-        "train.precision": "fp32",
-        "train.patience": None,
-        "train.larc": None,
-        "train.compile": False,
-        "eval.at_start": False,  # no range is known yet
-        "eval.weights": "last",
-    }
-    if settings.mode == "qat":
-        epochs = settings.epochs or min(config.train.epochs or MOST_QAT_EPOCHS, MOST_QAT_EPOCHS)
-        frozen = {
-            name: g.model_dump() | {"lr_factor": 1.0, "weight_decay": None, "frozen_epochs": 0}
-            for name, g in config.parameter_groups.items()
-        }
-        adam = {"_target_": "torch.optim.Adam", "lr": settings.lr}
-        values |= {"train.epochs": epochs, "optimizer": adam, "parameter_groups": frozen}
-        values |= {"train.max_steps": None} if settings.epochs else {}
-    else:
-        rate = settings.calibration_rate if settings.bias_correction else 0.0
-        values |= {"optimizer": {"_target_": "torch.optim.SGD", "lr": rate}, "parameter_groups": {}}
-        values |= {"train.epochs": None, "train.max_steps": settings.calibration_batches}
-        values |= {"train.ema": None, "train.clip_norm": None, "bad_steps.spike_factor": None}
-        values |= {"eval.every_epochs": None, "eval.every_steps": None, "eval.epochs": []}
-    return with_values(config, values)
+def _export_and_score(
+    parts: Parts, float_model: TrainedModel, simulation: Simulation, runtime: Runtime
+) -> tuple[Parts, StageResult, Quantization]:
+    """The model in the parts that are returned runs the file."""
+    folder, group, threads = runtime.folder, runtime.group, parts.config.train.threads
 
+    def export(trained: TrainedModel, is_float: bool) -> bytes:
+        path = folder.float_onnx_file if is_float else folder.onnx_file
+        write_atomically(path, content := to_checked_onnx(trained, parts.splits.val, path))
+        group.heartbeat.beat()
+        return content
 
-class _Calibration:
-    """Lets the training loop calibrate, and so gives calibration its ranks and checkpoints."""
+    content = group.run_on_main(lambda: export(parts.trained, is_float=False))
+    spec = export_spec_of(parts.trained, parts.splits.val)
+    optimized, unoptimized = Session(content, threads, True), Session(content, threads, False)
+    unoptimized_metrics = parts.validation.score(onnx_backed(parts.model, spec, unoptimized))
+    # This one comes last, since the task's reports are written from the newest records.
+    onnx_model = replace(parts.trained, model=onnx_backed(parts.model, spec, optimized))
+    result = evaluate_once("onnx", onnx_parts := replace(parts, trained=onnx_model), runtime)
 
-    def __init__(self, task: Task, simulation: Simulation) -> None:
-        self._task, self._simulation = task, simulation
+    def compare_with_float() -> Quantization:
+        float_content = export(float_model, is_float=True)
+        seconds = latencies([Session(float_content, threads), optimized], spec)
+        errors = layer_errors(parts.model, simulation, *spec.inputs.values())
+        return Quantization(
+            bytes={"float": len(float_content), "onnx": len(content)},
+            latency_seconds=dict(zip(("float", "onnx"), seconds, strict=True)),
+            unoptimized_metrics=unoptimized_metrics,
+            layer_errors=dict(list(errors.items())[:_LISTED_LAYERS]),
+        )
 
-    def collate(self, samples: Sequence[Sample]) -> Batch:
-        return self._task.collate(samples)
-
-    def loss(self, model: nn.Module, batch: Batch, step: int, terms: Terms) -> dict[str, Tensor]:
-        (images,) = self._task.export_spec(model, batch).inputs.values()
-        return {"mean_shift": mean_shift(model, self._simulation, images)}
+    return onnx_parts, result, group.run_on_main(compare_with_float)

@@ -6,8 +6,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from expframe.config.secrets import require_value
-from expframe.errors import InputError
+from expframe.errors import InputError, require_unmasked
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +35,7 @@ def download(url: str, destination: Path, checksum: str | None = None) -> None:
 
 def download_archive(url: str, checksum: str, folder: Path) -> None:
     """Download a tar archive, and move its top-level entries into `folder`."""
-    require_value("dataset.url", url)
+    require_unmasked("dataset.url", url)
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".download") as scratch:
         archive, unpacked = Path(scratch, "archive"), Path(scratch, "unpacked")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from expframe.errors import InputError
-from expframe.utils.files import read_json, write_json
+from expframe.migration import read_stored, write_stored
 
 
 def output_paths(inputs: Iterable[str], folder: Path, ending: str) -> dict[str, Path]:
@@ -23,7 +23,7 @@ def output_paths(inputs: Iterable[str], folder: Path, ending: str) -> dict[str, 
 
 def write_predictions_file(folder: Path, rows: Sequence[Mapping[str, Any]], **more: Any) -> None:
     """`predictions.json`, with a row for each input."""
-    write_json(folder / "predictions.json", {"format": 1, **more, "predictions": rows})
+    write_stored("predictions", folder / "predictions.json", {**more, "predictions": rows})
 
 
 def recognise_predictions(folder: Path) -> Callable[[Path], bool]:
@@ -31,7 +31,7 @@ def recognise_predictions(folder: Path) -> Callable[[Path], bool]:
     flow files look just like ground truth, so only a checksum can vouch for those."""
     index = folder / "predictions.json"
     try:
-        inputs = [row["input"] for row in read_json(index, 1, "")["predictions"]]
+        inputs = [row["input"] for row in read_stored("predictions", index, "")["predictions"]]
         return {index, *output_paths(inputs, folder, "prediction.png").values()}.__contains__
     except (InputError, KeyError, TypeError):
         return lambda path: False

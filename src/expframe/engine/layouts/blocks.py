@@ -10,14 +10,14 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from expframe.config.schema import Parallel
+from expframe.engine.stage import Parallelism
 from expframe.errors import InputError
-from expframe.interfaces.parallel_plan import ParallelPlan
+from expframe.interfaces.parallel_plan import HasParallelPlan, ParallelPlan
+from expframe.interfaces.protocols import describe_near_miss, offers
 
 
 def plan_of(model: nn.Module) -> ParallelPlan:
-    declare = getattr(model, "parallel_plan", None)
-    return declare() if declare else ParallelPlan()
+    return model.parallel_plan() if offers(model, HasParallelPlan) else ParallelPlan()
 
 
 def blocks_of(module: nn.Module) -> list[nn.Module]:
@@ -32,10 +32,11 @@ def blocks_of(module: nn.Module) -> list[nn.Module]:
     return list(dict.fromkeys(blocks))
 
 
-def require_plan(model: nn.Module, parallel: Parallel) -> None:
+def require_plan(model: nn.Module, parallelism: Parallelism) -> None:
     plan, name = plan_of(model), type(model).__name__
-    tensor, stages = parallel.tensor.size, parallel.pipeline.size
+    tensor, stages = parallelism.tensor_size, parallelism.pipeline_size
     instead = "Use parallel=fsdp, which fits any model, or give it a parallel_plan()."
+    instead = f"{describe_near_miss(model, HasParallelPlan)} {instead}".strip()
     if tensor > 1 and not (plan.columns or plan.rows):
         raise InputError(f"{name} has no tensor plan. {instead}", "parallel.tensor.size")
     for what, count in plan.counts.items():
@@ -55,14 +56,14 @@ def require_plan(model: nn.Module, parallel: Parallel) -> None:
         raise InputError(f"In a pipeline, each parameter of {name} must be in exactly one layer.")
     if stages > 1 and any(isinstance(m, nn.modules.batchnorm._BatchNorm) for m in model.modules()):
         raise InputError(f"A pipeline pads its shards, which BatchNorm would see. {instead}")
-    if parallel.activation_checkpointing and not blocks_of(model):
+    if parallelism.activation_checkpointing and not blocks_of(model):
         key = "parallel.activation_checkpointing"
         raise InputError(f"{name} has no blocks to recompute. Drop {key}, or declare some.", key)
 
 
-def recompute_blocks(model: nn.Module, is_on: bool) -> None:
+def set_activation_checkpointing(model: nn.Module, enabled: bool) -> None:
     for block in blocks_of(model):
-        if is_on:
+        if enabled:
             block.forward = MethodType(_checkpointed, block)
         elif getattr(block.forward, "__func__", None) is _checkpointed:
             del block.forward

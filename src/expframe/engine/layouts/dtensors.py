@@ -1,61 +1,94 @@
-"""Between whole tensors, as files hold them, and the pieces that ranks hold."""
+"""Between whole tensors, as files hold them, and the shards that ranks hold."""
 
 import math
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 import torch.distributed as dist
-from torch import Tensor
+from torch import Tensor, nn
 from torch.distributed.tensor import DTensor, distribute_tensor
 
-from expframe.distributed.group import Ranks
+from expframe.distributed.group import Group
+from expframe.engine.layouts.state_dicts import StateDicts
+from expframe.engine.weights import Weights
 from expframe.utils.tensors import map_tensors
 
 
-def local(tensor: Tensor) -> Tensor:
-    return tensor._local_tensor if isinstance(tensor, DTensor) else tensor
-
-
-def count_pieces(tensor: Tensor) -> int:
+def count_shards(tensor: Tensor) -> int:
     if not isinstance(tensor, DTensor):
         return 1
     axes = zip(tensor.device_mesh.shape, tensor.placements, strict=True)
     return math.prod(size for size, placement in axes if not placement.is_replicate())
 
 
-def is_cut(tensor: Tensor, axis: str) -> bool:
+def is_on_mesh_axis(tensor: Tensor, axis: str) -> bool:
     return isinstance(tensor, DTensor) and axis in (tensor.device_mesh.mesh_dim_names or ())
 
 
-def is_elsewhere(tensor: Tensor) -> bool:
-    """Another pipeline stage's tensor is empty here."""
-    return tensor.numel() == 0
+class ShardedStateDicts(StateDicts):
+    """All ranks call `gather`, and only the first gets the tensors, on its CPU."""
+
+    def __init__(self, group: Group, is_sender: bool) -> None:
+        """One rank of each pipeline stage is a sender."""
+        self._group, self._is_sender = group, is_sender
+
+    def gather(self, module: nn.Module) -> Weights:
+        return self._gather(module.state_dict())
+
+    def load(self, module: nn.Module, state: Weights) -> None:
+        current = module.state_dict()
+        module.load_state_dict({k: _shard_like(v, current.get(k, v)) for k, v in state.items()})
+
+    def gather_optimizer(self, optimizer: torch.optim.Optimizer) -> dict[str, Any]:
+        state = optimizer.state_dict()
+        return state | {"state": self._gather(state["state"])}
+
+    def load_optimizer(self, optimizer: torch.optim.Optimizer, state: dict[str, Any]) -> None:
+        parameters = [p for group in optimizer.param_groups for p in group["params"]]
+        shards = {
+            index: {name: _shard_like(value, parameters[index]) for name, value in buffers.items()}
+            for index, buffers in state["state"].items()
+            if not _is_on_other_stage(parameters[index])
+        }
+        optimizer.load_state_dict(state | {"state": shards})
+        # A GPU's foreach kernels take DTensors or plain tensors, and no mixture.
+        is_mixed = len({isinstance(parameter, DTensor) for parameter in parameters}) > 1
+        unusable = ["fused", "foreach"] if is_mixed else ["fused"]
+        for group in optimizer.param_groups:
+            group |= {key: False for key in unusable if key in group}
+
+    def local_tensor(self, tensor: Tensor) -> Tensor:
+        return tensor._local_tensor if isinstance(tensor, DTensor) else tensor
+
+    def _gather(self, state: Mapping[Any, Any]) -> dict[Any, Any]:
+        def unshard(tensor: Tensor) -> Tensor | None:
+            full = tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
+            return full.to("cpu", copy=True) if self._is_sender else None
+
+        group = self._group
+        with group.heartbeat.waiting_for_others():
+            gathered = {key: map_tensors(value, unshard) for key, value in state.items()}
+            received: list[Any] = [None] * group.size
+            if group.size > 1:
+                sent = gathered if self._is_sender and not group.is_main else {}
+                dist.gather_object(sent, received if group.is_main else None, group=group.cpu_group)
+        if not group.is_main:
+            return {}
+        for stage_state in filter(None, received):
+            gathered |= {k: v for k, v in stage_state.items() if not _is_on_other_stage(v)}
+        return gathered
 
 
-def piece_of(whole: Tensor, like: Tensor) -> Tensor:
-    if is_elsewhere(like):
+def _is_on_other_stage(value: Any) -> bool:
+    """Another pipeline stage's tensors are empty on this rank."""
+    return isinstance(value, Tensor) and value.numel() == 0
+
+
+def _shard_like(whole: Any, like: Tensor) -> Any:
+    if _is_on_other_stage(like):
         return like
-    if not isinstance(like, DTensor) or whole.shape != like.shape:
+    if not (isinstance(whole, Tensor) and isinstance(like, DTensor) and whole.shape == like.shape):
         return whole
-    own = distribute_tensor(whole, like.device_mesh, like.placements, src_data_rank=None)
-    return own.clone()  # a view would keep the whole alive
-
-
-def gather_whole(state: Mapping[Any, Any], ranks: Ranks, sends: bool) -> dict[Any, Any]:
-    """On the first rank's CPU; empty on the others. All call it, and one rank a stage `sends`."""
-
-    def whole(tensor: Tensor) -> Tensor | None:
-        full = tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
-        return full.to("cpu", copy=True) if sends else None
-
-    with ranks.pulse.waiting_for_others():
-        own = {key: map_tensors(value, whole) for key, value in state.items()}
-        others: list[Any] = [None] * ranks.size
-        if ranks.size > 1:
-            sent = own if sends and not ranks.is_main else {}
-            dist.gather_object(sent, others if ranks.is_main else None, group=ranks.control)
-    if not ranks.is_main:
-        return {}
-    for other in filter(None, others):
-        own |= {k: v for k, v in other.items() if not (isinstance(v, Tensor) and is_elsewhere(v))}
-    return own
+    shard = distribute_tensor(whole, like.device_mesh, like.placements, src_data_rank=None)
+    return shard.clone()  # a view would keep the whole tensor alive

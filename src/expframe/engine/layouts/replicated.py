@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from expframe.engine.layouts.base import Layout, Step
+from expframe.data.batches import GlobalBatch
+from expframe.engine.layouts.base import Layout
 from expframe.engine.layouts.summation import ordered_sum
 from expframe.errors import InputError
 
@@ -17,16 +18,16 @@ class OrderedDataParallel(Layout):
     """Exact. DDP's hook sees a rank's gradients only after autograd has added its shards from
     left to right, which is not the tree's order, so this layout uses plain collectives."""
 
-    def _sum_gradients(self, step: Step, factor: float) -> None:
-        if self._shards == 1:
-            self._backward_shard(self.objective, step, 0, factor)
+    def _sum_gradients(self, batch: GlobalBatch, loss_factor: float) -> None:
+        if self._shard_count == 1:
+            self._run_micro_batch(self.objective, batch, 0, loss_factor)
             return
         parameters = self._trainable()
         if any(parameter.is_complex() for parameter in parameters):
             raise InputError("The ordered sum is for real parameters. Set train.exact=false.")
         sizes = [parameter.numel() for parameter in parameters]
         # Behind the gradients comes a count for each parameter of the shards that used it.
-        length = math.ceil((sum(sizes) + len(sizes)) / self.ranks.size) * self.ranks.size
+        length = math.ceil((sum(sizes) + len(sizes)) / self.group.size) * self.group.size
         wide = any(parameter.dtype == torch.float64 for parameter in parameters)
         dtype = torch.float64 if wide else torch.float32
 
@@ -37,8 +38,10 @@ class OrderedDataParallel(Layout):
             ], uses
 
         def gradient(shard: int) -> Tensor:
-            self._backward_shard(self.objective, step, self.own_shards.index(shard), factor)
-            flat = torch.zeros(length, dtype=dtype, device=self.ranks.device)
+            self._run_micro_batch(
+                self.objective, batch, self.local_shards.index(shard), loss_factor
+            )
+            flat = torch.zeros(length, dtype=dtype, device=self.group.device)
             views, uses = split(flat)
             uses.copy_(torch.tensor([parameter.grad is not None for parameter in parameters]))
             for parameter, view in zip(parameters, views, strict=True):
@@ -47,8 +50,8 @@ class OrderedDataParallel(Layout):
                     parameter.grad = None
             return flat
 
-        views, uses = split(ordered_sum(gradient, self._shards, self.ranks))
-        with self.ranks.pulse.waiting_for_others():  # NCCL's calls return before they are done
+        views, uses = split(ordered_sum(gradient, self._shard_count, self.group))
+        with self.group.heartbeat.waiting_for_others():  # NCCL's calls return before they are done
             use_counts = uses.tolist()
         for parameter, view, used in zip(parameters, views, use_counts, strict=True):
             parameter.grad = view.to(parameter.dtype) if used else None
@@ -60,14 +63,14 @@ class StockDataParallel(Layout):
     _wrapper: DistributedDataParallel | None = None
     _wrapped_parameters: Sequence[int] = ()
 
-    def _sum_gradients(self, step: Step, factor: float) -> None:
-        wrapper = self._current_wrapper() if self.ranks.size > 1 else None
-        for position in range(len(step.shards)):
-            is_last = position == len(step.shards) - 1
+    def _sum_gradients(self, batch: GlobalBatch, loss_factor: float) -> None:
+        wrapper = self._current_wrapper() if self.group.size > 1 else None
+        for position in range(len(batch.micro_batches)):
+            is_last = position == len(batch.micro_batches) - 1
             with nullcontext() if is_last or wrapper is None else wrapper.no_sync():
                 # DDP takes the mean over ranks where the sum is wanted.
                 module = self.objective if wrapper is None else wrapper
-                self._backward_shard(module, step, position, factor * self.ranks.size)
+                self._run_micro_batch(module, batch, position, loss_factor * self.group.size)
 
     def _current_wrapper(self) -> DistributedDataParallel:
         """DDP sums only what was trainable when it was built, so unfreezing needs a new one."""
@@ -79,7 +82,7 @@ class StockDataParallel(Layout):
             self._wrapper = DistributedDataParallel(
                 self.objective,
                 forward_sync_buffers=False,
-                find_unused_parameters=self._config.parallel.find_unused_parameters,
+                find_unused_parameters=self.parallelism.find_unused_parameters,
             )
         return self._wrapper
 

@@ -1,7 +1,7 @@
-"""A model in pieces: FSDP over the replicas, tensor parallelism within each, or both.
+"""A sharded model: FSDP over the replicas, tensor parallelism within each, or both.
 
-The layout trains a copy that it has cut up. The caller's model is empty meanwhile, and gets the
-scored weights at the end, so nothing outside the loop ever meets a piece.
+The layout trains a sharded copy. The caller's model is empty meanwhile, and gets the final weights
+at the end, so nothing outside the loop ever meets a DTensor.
 """
 
 import copy
@@ -15,34 +15,27 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.fsdp import FSDPModule, fully_shard
-from torch.distributed.tensor import DTensor
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
-from expframe.config.schema import Config
-from expframe.distributed.device import is_exact
-from expframe.distributed.group import NEVER, Ranks
-from expframe.engine.layouts.base import Layout, Step
+from expframe.data.batches import GlobalBatch
+from expframe.distributed.group import NO_TIMEOUT
+from expframe.engine.layouts.base import Layout
 from expframe.engine.layouts.blocks import blocks_of, plan_of
-from expframe.engine.layouts.dtensors import (
-    count_pieces,
-    gather_whole,
-    is_cut,
-    is_elsewhere,
-    local,
-    piece_of,
-)
+from expframe.engine.layouts.dtensors import ShardedStateDicts, count_shards, is_on_mesh_axis
 from expframe.engine.objective import Objective
-from expframe.engine.weights import Weights
+from expframe.engine.runtime import Runtime
+from expframe.engine.stage import Stage
+from expframe.engine.weights import Weights, count_parameters
 from expframe.errors import InputError
 
 T = TypeVar("T")
 
-_SMALLEST_BLOCK = 100_000  # parameters; gathering less costs more time than it saves memory
+_SMALLEST_BLOCK = 100_000  # parameters; gathering fewer costs more time than it saves memory
 _NEED_WHOLE_TENSORS = (torch.optim.LBFGS, torch.optim.Adafactor, torch.optim.Muon)
 
 
 class Root(nn.Module):
-    """What a rank computes with. FSDP gathers its parameters around any call made through it."""
+    """The modules that a rank holds. FSDP gathers their parameters around any call through it."""
 
     def __init__(self, parts: Sequence[nn.Module]) -> None:
         super().__init__()
@@ -53,180 +46,157 @@ class Root(nn.Module):
 
 
 @cache
-def _mesh(device_type: str, shape: tuple[int, int, int]) -> DeviceMesh:
+def _device_mesh(device_type: str, shape: tuple[int, int, int]) -> DeviceMesh:
     mesh = init_device_mesh(device_type, shape, mesh_dim_names=("data", "pipeline", "tensor"))
     for group in mesh.get_all_groups():
-        group.set_timeout(NEVER)
+        group.set_timeout(NO_TIMEOUT)
     return mesh
 
 
 class Sharded(Layout):
-    def __init__(
-        self, config: Config, objective: Objective, optimizer: torch.optim.Optimizer, ranks: Ranks
-    ) -> None:
-        super().__init__(config, objective, ranks)
+    def __init__(self, stage: Stage, runtime: Runtime) -> None:
+        super().__init__(stage, runtime)
+        self._optimization, optimizer = stage.optimization, stage.optimization.optimizer
         if isinstance(optimizer, _NEED_WHOLE_TENSORS):
-            told = f"{type(optimizer).__name__} needs whole tensors, and this layout cuts them up."
-            raise InputError(f"{told} Use AdamW or SGD, or parallel=ddp alone.", "optimizer")
-        parallel = config.parallel
-        shape = (self.replicas, parallel.pipeline.size, parallel.tensor.size)
-        with ranks.pulse.waiting_for_others():
-            self._mesh = _mesh(ranks.device.type, shape)
-        self._speaks_for_stage = self.replica == 0 and self._mesh.get_local_rank("tensor") == 0
-        self._reports_terms = ranks.rank % parallel.model_ranks == parallel.model_ranks - 1
-        self._whole, self._optimizer = objective, optimizer
+            raise InputError(
+                f"{type(optimizer).__name__} needs whole tensors, and this layout cuts them up. "
+                "Use AdamW or SGD, or parallel=ddp alone.",
+                "optimizer",
+            )
+        shape = (self._replicas, self.parallelism.pipeline_size, self.parallelism.tensor_size)
+        with self.group.heartbeat.waiting_for_others():
+            self._mesh = _device_mesh(self.group.device.type, shape)
+        is_sender = self._replica == 0 and self._mesh.get_local_rank("tensor") == 0
+        self.state_dicts = ShardedStateDicts(self.group, is_sender)
+        self.lockstep_ranks = self.parallelism.ranks_per_replica
+        self._unsharded = stage.objective
+        self._shapes = [parameter.shape for parameter in stage.objective.parameters()]
         self._roots: dict[nn.Module, Root] = {}
 
-        self._shapes = [parameter.shape for parameter in objective.parameters()]
-        self._twin = self._cut_copy(shares_weights=False).model if config.train.ema else None
-        self.objective = self._cut_copy(shares_weights=True)
-        state = optimizer.state_dict()
-        self._hand_optimizer(objective, self.objective)
-        self.load_optimizer_state(optimizer, state)
-        for parameter in objective.parameters():
+        if stage.optimization.ema_decay:  # now, while the caller's model still has its weights
+            self._model_copy = self._sharded_copy(share_storage=False).model
+        self.objective = self._sharded_copy(share_storage=True)
+        optimizer_state = optimizer.state_dict()
+        self._repoint_optimizer(self._unsharded, self.objective)
+        self.state_dicts.load_optimizer(optimizer, optimizer_state)
+        for parameter in self._unsharded.parameters():
             parameter.data = parameter.new_empty(0)
 
-    def copy_of_model(self) -> nn.Module:
-        assert self._twin is not None
-        return self._twin
-
-    def whole_state(self, module: nn.Module) -> Weights:
-        return gather_whole(module.state_dict(), self.ranks, self._speaks_for_stage)
-
-    def load_state(self, module: nn.Module, state: Weights) -> None:
-        own = module.state_dict()
-        module.load_state_dict({k: piece_of(v, own.get(k, v)) for k, v in state.items()})
-
-    def optimizer_state(self, optimizer: torch.optim.Optimizer) -> dict[str, Any]:
-        own = optimizer.state_dict()
-        return own | {"state": gather_whole(own["state"], self.ranks, self._speaks_for_stage)}
-
-    def load_optimizer_state(self, optimizer: torch.optim.Optimizer, state: dict[str, Any]) -> None:
-        parameters = [p for group in optimizer.param_groups for p in group["params"]]
-        pieces = {
-            index: {
-                name: piece_of(value, parameters[index]) if isinstance(value, Tensor) else value
-                for name, value in own.items()
-            }
-            for index, own in state["state"].items()
-            if not is_elsewhere(parameters[index])
-        }
-        optimizer.load_state_dict(state | {"state": pieces})
-        # A GPU's grouped kernels take pieces or whole tensors, and no mixture.
-        is_mixed = len({isinstance(parameter, DTensor) for parameter in parameters}) > 1
-        for group in optimizer.param_groups:
-            group |= {key: False for key in ["fused", *["foreach"] * is_mixed] if key in group}
-
     def gradient_norm(self, parameters: Sequence[Tensor]) -> Tensor:
-        """Each piece counts once, however many ranks hold it."""
-        holders = self.replicas * self._config.parallel.tensor.size
-        total = torch.zeros((), device=self.ranks.device)
+        """Each shard counts once, however many ranks hold it."""
+        holders = self._replicas * self.parallelism.tensor_size
+        total = torch.zeros((), device=self.group.device)
         for gradient in (p.grad for p in parameters if p.grad is not None):
-            total += local(gradient).float().norm().square() * count_pieces(gradient) / holders
-        with self.ranks.pulse.waiting_for_others():
+            squared_norm = self.state_dicts.local_tensor(gradient).float().norm().square()
+            total += squared_norm * count_shards(gradient) / holders
+        with self.group.heartbeat.waiting_for_others():
             dist.all_reduce(total)
         return total.sqrt()
 
-    def clip(self, parameters: Sequence[Tensor], limit: float, norm: Tensor) -> None:
-        factor = (limit / (norm + 1e-6)).clamp(max=1)
+    def clip_gradients(self, parameters: Sequence[Tensor], max_norm: float, norm: Tensor) -> None:
+        factor = (max_norm / (norm + 1e-6)).clamp(max=1)
         for gradient in (p.grad for p in parameters if p.grad is not None):
-            local(gradient).mul_(factor)
+            self.state_dicts.local_tensor(gradient).mul_(factor)
 
-    def local(self, tensor: Tensor) -> Tensor:
-        return local(tensor)
+    def copy_model(self) -> nn.Module:
+        return self._model_copy
 
-    def evaluating(self, model: nn.Module, evaluate: Callable[[], T]) -> T:
+    def run_inference(self, model: nn.Module, function: Callable[[], T]) -> T:
         root = self._roots[model]
-        with torch.no_grad(), _gathered(root, all_at_once=not plan_of(model).blocks):
-            result: T = root(function=evaluate)
+        with torch.no_grad(), _unsharding(root, all_at_once=not plan_of(model).blocks):
+            result: T = root(function=function)
         return result
 
     def finish(self, weights: Weights) -> None:
-        terms = self.whole_state(self.objective.loss)
-        is_reused = self._config.script.name is not None  # a script may go on with its optimiser
-        state = self.optimizer_state(self._optimizer) if is_reused else None
-        state = self.ranks.from_main(lambda: state)
-        self._optimizer.state.clear()
+        optimizer, unsharded = self._optimization.optimizer, self._unsharded
+        loss_state, optimizer_state = self.state_dicts.gather(self.objective.loss), None
+        if self._optimization.keep_optimizer_state:
+            gathered = self.state_dicts.gather_optimizer(optimizer)
+            optimizer_state = self.group.run_on_main(lambda: gathered)
+        optimizer.state.clear()
         self.objective.zero_grad()
-        self._hand_optimizer(self.objective, whole := self._whole)
-        for parameter, shape in zip(whole.parameters(), self._shapes, strict=True):
+        self._repoint_optimizer(self.objective, unsharded)
+        for parameter, shape in zip(unsharded.parameters(), self._shapes, strict=True):
             parameter.data = parameter.new_empty(shape)
-        if self.ranks.is_main:
-            whole.model.load_state_dict(weights)
-            whole.loss.load_state_dict(terms)
-        self.ranks.copy_from_main([*whole.parameters(), *whole.buffers()])
-        if state is not None:
-            self._optimizer.load_state_dict(state)
+        if self.group.is_main:
+            unsharded.model.load_state_dict(weights)
+            unsharded.loss.load_state_dict(loss_state)
+        self.group.broadcast_tensors([*unsharded.parameters(), *unsharded.buffers()])
+        if optimizer_state is not None:
+            optimizer.load_state_dict(optimizer_state)
 
-    def _sum_gradients(self, step: Step, factor: float) -> None:
-        self._run_shards(step, factor * self.replicas)  # FSDP takes the mean over the replicas
-        root = self._roots[self.objective.model]
-        is_fsdp = self._config.parallel.layout == "fsdp"
-        rest = [p for p in root.parameters() if p.requires_grad and not (is_fsdp and p.ndim)]
-        if rest and self.replicas > 1:
-            self._average(rest, over="data")
-        if self._config.parallel.tensor.size > 1 and not is_exact(self._config, self.ranks.device):
+    def _sum_gradients(self, batch: GlobalBatch, loss_factor: float) -> None:
+        parallelism = self.parallelism
+        self._run_micro_batches(batch, loss_factor * self._replicas)  # FSDP takes their mean
+        if (self.group.rank + 1) % parallelism.ranks_per_replica:
+            self.loss_terms = []  # a replica's last rank reports them, so that they count once
+        trainable = [p for p in self._roots[self.objective.model].parameters() if p.requires_grad]
+        outside_fsdp = [p for p in trainable if not (parallelism.fsdp and p.ndim)]
+        if self._replicas > 1:
+            self._average_gradients(outside_fsdp, "data")
+        if parallelism.tensor_size > 1 and not parallelism.deterministic:
             # Kernels that are not deterministic would let each rank's copy drift its own way.
-            whole = [p for p in root.parameters() if p.requires_grad and not is_cut(p, "tensor")]
-            self._average(whole, over="tensor")
+            replicated = [p for p in trainable if not is_on_mesh_axis(p, "tensor")]
+            self._average_gradients(replicated, "tensor")
 
-    def _average(self, parameters: Sequence[Tensor], over: str) -> None:
-        for parameter in (p for p in parameters if p.grad is None):
-            parameter.grad = torch.zeros_like(parameter)
-        gradients = [local(p.grad) for p in parameters if p.grad is not None]
+    def _average_gradients(self, parameters: Sequence[Tensor], mesh_axis: str) -> None:
+        gradients = []
+        for parameter in parameters:
+            if parameter.grad is None:
+                parameter.grad = torch.zeros_like(parameter)
+            gradients.append(self.state_dicts.local_tensor(parameter.grad))
         if not gradients:
             return
-        group = self._mesh.get_group(over)
+        group = self._mesh.get_group(mesh_axis)
         flat = torch.cat([gradient.flatten() for gradient in gradients]).div_(group.size())
-        with self.ranks.pulse.waiting_for_others():
+        with self.group.heartbeat.waiting_for_others():
             dist.all_reduce(flat, group=group)
-        for own, mean in zip(gradients, flat.split([g.numel() for g in gradients]), strict=True):
-            own.copy_(mean.view_as(own))
+        for gradient, mean in zip(
+            gradients, flat.split([g.numel() for g in gradients]), strict=True
+        ):
+            gradient.copy_(mean.view_as(gradient))
 
-    def _run_shards(self, step: Step, factor: float) -> None:
+    def _run_micro_batches(self, batch: GlobalBatch, loss_factor: float) -> None:
         through_root = partial(self._roots[self.objective.model], function=self.objective)
-        for position in range(len(step.shards)):
-            self._backward_shard(through_root, step, position, factor)
+        for position in range(len(batch.micro_batches)):
+            self._run_micro_batch(through_root, batch, position, loss_factor)
 
-    def _cut_copy(self, shares_weights: bool) -> Objective:
-        shared: dict[int, Any] = {id(self._whole.task): self._whole.task}
-        for parameter in self._whole.parameters() if shares_weights else ():
-            shared[id(parameter)] = nn.Parameter(parameter.detach(), parameter.requires_grad)
-        objective = copy.deepcopy(self._whole, shared).to(memory_format=torch.contiguous_format)
+    def _sharded_copy(self, share_storage: bool) -> Objective:
+        source = self._unsharded
+        not_copied: dict[int, Any] = {id(source.loss_function): source.loss_function}
+        if share_storage:
+            for parameter in source.parameters():
+                not_copied[id(parameter)] = nn.Parameter(
+                    parameter.detach(), parameter.requires_grad
+                )
+        objective = copy.deepcopy(source, not_copied).to(memory_format=torch.contiguous_format)
         plan, blocks = plan_of(objective.model), blocks_of(objective.model)
-        if self._config.parallel.tensor.size > 1:
-            styles = dict.fromkeys(plan.columns, ColwiseParallel()) | dict.fromkeys(
-                plan.rows, RowwiseParallel()
-            )
-            parallelize_module(
-                objective.model, self._mesh["tensor"], dict(styles), src_data_rank=None
-            )
-        root = self._roots[objective.model] = Root(self._own_parts(objective))
-        if self._config.parallel.layout == "fsdp":
+        if self.parallelism.tensor_size > 1:
+            styles: dict[str, Any] = dict.fromkeys(plan.columns, ColwiseParallel())
+            styles |= dict.fromkeys(plan.rows, RowwiseParallel())
+            parallelize_module(objective.model, self._mesh["tensor"], styles, src_data_rank=None)
+        root = self._roots[objective.model] = Root(self._local_modules(objective))
+        if self.parallelism.fsdp:
             scalars = {parameter for parameter in root.parameters() if parameter.ndim == 0}
-            held = set(root.modules())
-            large = [b for b in blocks if plan.blocks or _size(b) >= _SMALLEST_BLOCK]
-            for unit in [*(block for block in large if block in held), root]:
+            local = set(root.modules())
+            large = [b for b in blocks if plan.blocks or count_parameters(b) >= _SMALLEST_BLOCK]
+            for unit in [*(block for block in large if block in local), root]:
                 sharded = fully_shard(unit, mesh=self._mesh["data"], ignored_params=scalars)
             sharded.set_reduce_scatter_unused_params(True)  # ranks may differ in what they use
         return objective
 
-    def _own_parts(self, objective: Objective) -> list[nn.Module]:
+    def _local_modules(self, objective: Objective) -> list[nn.Module]:
         return [objective.model, objective.loss]
 
-    def _hand_optimizer(self, old: Objective, new: Objective) -> None:
+    def _repoint_optimizer(self, old: Objective, new: Objective) -> None:
         by_name = dict(new.named_parameters())
-        twins = {id(parameter): by_name[name] for name, parameter in old.named_parameters()}
-        for group in self._optimizer.param_groups:
-            group["params"] = [twins[id(parameter)] for parameter in group["params"]]
-
-
-def _size(module: nn.Module) -> int:
-    return sum(parameter.numel() for parameter in module.parameters())
+        replacements = {id(parameter): by_name[name] for name, parameter in old.named_parameters()}
+        for group in self._optimization.optimizer.param_groups:
+            group["params"] = [replacements[id(parameter)] for parameter in group["params"]]
 
 
 @contextmanager
-def _gathered(root: Root, all_at_once: bool) -> Iterator[None]:
+def _unsharding(root: Root, all_at_once: bool) -> Iterator[None]:
     """A model without a plan may call its blocks differently on each rank, as a matcher that stops
     early does. So all are gathered first, and its evaluation needs no exchange."""
     units = [module for module in root.modules() if isinstance(module, FSDPModule)]

@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from expframe.distributed.group import Ranks
+from expframe.distributed.group import Group
 
 
 def shards_of(rank: int, ranks: int, shards: int) -> range:
@@ -39,27 +39,29 @@ def tree_sum(node: range, known: Mapping[range, Callable[[], Tensor]]) -> Tensor
     return tree_sum(left, known).add_(tree_sum(right, known))
 
 
-def ordered_sum(gradient: Callable[[int], Tensor], shards: int, ranks: Ranks) -> Tensor:
+def ordered_sum(gradient: Callable[[int], Tensor], shards: int, group: Group) -> Tensor:
     """The sum of all shards' flat gradients, on every rank.
 
     `gradient` is called for this rank's shards, in order. Its length is a multiple of the ranks.
     """
     root = range(shards)
-    nodes = [subtrees(root, shards_of(rank, ranks.size, shards)) for rank in range(ranks.size)]
+    nodes = [subtrees(root, shards_of(rank, group.size, shards)) for rank in range(group.size)]
     leaves = {range(s, s + 1): lambda s=s: gradient(s) for s in root}
-    own_sums = [tree_sum(node, leaves) for node in nodes[ranks.rank]]
-    if ranks.size == 1:
-        return own_sums[0]
+    local_sums = [tree_sum(node, leaves) for node in nodes[group.rank]]
+    if group.size == 1:
+        return local_sums[0]
 
     # Each rank finishes one slice of the vector, so the traffic is that of a ring all-reduce.
-    outgoing = torch.stack([own.view(ranks.size, -1) for own in own_sums], dim=1).flatten(0, 1)
+    outgoing = torch.stack([total.view(group.size, -1) for total in local_sums], dim=1).flatten(
+        0, 1
+    )
     incoming = outgoing.new_empty(sum(map(len, nodes)), outgoing.shape[1])
-    total = torch.empty_like(own_sums[0])
-    with ranks.pulse.waiting_for_others():
+    total = torch.empty_like(local_sums[0])
+    with group.heartbeat.waiting_for_others():
         dist.all_to_all_single(
-            incoming, outgoing, [len(held) for held in nodes], [len(own_sums)] * ranks.size
+            incoming, outgoing, [len(held) for held in nodes], [len(local_sums)] * group.size
         )
         every_node = [node for held in nodes for node in held]
         slices = {node: row.detach for node, row in zip(every_node, incoming, strict=True)}
-        dist.all_gather(list(total.chunk(ranks.size)), tree_sum(root, slices))
+        dist.all_gather(list(total.chunk(group.size)), tree_sum(root, slices))
     return total

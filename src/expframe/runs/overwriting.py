@@ -8,10 +8,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from expframe.errors import InputError, abridge
-from expframe.utils.files import read_json, write_json
+from expframe.migration import read_stored, write_stored
 
 _MANIFEST = ".expframe-files.json"
-_MANIFEST_FORMAT = 1
 
 
 def require_replaceable(
@@ -34,7 +33,7 @@ def staged_files(folder: Path, is_ours: Callable[[Path], bool], overwrite: bool)
     folder.mkdir(parents=True, exist_ok=True)
     known: dict[str, str] = {}
     if (folder / _MANIFEST).exists():
-        known = read_json(folder / _MANIFEST, _MANIFEST_FORMAT, "Delete it.")["sha256"]
+        known = read_stored("manifest", folder / _MANIFEST, "Delete it.")["sha256"]
     with TemporaryDirectory(prefix=".partial", dir=folder) as name:
         yield (staging := Path(name))
         files = sorted(path for path in staging.rglob("*") if path.is_file())
@@ -59,7 +58,7 @@ def staged_files(folder: Path, is_ours: Callable[[Path], bool], overwrite: bool)
             )
         for path in taken:  # first, so that a kill leaves no file that the manifest misdescribes
             path.unlink()
-        write_json(folder / _MANIFEST, {"format": _MANIFEST_FORMAT, "sha256": known | checksums})
+        write_stored("manifest", folder / _MANIFEST, {"sha256": known | checksums})
         for name in checksums:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (staging / name).replace(folder / name)

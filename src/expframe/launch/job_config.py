@@ -1,15 +1,14 @@
-"""Fixing a config's open values at a run's first start, and holding later starts to them."""
+"""What a job's config takes from its baseline, and which changes a stored run refuses."""
 
 import logging
-import secrets
 
-from expframe.config.identity import flatten, result_changes, with_values
+from expframe.config.identity import result_changes, with_values
 from expframe.config.paths import data_paths
-from expframe.config.schema import Config, settled
+from expframe.config.schema import Config
 from expframe.errors import InputError
 from expframe.gate.baseline import Baseline
 from expframe.runs.folder import RunFolder
-from expframe.utils.system import usable_cores
+from expframe.utils.nested import flatten
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +23,7 @@ def as_in_baseline(config: Config, stored: Config | None, may_drop_ranks: bool) 
         for key in ("train.shards", "train.threads")
         if own[key] == "auto" and isinstance(value := baseline.setting(key), int)
     }
-    shards, together = taken.get("train.shards", config.ranks), config.parallel.model_ranks
+    shards, together = taken.get("train.shards", config.ranks), config.parallel.ranks_per_replica
     if shards % (replicas := max(config.ranks // together, 1)) and may_drop_ranks:
         taken["ranks"] = together * max(n for n in range(1, replicas) if shards % n == 0)
         log.warning(
@@ -33,36 +32,6 @@ def as_in_baseline(config: Config, stored: Config | None, may_drop_ranks: bool) 
             *(config.ranks, shards, taken["ranks"], replicas),
         )
     return with_values(config, taken)
-
-
-def settle(config: Config, local_ranks: int, stored: Config | None = None) -> Config:
-    """`seed=null`, `train.shards=auto` and `train.threads=auto` take a stored run's values."""
-    values: dict[str, object] = {}
-    together = config.parallel.model_ranks
-    if config.ranks % together:
-        raise InputError(
-            f"parallel.tensor.size and parallel.pipeline.size make a replica of {together} ranks, "
-            f"and there are {config.ranks}. Set ranks to a multiple of {together}."
-        )
-    if config.seed is None:
-        values["seed"] = stored.seed if stored else secrets.randbelow(2**31)
-    if config.train.shards == "auto":
-        fewest = config.ranks // config.parallel.tensor.size  # keeps every pipeline stage busy
-        values["train.shards"] = stored.train.shards if stored else fewest
-    if config.train.threads == "auto":
-        fair_share = max(1, usable_cores() // local_ranks)
-        values["train.threads"] = stored.train.threads if stored else fair_share
-    config = with_values(config, values)
-
-    shards = settled(config.train.shards)
-    if config.trains and shards * together % config.ranks:
-        fitting = ", ".join(str(n * together) for n in range(1, shards + 1) if shards % n == 0)
-        remedy = "" if stored else ", or change train.shards"
-        message = f"{config.ranks} ranks cannot share train.shards={shards}."
-        raise InputError(f"{message} Set ranks to one of {fitting}{remedy}.")
-    if shards > config.train.batch_size and config.trains:
-        raise InputError(f"train.batch_size is too small for {shards} shards. Raise it.")
-    return config
 
 
 def require_same_result(stored: Config, config: Config, folder: RunFolder) -> None:

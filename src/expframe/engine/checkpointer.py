@@ -1,0 +1,146 @@
+"""Saving a stage's state, and restoring it after a kill. The first rank writes."""
+
+import copy
+import logging
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from expframe.distributed.device import describe_platform
+from expframe.engine import checkpoint_files
+from expframe.engine.runtime import Runtime
+from expframe.engine.stage import Stage
+from expframe.engine.state import TrainState
+from expframe.engine.weights import Weights, write_weights
+from expframe.errors import InputError
+from expframe.migration import ARITHMETIC_REVISION
+
+log = logging.getLogger(__name__)
+
+_BACKGROUND_BYTES = 20_000_000  # a smaller checkpoint takes less time than a step
+
+
+class Checkpointer:
+    def __init__(self, stage: Stage, runtime: Runtime, state: TrainState) -> None:
+        self._stage, self._runtime, self._state = stage, runtime, state
+        self._group, self._folder = runtime.group, runtime.folder
+        self._platform = describe_platform(runtime.group.device)
+        self._best_step_on_disk: int | None = None
+        self._saved_at = time.monotonic()
+        self._background_write: Future[None] | None = None
+
+    def is_due(self) -> bool:
+        stage, minutes = self._stage, (time.monotonic() - self._saved_at) / 60
+        if stage.cadence.save.is_due(self._state.progress.step, stage.batches.steps_per_epoch):
+            return True
+        if stage.parallelism.is_model_sharded:  # all ranks save together, so one clock decides
+            minutes = self._group.run_on_main(lambda: minutes)
+        limit = stage.cadence.save_every_minutes
+        return limit is not None and minutes >= limit
+
+    def save(self) -> None:
+        stage, runtime, state = self._stage, self._runtime, self._state
+        if not self._group.is_main:
+            if stage.parallelism.is_model_sharded:
+                state.state_dict()  # sends this rank's shards to the first
+            return
+        checkpoint = state.state_dict() | {
+            "callbacks": {name: c.state_dict() for name, c in runtime.callbacks.items()},
+            "journal": runtime.metrics_writer.file_sizes(),
+            "data": dict(stage.data_identity.fingerprints),
+            "sizes": dict(stage.data_identity.sizes),
+            "platform": self._platform,
+            "arithmetic": ARITHMETIC_REVISION,
+        }
+        self.wait()
+        step, best_step, best_weights = (
+            state.progress.step,
+            state.progress.best_step,
+            state.best_weights,
+        )
+        content, result = (
+            checkpoint_files.serialize(step, checkpoint),
+            copy.deepcopy(state.result()),
+        )
+
+        def write() -> None:
+            keep = stage.cadence.checkpoints_kept
+            checkpoint_files.write(self._folder, stage.name, step, content, keep)
+            self._write_best(best_weights, best_step)
+            if step > 0:  # after the checkpoint, so that it never tells of steps that would be lost
+                runtime.result_writer.record_stage(stage.name, result)
+            self._group.heartbeat.beat()
+
+        if content.getbuffer().nbytes < _BACKGROUND_BYTES:
+            write()
+        else:
+            executor = ThreadPoolExecutor(1)
+            self._background_write = executor.submit(write)
+            executor.shutdown(wait=False)
+        self._saved_at = time.monotonic()
+
+    def wait(self) -> None:
+        """Waits for a write in the background, and raises its error, such as a full disk."""
+        write, self._background_write = self._background_write, None
+        if write is not None:
+            write.result()
+
+    def raise_if_failed(self) -> None:
+        if self._background_write is not None and self._background_write.done():
+            self.wait()
+
+    def restore(self) -> bool:
+        """Loads the newest sound checkpoint. False if the stage has not begun."""
+        group, state, name = self._group, self._state, self._stage.name
+        self._runtime.metrics_writer.enter_stage(name)
+        is_exact = self._runtime.is_exact & (len(set(group.all_gather(self._platform))) == 1)
+        path = group.run_on_main(lambda: checkpoint_files.find_newest(self._folder, name))
+        if path is None:
+            state.progress.exact = is_exact
+            return False
+        checkpoint = checkpoint_files.read(self._folder.checkpoints / path.name)
+        is_exact &= self._check_data(checkpoint) & self._check_arithmetic(checkpoint)
+        state.load_state_dict(checkpoint)
+        state.progress.exact &= is_exact
+        for key, callback in self._runtime.callbacks.items():
+            callback.load_state_dict(checkpoint["callbacks"][key])
+        self._runtime.metrics_writer.rewind_to(checkpoint["journal"])
+        if group.is_main:
+            self._write_best(state.best_weights, state.progress.best_step)
+        group.barrier()  # no rank may still be reading when the first removes old checkpoints
+        log.info("Resuming after step %d, from %s", state.progress.step, path.name)
+        return True
+
+    def _write_best(self, weights: Weights, step: int) -> None:
+        """A convenience for the user: the run itself reads the best weights from the checkpoint."""
+        if weights and self._best_step_on_disk != step:
+            path = self._folder.checkpoints / f"{self._stage.name}-best.safetensors"
+            write_weights(path, weights, self._stage.weights_metadata)
+            self._best_step_on_disk = step
+
+    def _check_arithmetic(self, checkpoint: dict[str, Any]) -> bool:
+        """Whether numbers are rounded here as they were when the checkpoint was written."""
+        before = f"{checkpoint['platform']}, expframe's arithmetic {checkpoint['arithmetic']}"
+        now = f"{self._platform}, expframe's arithmetic {ARITHMETIC_REVISION}"
+        if before != now and checkpoint["progress"]["exact"]:
+            log.warning(
+                "The run began on %s and goes on on %s, so it is no longer exact.", before, now
+            )
+        return before == now
+
+    def _check_data(self, checkpoint: dict[str, Any]) -> bool:
+        """Whether the data is the same. Raises if it is not, unless the user accepts that."""
+        identity = self._stage.data_identity
+        before, now = checkpoint["data"], identity.fingerprints
+        changed = [split for split in {**before, **now} if before.get(split) != now.get(split)]
+        if not changed:
+            return True
+        problem = f"The data ({', '.join(changed)}) is not what {self._folder.path} began with."
+        if checkpoint["sizes"] != identity.sizes:
+            remedy = "Samples can be replaced, but to add or remove some, start in another folder."
+        elif not identity.accept_change:
+            remedy = "If you replaced samples on purpose, add data.accept_change=true."
+        else:
+            log.warning("%s The run is no longer exact.", problem)
+            return False
+        raise InputError(f"{problem} SweepJob dataset.root at the same data. {remedy}")

@@ -1,0 +1,145 @@
+"""A stage: everything that one call of `fit` trains, as plain values and objects."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import torch
+
+from expframe.data.batches import BatchSource
+from expframe.engine.objective import Objective
+from expframe.engine.schedules import Constant, Position
+from expframe.engine.validation import Validation
+from expframe.errors import InputError
+
+
+@dataclass(frozen=True)
+class Optimization:
+    """How gradients become new weights."""
+
+    optimizer: torch.optim.Optimizer
+    """A parameter group may have `frozen_epochs`, and a `base_lr` in place of its `lr`."""
+    schedule: Callable[[Position], float] = field(default_factory=Constant)
+    """Gives each step's factor on the learning rates."""
+    clip_norm: float | None = None
+    larc: float | None = None
+    """The trust coefficient of layer-wise adaptive rate control."""
+    larc_clip: bool = True
+    scale_loss: bool = False
+    """Dynamic loss scaling, as fp16 needs."""
+    ema_decay: float | None = None
+    """If set, a moving average of the weights is what gets scored and kept."""
+    keep_optimizer_state: bool = False
+    """Whether a sharded optimiser's state is gathered at the end, for use in another stage."""
+
+
+@dataclass(frozen=True)
+class Interval:
+    """Something that recurs every so many steps or epochs."""
+
+    steps: int | None = None
+    epochs: int | None = None
+    listed_epochs: Collection[int] = ()
+    """Counted from 1. They replace `epochs`."""
+
+    def is_due(self, steps_done: int, steps_per_epoch: int) -> bool:
+        if steps_done == 0:
+            return False
+        if self.steps and steps_done % self.steps == 0:
+            return True
+        epoch, steps_into_epoch = divmod(steps_done, steps_per_epoch)
+        if steps_into_epoch:
+            return False
+        if self.listed_epochs:
+            return epoch in self.listed_epochs
+        return self.epochs is not None and epoch % self.epochs == 0
+
+
+@dataclass(frozen=True)
+class Cadence:
+    """When a stage logs, evaluates and saves. It does all three after its last step too."""
+
+    log: Interval = Interval(steps=20)
+    evaluate: Interval = Interval(epochs=1)
+    evaluate_at_start: bool = True
+    save: Interval = Interval(epochs=1)
+    save_every_minutes: float | None = None
+    checkpoints_kept: int = 3
+    untimed_steps: int = 3
+    """So many steps after each start are slow, and do not count towards the speed."""
+    record_step_rates: bool = False
+
+
+@dataclass(frozen=True)
+class BadStepPolicy:
+    """What happens when a loss is not finite, or spikes. See `bad_steps` in docs/keys.md."""
+
+    skip: bool = False
+    spike_factor: float | None = None
+    spike_after: int = 0
+    limit: int = 50
+
+
+@dataclass(frozen=True)
+class Parallelism:
+    """How the model is spread over the ranks. By default, each holds all of it."""
+
+    deterministic: bool = True
+    """Gradients are summed in one fixed order, and not by stock DDP."""
+    fsdp: bool = False
+    tensor_size: int = 1
+    pipeline_size: int = 1
+    activation_checkpointing: bool = False
+    find_unused_parameters: bool = False
+
+    @property
+    def ranks_per_replica(self) -> int:
+        return self.tensor_size * self.pipeline_size
+
+    @property
+    def is_model_sharded(self) -> bool:
+        return self.fsdp or self.ranks_per_replica > 1
+
+
+@dataclass(frozen=True)
+class DataIdentity:
+    """By split, what a checkpoint records of the data, so that a resume notices other data."""
+
+    fingerprints: Mapping[str, str] = field(default_factory=dict)
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    accept_change: bool = False
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    """Names its checkpoints, its lines in metrics.jsonl and its part of result.json."""
+    objective: Objective
+    optimization: Optimization
+    batches: BatchSource
+    steps: int
+    schedule_steps: int | None = None
+    """The length of the schedule, if the stage runs only the first `steps` of it."""
+    validation: Validation | None = None
+    patience: int | None = None
+    """Stop after so many evaluations in a row without a new best."""
+    final_weights: Literal["last", "best"] = "last"
+    cadence: Cadence = Cadence()
+    bad_steps: BadStepPolicy = BadStepPolicy()
+    parallelism: Parallelism = Parallelism()
+    freeze_batch_norm: bool = False
+    compile_model: bool = False
+    profile: bool = False
+    before_step: Callable[[Position], None] | None = None
+    data_identity: DataIdentity = field(default_factory=DataIdentity)
+    weights_metadata: Mapping[str, Any] = field(default_factory=dict)
+    """Stored in the file of the best weights."""
+
+    def __post_init__(self) -> None:
+        known = set(self.objective.parameters())
+        for group in self.optimization.optimizer.param_groups:
+            if not known.issuperset(group["params"]):
+                raise InputError(
+                    "The optimiser has parameters that are in neither the model nor the loss, and "
+                    "would not train. Build it from the model that is passed to fit."
+                )

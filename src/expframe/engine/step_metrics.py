@@ -1,0 +1,45 @@
+"""A step's losses and gradient norm, made the same on every rank so that all decide alike."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from expframe.distributed.group import Group
+
+
+@dataclass(frozen=True)
+class StepMetrics:
+    terms: dict[str, float]
+    """Each loss term's mean over the global batch."""
+    gradient_norm: float
+    stop_signal: int
+    """0 unless a rank was asked to stop."""
+
+    @property
+    def loss(self) -> float:
+        return sum(self.terms.values())
+
+    @property
+    def losses(self) -> dict[str, float]:
+        """By the names under which they are logged."""
+        return {"loss": self.loss, **{f"loss/{name}": value for name, value in self.terms.items()}}
+
+
+def reduce_metrics(
+    loss_terms: Sequence[Mapping[str, Tensor]], gradient_norm: Tensor, batch_size: int, group: Group
+) -> StepMetrics:
+    """`loss_terms` has each sample's values, for each of this rank's micro-batches."""
+    totals = [values.sum() for terms in loss_terms for values in terms.values()]
+    with group.heartbeat.waiting_for_others() if group.size > 1 else nullcontext():
+        numbers = iter(torch.stack([*totals, gradient_norm.to(group.device)]).tolist())
+    local_sums = [{name: next(numbers) for name in terms} for terms in loss_terms]
+    by_rank = group.all_gather((local_sums, group.heartbeat.stop_signal))
+    all_sums = [sums for rank_sums, _ in by_rank for sums in rank_sums]
+    means = {
+        name: sum(sums.get(name, 0.0) for sums in all_sums) / batch_size
+        for name in dict.fromkeys(name for sums in all_sums for name in sums)
+    }
+    return StepMetrics(means, next(numbers), max(signal for _, signal in by_rank))

@@ -1,0 +1,51 @@
+"""What a stage is scored on, and the metric that chooses its best weights."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from PIL.Image import Image
+from torch import nn
+
+from expframe.data.dataset import SplitDataset
+from expframe.engine.evaluator import Evaluator
+from expframe.errors import InputError, suggest
+from expframe.runs.result import Direction, Metrics
+
+
+@dataclass(frozen=True)
+class Monitor:
+    name: str
+    directions: dict[str, Direction]
+    """For every validation metric, whether higher or lower is better."""
+
+    def score(self, metrics: Metrics) -> float:
+        """The monitored metric, signed so that higher is better."""
+        if self.name not in metrics:
+            hint = suggest(self.name, metrics)
+            raise InputError(f"train.monitor: this data gives no '{self.name}'. {hint}")
+        return metrics[self.name] * (1 if self.directions[self.name] == "higher" else -1)
+
+
+@dataclass(frozen=True)
+class Validation:
+    evaluator: Evaluator
+    dataset: SplitDataset
+    monitor: Monitor
+    extra_datasets: Mapping[str, SplitDataset] = field(default_factory=dict)
+    """Their metrics are named `NAME/metric`."""
+    picture_count: int = 0
+
+    def score(self, model: nn.Module, lockstep_ranks: int | None = None) -> Metrics:
+        metrics = self.evaluator.score(model, self.dataset, "", lockstep_ranks)
+        for name, dataset in self.extra_datasets.items():
+            metrics |= self.evaluator.score(model, dataset, f"{name}/", lockstep_ranks)
+        return metrics
+
+    def score_and_draw(
+        self, model: nn.Module, lockstep_ranks: int | None = None
+    ) -> tuple[Metrics, list[Image]]:
+        """The first rank draws. The others must join in only if they hold shards of the model."""
+        metrics = self.score(model, lockstep_ranks)
+        if not (self.evaluator.group.is_main or lockstep_ranks):
+            return metrics, []
+        return metrics, self.evaluator.draw(model, self.dataset, self.picture_count)

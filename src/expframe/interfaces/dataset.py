@@ -1,0 +1,42 @@
+"""What a data set may offer beyond `__len__` and `__getitem__`. Each part is optional."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+
+class HasLabels(Protocol):
+    labels: ArrayLike
+    """Each sample's class, for `sampler=balanced`. torchvision's `targets` serves too."""
+
+
+class HasAspectRatios(Protocol):
+    aspect_ratios: ArrayLike
+    """Each image's width over its height, for `sampler=aspect_ratio`."""
+
+
+class HasHoldoutGroups(Protocol):
+    holdout_groups: Sequence[Any]
+    """A name for each sample. `data.holdout` keeps the samples of one name on one side."""
+
+
+class HasFingerprint(Protocol):
+    fingerprint: str
+    """A text that changes with the content, by which resumes and gates know the data."""
+
+
+class CountsDropped(Protocol):
+    dropped: Mapping[str, int]
+    """How many samples or labels it left out, by reason."""
+
+
+class DescribesSamples(Protocol):
+    def describe(self, index: int) -> str:
+        """A sample's name in messages, such as its file."""
+
+
+class ReadsBatches(Protocol):
+    def read_stacked(self, indices: NDArray[np.int64]) -> dict[str, NDArray[Any]]:
+        """A whole batch at once, with `image` as bytes (N, 3, H, W)."""

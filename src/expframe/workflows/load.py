@@ -1,0 +1,152 @@
+"""Opening a finished run, to use its weights. torch is imported only once the model is wanted."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from expframe.config.catalog import Catalog
+from expframe.config.compose import Composer
+from expframe.config.identity import result_changes, with_values
+from expframe.config.paths import data_paths, require_roots, restored
+from expframe.config.resolve import resolve
+from expframe.config.schema import MOST_QAT_EPOCHS, Config
+from expframe.config.secrets import require_secrets
+from expframe.config.trust import code_references, require_trusted
+from expframe.errors import InputError
+from expframe.runs.folder import RunFolder
+from expframe.runs.stored_config import read_config
+from expframe.utils.nested import is_under
+from expframe.utils.system import restrict_visible_gpus
+
+if TYPE_CHECKING:
+    from expframe.workflows.model import TrainedModel
+
+log = logging.getLogger(__name__)
+
+_MODEL_SECTIONS = ("task", "model", "transforms")
+_DATA_SECTIONS = ("dataset", "data")
+_TRAINING_SECTIONS = ("callbacks", "data.mix", "script")
+
+
+class FinishedRun:
+    """A run's config, changed to load that run's weights and train no further, with overrides."""
+
+    def __init__(
+        self, path: Path, overrides: Sequence[str], catalog: Catalog, trust: bool, reads_data: bool
+    ) -> None:
+        self._folder, self._overrides = RunFolder(path), list(overrides)
+        self._sections = (*_MODEL_SECTIONS, *_DATA_SECTIONS) if reads_data else _MODEL_SECTIONS
+        parsed = Composer(catalog).parse(overrides)
+        self._given = {override.key_or_group for override in parsed if override.package is None}
+        self._as_trained = read_config(self._folder)
+        self._require_model()
+        self._require_trusted(trust)
+        self._stored = self._with_environment(_for_inference(self._as_trained, path))
+        self.composer = Composer.from_stored(catalog, self._stored, overrides)
+
+    def load_model(self, on_cpu: bool = False) -> "TrainedModel":
+        config = self.composer.config(self._overrides)
+        if on_cpu:
+            config = with_values(config, {"device": "cpu", "cuda": {}})
+        require_secrets(config, self._sections)
+        if "dataset" in self._sections:
+            require_roots(config)
+        config = resolve(config, local_ranks=1)
+        restrict_visible_gpus(config.cuda.devices)
+
+        from expframe.distributed.group import Group
+        from expframe.workflows.device_setup import set_up_device
+        from expframe.workflows.model import load_model
+        from expframe.workflows.weight_files import read_initial_weights
+
+        group = Group(device=set_up_device(config))
+        weights = read_initial_weights(config, group)
+        if weights is None or weights.facts is None:
+            raise InputError(
+                f"{config.init.weights} is not from an expframe run. Name a run's folder."
+            )
+        return load_model(config, group, weights.facts, weights)
+
+    def is_model_unchanged(self) -> bool:
+        """Whether the overrides do no more than say where the data is."""
+        config = self.composer.config(self._overrides)
+        return result_changes(self._stored, config).keys() <= data_paths(config).keys()
+
+    def evaluation_overrides(self) -> list[str]:
+        """With `composer`, those of a new run that scores these weights."""
+        stored, given, train = self._stored, self._given, self._as_trained.train
+        if (
+            stored.data.holdout
+            and given & {"dataset", "dataset.root"}
+            and "data.holdout" not in given
+        ):
+            raise InputError(
+                f"{self._folder.path} was validated on a holdout of its training split. Add "
+                "data.holdout=null to score this data's validation split, or "
+                f"data.holdout={stored.data.holdout} if it is the same data."
+            )
+        if "dataset.root" in given and "dataset" not in given:
+            for key, path in data_paths(stored).items():
+                if (
+                    path
+                    and key.startswith("dataset.")
+                    and key not in {*given, "dataset.train_file"}
+                ):
+                    log.warning(
+                        "%s is still %s. To use the new root's own, set it to null.", key, path
+                    )
+        defaults = []
+        is_qat = bool({"quantize=qat", "quantize.mode=qat"} & {*self._overrides})
+        if is_qat and train.epochs and not train.max_steps:
+            defaults.append(f"quantize.epochs={min(train.epochs, MOST_QAT_EPOCHS)}")
+        # This one comes last, because a recipe among the overrides brings its own epochs.
+        return [*defaults, *self._overrides, "train.epochs=0"]
+
+    def _require_model(self) -> None:
+        folder = self._folder
+        if not folder.weights_file.exists():  # it is written when the run is complete
+            remedy = "Delete its result.json, and rebuild" if folder.is_completed() else "Finish"
+            raise InputError(
+                f"{folder.path} has no model.safetensors. "
+                f"{remedy} it: expframe resume {folder.path}"
+            )
+        has_own_model = folder.read_result().get(
+            "has_own_model", bool(self._as_trained.script.name)
+        )
+        if has_own_model and not self._given & {"model", "model._target_"}:
+            raise InputError(
+                f"{folder.script_file} built its own model, or no result.json says otherwise. "
+                "Name it with model=NAME or model._target_=FILE.CLASS."
+            )
+
+    def _require_trusted(self, trust: bool) -> None:
+        """Code that is not used, or that an override replaces, needs no trust."""
+        sections = [*_TRAINING_SECTIONS, *(self._given & {"model", "dataset"})]
+        targets = [key for key in self._given if key.endswith("._target_")]
+        unused = (*(f"{section}." for section in sections), *targets)
+        references = code_references(self._as_trained).items()
+        used = {name: records for name, records in references if not name.startswith(unused)}
+        require_trusted(used, self._folder.path, trust)
+
+    def _with_environment(self, stored: Config) -> Config:
+        config = restored(stored)
+        for key in result_changes(stored, config):
+            is_overridden = any(is_under(key, given) for given in self._given)
+            if key.partition(".")[0] in self._sections and not is_overridden:
+                raise InputError(
+                    f"{key} comes from the environment, which now gives another value than when "
+                    f"{self._folder.path} was trained. Restore the variable, or pass {key}=VALUE "
+                    "if you mean it."
+                )
+        return config
+
+
+def _for_inference(config: Config, path: Path) -> Config:
+    # Quantised weights say themselves how they are to run, so `quantize` is reset too.
+    reset = (*_TRAINING_SECTIONS, "benchmark", "launch", "parallel", "quantize")
+    values: dict[str, object] = {section: {} for section in reset}
+    values |= {"init": {"weights": str(path)}, "train.epochs": 0, "ranks": 1}
+    if config.model.get("pretrained") is True:  # they would be fetched only to be replaced
+        values["model.pretrained"] = False
+    return with_values(config, values)
