@@ -80,17 +80,19 @@ def _training_mode() -> None:
 
 
 def _stuck_schedule() -> None:
-    from expframe.engine.timetable import Timetable
+    from expframe.engine.state import TrainState
 
-    position = Timetable.position
-    Timetable.position = lambda self, at: dataclasses.replace(position(self, at), step=0)
+    position = TrainState.position.fget
+    TrainState.position = property(lambda self: dataclasses.replace(position(self), step=0))
 
 
 def _same_samples() -> None:
     from expframe.data.order import BatchPlan
 
-    steps = BatchPlan.steps
-    BatchPlan.steps = lambda self, start, stop, shards: steps(self, start, stop, [0] * len(shards))
+    indices = BatchPlan.indices
+    BatchPlan.indices = lambda self, start, stop, shards: indices(
+        self, start, stop, [0] * len(shards)
+    )
 
 
 def _swapped_channels() -> None:

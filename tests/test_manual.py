@@ -185,6 +185,11 @@ def test_every_public_name_imports(module):
         assert callable(pkgutil.resolve_name(f"{module}:{name}"))
 
 
+@pytest.mark.parametrize("module", ["expframe", "expframe.data", "expframe.models"])
+def test_nothing_else_is_public(module):
+    assert sorted(pkgutil.resolve_name(module).__all__) == sorted(PUBLIC_NAMES[module].split())
+
+
 def every_command():
     blocks = {block for manual in [TODAY, *RELEASED.values()] for block in manual.blocks("sh")}
     return [words for block in sorted(blocks) for words in commands_in(block)]

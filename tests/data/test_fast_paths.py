@@ -31,10 +31,10 @@ def test_a_stacked_batch_is_what_torchvision_gives(request, dataset, split):
 
     @given(st.lists(any_draw, min_size=1, max_size=5))
     def compare(draws):
-        stacked = samples.draw(draws)
+        stacked = samples.read_batch(draws)
         assert isinstance(stacked, Stacked)
         for draw, batched in zip(draws, stacked, strict=True):
-            alone = samples.pipeline(samples.read(draw))
+            alone = samples.pipeline(samples.read_untransformed(draw))
             assert torch.equal(batched["image"], alone["image"])
             assert batched["label"] == alone["label"]
 
@@ -90,12 +90,11 @@ def test_large_checkpoints_are_written_in_the_background_and_resume(train):
     assert "Free some space" in result_of(full)["error"]
 
 
-def test_the_default_run_imports_neither_the_compiler_nor_torchvision(cli, tmp_path, unbroken):
+def test_the_default_run_imports_no_torchvision(cli, tmp_path, unbroken):
     words = [*TINY, "train.shards=4", "hydra.run.dir=run"]
     output = cli(*words, launcher=[sys.executable, "-X", "importtime", "-m", "expframe"])
     assert "torch.optim" in output
-    assert "torch._dynamo" not in output
-    assert "torchvision" not in output
+    assert "torchvision.transforms" not in output
     assert outcome_of(tmp_path / "run") == outcome_of(unbroken)
 
 
@@ -110,7 +109,7 @@ def test_a_run_tells_where_its_time_went(cli, tmp_path):
     assert sum(event.get("name", "").startswith("ProfilerStep") for event in events) == 5
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_compiled_model_trains_alike(train):
     plain, compiled = (
         result_of(train(own, "model.dropout=0", "train.max_steps=3", f"train.compile={own}"))

@@ -105,7 +105,7 @@ def contents(config):
             key: np.asarray(value).tolist()
             if isinstance(value, Image.Image | torch.Tensor | np.ndarray)
             else value
-            for key, value in samples.read(index).items()
+            for key, value in samples.read_untransformed(index).items()
             if key != "image_id"
         }
         for index in range(len(samples))
@@ -215,7 +215,7 @@ def test_a_damaged_file_is_read_or_refused_and_never_a_crash(tmp_path, make):
         try:
             with suppress(expframe.InputError):
                 samples = expframe.build_dataset(config, "val")
-                assert all(samples.read(index) for index in range(len(samples)))
+                assert all(samples.read_untransformed(index) for index in range(len(samples)))
         finally:
             file.write_bytes(original)
 

@@ -39,7 +39,7 @@ def order_of(*sets, sampler=None, weights=None, seed=0, fraction=1):
 def test_the_shards_of_an_epoch_hold_each_sample_once(size, batch_size, shards, seed):
     assume(shards <= min(size, batch_size))
     plan = BatchPlan(order_of(range(size), seed=seed), batch_size, shards)
-    steps = list(plan.steps(0, plan.steps_per_epoch, range(shards)))
+    steps = list(plan.indices(0, plan.steps_per_epoch, range(shards)))
     draws = [draw for step in steps for shard in step for draw in shard]
     assert sorted(draws) == list(range(size))
     assert len({draw.seed for draw in draws}) == size
@@ -54,7 +54,9 @@ def test_a_plan_can_start_at_any_step(start):
     def seeded(steps):
         return [[(int(d), d.seed) for shard in step for d in shard] for step in steps]
 
-    assert seeded(plan.steps(start, 30, range(2))) == seeded(plan.steps(0, 30, range(2)))[start:]
+    assert (
+        seeded(plan.indices(start, 30, range(2))) == seeded(plan.indices(0, 30, range(2)))[start:]
+    )
 
 
 @given(st.integers(1, 60), st.integers(1, 6))
@@ -116,7 +118,7 @@ def test_a_users_loader_gets_the_same_bits_with_and_without_workers():
 def test_a_holdout_splits_the_training_set_by_its_own_seed():
     def indices(split, *overrides):
         config = expframe.compose("dataset.train_samples=50", "data.holdout=0.2", *overrides)
-        return expframe.build_dataset(config, split).parts[0].indices.tolist()
+        return expframe.build_dataset(config, split).subsets[0].indices.tolist()
 
     assert len(indices("val")) == 10
     assert sorted(indices("val") + indices("train")) == list(range(50))

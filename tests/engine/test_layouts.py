@@ -123,7 +123,7 @@ def test_the_ranks_of_a_replica_get_the_same_images(cli, tmp_path):
     ids=["classification", "larc", "detection", "depth", "superglue", "sparse", "dense"],
 )
 def test_fsdp_trains_every_task(cli, tmp_path, recipe):
-    recipe = [*recipe, "train.channels_last=false", "train.fused=false"]  # FSDP uses neither
+    recipe = [*recipe, "train.channels_last=false", "+optimizer.fused=false"]  # FSDP uses neither
     for layout in ("ddp", "fsdp"):
         cli(
             *recipe, "ranks=2", f"parallel={layout}", "log.every_steps=1", f"hydra.run.dir={layout}"

@@ -20,7 +20,7 @@ from expframe.engine.schedules import Position
 from expframe.tasks.classification.mixing import mix
 from expframe.tasks.classification.models import MLP, timm_model
 from expframe.tasks.classification.task import Classification
-from expframe.workflows.model import with_synchronised_batch_norm
+from expframe.workflows.model import _with_sync_batch_norm
 
 
 @pytest.mark.parametrize("decay_all", [False, True])
@@ -213,7 +213,7 @@ def test_a_model_without_parameters_is_only_evaluated(cli, tmp_path, make_photos
 
 def test_synchronising_batch_norm_keeps_the_function_of_a_timm_model():
     model, images = timm_model(5, "test_efficientnet").eval(), torch.randn(2, 3, 32, 32)
-    before, converted = model(images), with_synchronised_batch_norm(model).eval()
+    before, converted = model(images), _with_sync_batch_norm(model).eval()
     assert any(isinstance(module, torch.nn.SyncBatchNorm) for module in converted.modules())
     torch.testing.assert_close(converted(images), before, rtol=1e-4, atol=0)
 

@@ -3,7 +3,6 @@
 import signal
 
 import pytest
-import torch
 from harness import (
     ROOT,
     TINY_DENSE,
@@ -18,12 +17,11 @@ from harness import (
 )
 
 import expframe
-from expframe.config.identity import with_values
+from expframe.config.resolve import resolve
 from expframe.data.dataset import SeededIndex
 from expframe.distributed.group import Group
-from expframe.engine.evaluator import Evaluator
 from expframe.launch.preflight import _check_components
-from expframe.workflows.model import build_objective, build_task
+from expframe.workflows.parts import build_objective, build_parts, build_terms
 
 EMPTY_SHARD = ["sampler=sequential", "dataset._target_=hard_cases.OddImagesEmpty"]
 SMALL_RCNN = "+model.detector={rpn_post_nms_top_n_train:16,rpn_post_nms_top_n_test:16}"
@@ -74,7 +72,9 @@ def test_a_recipes_own_model_and_data_settings_go_with_them():
 
 def test_a_holdout_keeps_a_pictures_views_together():
     config = expframe.compose(*TINY_SPARSE, "data.holdout=0.25")
-    train, val = (expframe.build_dataset(config, s).parts[0].indices % 4 for s in ("train", "val"))
+    train, val = (
+        expframe.build_dataset(config, s).subsets[0].indices % 4 for s in ("train", "val")
+    )
     assert (len(set(train)), len(set(val)), len({*train, *val})) == (3, 1, 4)
 
 
@@ -87,16 +87,16 @@ def test_torchvisions_flip_is_refused_where_labels_would_stay_behind(cli):
 @pytest.mark.parametrize("recipe", RECIPES.values(), ids=RECIPES)
 def test_a_step_in_mixed_precision_is_near_the_full_one(monkeypatch, recipe):
     monkeypatch.syspath_prepend(USER_CODE)
-    config = expframe.compose(*recipe, "train.precision=bf16", "train.shards=1")
-    facts = {"classes": list("abcdefgh"), "num_classes": 8}
-    task, losses = build_task(config, facts), []
-    samples = expframe.build_dataset(config)
-    batch = task.collate([samples[SeededIndex(index, index)] for index in (0, 2, 4)])
-    for own in (config, with_values(config, {"train.precision": "fp32"})):
-        objective = build_objective(own, task, facts, torch.device("cpu"))
+    losses = []
+    for precision in ("bf16", "fp32"):
+        config = resolve(expframe.compose(*recipe, f"train.precision={precision}"), local_ranks=1)
+        parts = build_parts(config, Group())
+        objective = build_objective(parts, build_terms(config, parts.splits.facts))
+        samples = [parts.splits.train[SeededIndex(index, index)] for index in (0, 2, 4)]
+        batch = parts.trained.task.collate(samples)
         loss = sum(objective(batch, 0, 3).values()).mean()
         loss.backward()
         losses.append(loss.item())
-        assert len(Evaluator(own, task, Group()).predict(objective.model, batch)) == 3
+        assert len(parts.validation.evaluator.predict(parts.model, batch)) == 3
     assert losses[0] != losses[1]
     assert losses[0] == pytest.approx(losses[1], rel=0.15)

@@ -14,7 +14,7 @@ from harness import TINY, checkpoints_of, result_of
 from safetensors.torch import load_file
 
 from expframe import InputError
-from expframe.engine.weights import read_weights
+from expframe.workflows.weight_files import read_weights
 
 
 class AttributeDict(dict):

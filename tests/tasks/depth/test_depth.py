@@ -14,13 +14,15 @@ from PIL import Image
 from safetensors.torch import load_file
 
 import expframe
+from expframe.distributed.group import Group
 from expframe.tasks.depth import losses, transforms
 from expframe.tasks.depth.metrics import EvalProtocol, crop_window
 from expframe.tasks.depth.models import DeepLab, FpnAspp
 from expframe.tasks.depth.pairs import DepthPairs
 from expframe.tasks.depth.task import Depth
 from expframe.utils.seeding import seed_host
-from expframe.workflows.model import build_model, build_terms
+from expframe.workflows.model import build_network
+from expframe.workflows.parts import build_terms
 
 GUESS, TRUTH = torch.tensor([[[2.0, 5, 9, 30]]]), torch.tensor([[[2.5, 0, 12, 26]]])
 PLAIN = EvalProtocol(0.001, 80, "none", median_scaling=False, size=None)
@@ -36,7 +38,7 @@ PLAIN = EvalProtocol(0.001, 80, "none", median_scaling=False, size=None)
 )
 def test_the_models_have_the_published_sizes(name, count):
     config = expframe.compose(f"model={name}", "model.pretrained=false", "dataset=shape_depth")
-    model = build_model(config, {}).eval()
+    model = build_network(config, Group(), {}).eval()
     assert count_parameters(model) == count
     assert not any(isinstance(module, torch.nn.ReLU6) for module in model.modules())
     with torch.no_grad():

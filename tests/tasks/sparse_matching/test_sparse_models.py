@@ -9,12 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import expframe
+from expframe.distributed.group import Group
 from expframe.tasks.sparse_matching.assignment import sinkhorn
 from expframe.tasks.sparse_matching.lightglue import LightGlue
 from expframe.tasks.sparse_matching.nearest_neighbour import NearestNeighbour
 from expframe.tasks.sparse_matching.task import SparseMatching
 from expframe.utils.seeding import seed_host
-from expframe.workflows.model import build_model, build_terms
+from expframe.workflows.model import build_network
+from expframe.workflows.parts import build_terms
 
 TASK = SparseMatching()
 LEARNED = ["sgm", "superglue", "lightglue"]
@@ -42,12 +44,12 @@ def pair(count0, count1, seed=0):
 def small(name, *overrides):
     seed_host(0)
     config = expframe.compose("experiment=demo_sparse", f"model={name}", *overrides)
-    return build_model(config, {}), build_terms(config, {})
+    return build_network(config, Group(), {}), build_terms(config, {})
 
 
 def test_the_published_configurations_have_the_published_sizes():
     sizes = [
-        count_parameters(build_model(expframe.compose(f"experiment={name}_gl3d"), {}))
+        count_parameters(build_network(expframe.compose(f"experiment={name}_gl3d"), Group(), {}))
         for name in ("sgm", "superglue")
     ]
     assert [*sizes, count_parameters(LightGlue())] == [7_854_196, 3_068_417, 11_851_601]
