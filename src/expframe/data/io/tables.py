@@ -40,13 +40,13 @@ def read_lines(file: Path) -> list[tuple[int, str]]:
 
 def read_data_lines(file: Path) -> list[tuple[int, str]]:
     """`read_lines` without the `sep=,` line with which a spreadsheet names its separator."""
-    return [row for row in read_lines(file) if not re.match('"?sep=', row[1])]
+    return [row for row in read_lines(file) if not re.fullmatch(r'"?sep=.?"?[\s,;]*', row[1])]
 
 
 def read_rows(file: Path) -> list[tuple[int, list[str]]]:
     """Each line's number and fields. The separator is a tab, semicolon, comma or else a space, and
     a field that contains it stands in double quotes."""
-    lines = read_data_lines(file)
+    lines = [row for row in read_lines(file) if not re.fullmatch('"?sep=."?', row[1])]
     unquoted = [_without_quoted(line) for _, line in lines]
     # A header, which names no file, shows the separator. Otherwise most lines must contain it.
     voters = unquoted[:1] if unquoted and "." not in unquoted[0] else unquoted
