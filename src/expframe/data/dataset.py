@@ -16,13 +16,7 @@ from torch.utils.data import Dataset
 from expframe.data.batched import Stacked
 from expframe.data.transforms import Pipeline
 from expframe.errors import InputError
-from expframe.interfaces.dataset import (
-    CountsDropped,
-    DescribesSamples,
-    HasAspectRatios,
-    HasFingerprint,
-    HasLabels,
-)
+from expframe.interfaces import dataset as protocols
 from expframe.interfaces.protocols import offers
 from expframe.interfaces.task import Sample
 from expframe.utils.seeding import host_generators_preserved, seed_host
@@ -67,21 +61,21 @@ class Subset:
 
     @property
     def labels(self) -> Indices | None:
-        is_labelled = offers(self.source, HasLabels)
+        is_labelled = offers(self.source, protocols.HasLabels)
         labels = self.source.labels if is_labelled else getattr(self.source, "targets", None)
         return None if labels is None else np.asarray(labels)[self.indices]
 
     @property
     def aspect_ratios(self) -> NDArray[np.float64] | None:
-        ratios = self.source.aspect_ratios if offers(self.source, HasAspectRatios) else None
-        return None if ratios is None else np.asarray(ratios, np.float64)[self.indices]
+        if not offers(self.source, protocols.HasAspectRatios):
+            return None
+        return np.asarray(self.source.aspect_ratios, np.float64)[self.indices]
 
     @property
     def fingerprint(self) -> str:
-        content = (
-            str(self.source.fingerprint) if offers(self.source, HasFingerprint) else self.origin
-        )
-        return hashlib.sha256(content.encode() + self.indices.tobytes()).hexdigest()[:16]
+        source = self.source
+        content = source.fingerprint if offers(source, protocols.HasFingerprint) else self.origin
+        return hashlib.sha256(str(content).encode() + self.indices.tobytes()).hexdigest()[:16]
 
     @cached_property
     def reads_stacked(self) -> bool:
@@ -92,7 +86,7 @@ class Subset:
 
     def describe(self, position: int) -> str:
         index = int(self.indices[position])
-        if offers(self.source, DescribesSamples):
+        if offers(self.source, protocols.DescribesSamples):
             return str(self.source.describe(index))
         return f"sample {index} of {self.key}"
 
@@ -106,7 +100,7 @@ class Subset:
 
 
 class SplitDataset(Dataset[Sample]):
-    """The subsets of a split, end to end, behind one pipeline."""
+    """One split: its subsets end to end, and the transforms that their samples go through."""
 
     def __init__(self, subsets: Sequence[Subset], pipeline: Callable[[Sample], Sample]) -> None:
         self.subsets = list(subsets)
@@ -130,25 +124,19 @@ class SplitDataset(Dataset[Sample]):
         with host_generators_preserved():
             return list(self.read_batch(seeded))
 
-    def read_batch(self, seeded: Sequence[SeededIndex]) -> Sequence[Sample]:
+    def read_batch(self, indices: Sequence[SeededIndex]) -> Sequence[Sample]:
         """Transformed samples. It may reseed the global generators."""
-        if (
-            self._batched_pipeline is not None
-            and seeded
-            and 0 <= min(seeded) <= max(seeded) < len(self)
-        ):
+        batched = self._batched_pipeline
+        if batched is not None and indices and 0 <= min(indices) <= max(indices) < len(self):
             (subset,) = self.subsets
-            arrays = subset.source.read_stacked(subset.indices[seeded])
-            self.is_stacking = arrays["image"].shape[1:] == (3, *self._batched_pipeline.size)
+            arrays = subset.source.read_stacked(subset.indices[indices])
+            self.is_stacking = arrays["image"].shape[1:] == (3, *batched.size)
             if self.is_stacking:
-                images = self._batched_pipeline(
-                    arrays.pop("image"), [index.seed for index in seeded]
-                )
-                return Stacked(
-                    {"image": images} | {k: torch.as_tensor(v) for k, v in arrays.items()}
-                )
+                images = batched(arrays.pop("image"), [index.seed for index in indices])
+                others = {key: torch.as_tensor(values) for key, values in arrays.items()}
+                return Stacked({"image": images, **others})
             self._batched_pipeline = None
-        return [self._transformed(index) for index in seeded]
+        return [self._transformed(index) for index in indices]
 
     @property
     def fingerprint(self) -> str:
@@ -156,7 +144,9 @@ class SplitDataset(Dataset[Sample]):
 
     @property
     def dropped(self) -> dict[str, int]:
-        counts = (s.source.dropped for s in self.subsets if offers(s.source, CountsDropped))
+        counts = (
+            s.source.dropped for s in self.subsets if offers(s.source, protocols.CountsDropped)
+        )
         return dict(sum((Counter(count) for count in counts if isinstance(count, dict)), Counter()))
 
     def describe(self, index: int) -> str:

@@ -21,10 +21,12 @@ from expframe.utils.system import ignore_stop_signals, stop_signals_blocked
 from expframe.utils.tensors import map_tensors, tensors_in, to_device
 
 Collate = Callable[[Sequence[Sample]], Batch]
+Request = list[list[SeededIndex]]
+"""The indices of each micro-batch that one step needs."""
 
 
 class _SentByValue(list[Sample]):
-    """torch would send each tensor through a file descriptor of its loaded, and run out of them."""
+    """torch would send each tensor through a file descriptor of its own, and run out of them."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return pickle.loads, (pickle.dumps(list(self)),)
@@ -34,6 +36,7 @@ class _SentByValue(list[Sample]):
 class MicroBatch:
     indices: list[int]
     batch: Batch
+    """The collated samples."""
     samples: Sequence[Sample]
     """Empty unless the loader was asked to keep them."""
 
@@ -41,35 +44,38 @@ class MicroBatch:
         return replace(self, batch=map_tensors(self.batch, torch.Tensor.pin_memory))
 
 
-class _Requests:
+_Response = list[MicroBatch] | ExpframeError
+
+
+class _RequestSampler:
     """A sampler that can be given new requests, so that one set of workers serves many passes."""
 
-    current: Iterable[list[list[SeededIndex]]] = ()
+    current: Iterable[Request] = ()
 
-    def __iter__(self) -> Iterator[list[list[SeededIndex]]]:
+    def __iter__(self) -> Iterator[Request]:
         return iter(self.current)
 
 
 class Loader:
-    """Its workers live as long as it does."""
+    """A `DataLoader` for indices that the caller chooses. Its workers live as long as it does."""
 
     def __init__(self, device: torch.device, workers: int, pin_memory: bool) -> None:
         self._device, self._workers = device, workers
         self._pin_memory = pin_memory and device.type == "cuda"
-        self._pools: dict[_Reader, tuple[DataLoader[Any], _Requests]] = {}
-        # Collected in a cycle, a pool would lose its queues before it could dismiss its workers.
+        self._pools: dict[_Reader, tuple[DataLoader[Any], _RequestSampler]] = {}
+        # If garbage-collected, a pool could lose its queues before it could stop its workers.
         weakref.finalize(self, self._pools.clear)
 
     def load(
         self,
         dataset: SplitDataset,
         collate: Collate,
-        requests: Iterable[list[list[SeededIndex]]],
+        requests: Iterable[Request],
         keep_samples: bool = False,
     ) -> Generator[list[MicroBatch], None, None]:
         """For each request, one micro-batch on the device for each of its lists of indices."""
         reader = _Reader(dataset, collate, keep_samples)
-        responses: Iterable[list[MicroBatch] | ExpframeError] = (
+        responses: Iterable[_Response] = (
             self._from_workers(reader, requests)
             if self._workers
             else map(reader.read_on_one_thread, requests)
@@ -80,14 +86,12 @@ class Loader:
                 raise response
             yield response
 
-    def _from_workers(
-        self, reader: "_Reader", requests: Iterable[list[list[SeededIndex]]]
-    ) -> Iterator[list[MicroBatch] | ExpframeError]:
+    def _from_workers(self, reader: "_Reader", requests: Iterable[Request]) -> Iterator[_Response]:
         if reader not in self._pools:
             loader = DataLoader(
                 reader,
                 batch_size=None,
-                sampler=(sampler := _Requests()),
+                sampler=(sampler := _RequestSampler()),
                 collate_fn=lambda response: response,
                 num_workers=self._workers,
                 pin_memory=self._pin_memory,
@@ -102,20 +106,16 @@ class Loader:
             return iter(loader)
 
 
-def _prefetched_to_gpu(
-    responses: Iterable[list[MicroBatch] | ExpframeError], device: torch.device
-) -> Iterator[list[MicroBatch] | ExpframeError]:
-    """The next batch goes to the GPU on a stream of its loaded, while this one is computed on."""
+def _prefetched_to_gpu(responses: Iterable[_Response], device: torch.device) -> Iterator[_Response]:
+    """The next batch goes to the GPU on a stream of its own, while this one is computed on."""
     copying, computing = torch.cuda.Stream(device), torch.cuda.current_stream(device)
-    ready: list[list[MicroBatch] | ExpframeError] = []
+    ready: list[_Response] = []
     for response in responses:
         computing.wait_stream(copying)  # for the batch before this one
         if not isinstance(response, ExpframeError):
             with torch.cuda.stream(copying):
-                response = [
-                    replace(loaded, batch=to_device(loaded.batch, device)) for loaded in response
-                ]
-            for tensor in tensors_in([loaded.batch for loaded in response]):
+                response = [replace(m, batch=to_device(m.batch, device)) for m in response]
+            for tensor in tensors_in([micro_batch.batch for micro_batch in response]):
                 tensor.record_stream(computing)
         yield from ready
         ready = [response]
@@ -124,12 +124,12 @@ def _prefetched_to_gpu(
 
 
 @dataclass(frozen=True)
-class _Reader(Dataset[list[MicroBatch] | ExpframeError]):
+class _Reader(Dataset[_Response]):
     dataset: SplitDataset
     collate: Collate
     keep_samples: bool
 
-    def __getitem__(self, request: list[list[SeededIndex]]) -> list[MicroBatch] | ExpframeError:
+    def __getitem__(self, request: Request) -> _Response:
         """Errors are returned: raised in a worker, they would arrive wrapped in a traceback."""
         try:
             return [self._read(indices) for indices in request]
@@ -138,15 +138,14 @@ class _Reader(Dataset[list[MicroBatch] | ExpframeError]):
         except Exception:
             return RunFailed(f"A loader worker failed:\n{traceback.format_exc()}")
 
-    def read_on_one_thread(self, request: list[list[SeededIndex]]) -> list[MicroBatch]:
+    def read_on_one_thread(self, request: Request) -> list[MicroBatch]:
         """A worker has one thread, and sums such as an image's mean round by the thread count."""
-        # A change of threads empties oneDNN's cache of kernels, and a stack can do without.
-        with nullcontext() if self.is_independent_of_threads else _threads(1):
+        # A change of threads empties oneDNN's cache of kernels, and a stacked batch needs none.
+        is_exact_anyway = self.dataset.is_stacking and self.collate.__module__.startswith(
+            "expframe."
+        )
+        with nullcontext() if is_exact_anyway or torch.get_num_threads() == 1 else _one_thread():
             return [self._read(indices) for indices in request]
-
-    @property
-    def is_independent_of_threads(self) -> bool:
-        return self.dataset.is_stacking and self.collate.__module__.startswith("expframe.")
 
     def _read(self, indices: list[SeededIndex]) -> MicroBatch:
         samples = self.dataset.read_batch(indices)
@@ -163,12 +162,10 @@ def _start_worker(worker: int) -> None:
 
 
 @contextmanager
-def _threads(count: int) -> Iterator[None]:
+def _one_thread() -> Iterator[None]:
     before = torch.get_num_threads()
-    if before != count:
-        torch.set_num_threads(count)
+    torch.set_num_threads(1)
     try:
         yield
     finally:
-        if before != count:
-            torch.set_num_threads(before)
+        torch.set_num_threads(before)

@@ -13,8 +13,8 @@ from expframe.utils.seeding import derive_seeds, generator
 
 
 class EpochOrder:
-    """Each subset of the data is an endless run of its sampler's passes, and each epoch takes the
-    next slice of every run. So short epochs and mixtures still see all samples equally often."""
+    """The order of each epoch's samples. The sampler goes over each subset again and again, and an
+    epoch takes the next slice of that. So short epochs and mixtures see samples equally often."""
 
     def __init__(
         self, dataset: SplitDataset, sampler: Sampler, seed: int, fraction: float = 1
@@ -26,16 +26,12 @@ class EpochOrder:
         self._counts = np.diff(np.round(weights / weights[-1] * self.length)).astype(int)
         for subset, count in zip(self._subsets, self._counts, strict=True):
             if count == 0:
-                raise InputError(
-                    f"{subset.key} would never be drawn. Raise its weight.", subset.key
-                )
+                key = subset.key
+                raise InputError(f"{key} would never be drawn. Raise its weight.", key)
 
     def indices(self, epoch: int) -> Indices:
         offsets = np.cumsum([0, *map(len, self._subsets)])
-        slices = [
-            self._epoch_slice(subset, epoch) + offsets[subset]
-            for subset in range(len(self._subsets))
-        ]
+        slices = [self._epoch_slice(n, epoch) + offsets[n] for n in range(len(self._subsets))]
         if len(slices) == 1:
             return np.asarray(slices[0])
         # The subsets are interleaved at random, and each keeps its sampler's order.
@@ -47,13 +43,8 @@ class EpochOrder:
 
     def seeded_indices(self, epoch: int, indices: Indices, positions: range) -> list[SeededIndex]:
         seeds = derive_seeds((self._seed, "sample", epoch), positions)
-        return list(
-            map(
-                SeededIndex,
-                indices[positions.start : positions.stop : positions.step].tolist(),
-                seeds,
-            )
-        )
+        chosen = indices[positions.start : positions.stop : positions.step].tolist()
+        return list(map(SeededIndex, chosen, seeds))
 
     def _pass(self, subset: int, number: int) -> Indices:
         rng = generator(self._seed, "order", subset, number)
@@ -94,10 +85,8 @@ class BatchPlan:
             if step == start or batch == 0:
                 indices = self._order.indices(epoch)
             positions = self.positions(step)
-            yield [
-                self._order.seeded_indices(epoch, indices, positions[s :: self.shards])
-                for s in shards
-            ]
+            by_shard = (positions[shard :: self.shards] for shard in shards)
+            yield [self._order.seeded_indices(epoch, indices, part) for part in by_shard]
 
 
 class RankSampler(torch.utils.data.Sampler[int]):

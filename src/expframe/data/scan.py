@@ -50,15 +50,12 @@ def warn_of_shared_images(
     splits: Mapping[str, SplitDataset], scans: Mapping[str, DatasetScan]
 ) -> None:
     """By their pixels, so a copy under another name is found too."""
-    trained = scans["train"].images if "train" in scans else {}
+    if "train" not in splits:
+        return
+    train, trained = splits["train"], scans["train"].images
     for split in (name for name in splits if name != "train"):
-        copies = {
-            index: trained[key] for key, index in scans[split].images.items() if key in trained
-        }
-        names = [
-            f"{splits[split].describe(a)} = {splits['train'].describe(b)}"
-            for a, b in copies.items()
-        ]
+        copies = {n: trained[key] for key, n in scans[split].images.items() if key in trained}
+        names = [f"{splits[split].describe(a)} = {train.describe(b)}" for a, b in copies.items()]
         _warn(split, names, "images")
 
 

@@ -3,12 +3,12 @@
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Annotated, Any
+from typing import Any
 
 import cv2
 import numpy as np
 from PIL import Image
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 
 from expframe.config.instantiate import instantiate
 from expframe.data.batched import StackedPipeline
@@ -16,7 +16,6 @@ from expframe.errors import InputError
 from expframe.interfaces.task import Sample
 from expframe.utils.seeding import host_generators_preserved
 
-Probability = Annotated[float, Field(ge=0, le=1)]
 Size = PositiveInt | tuple[PositiveInt, PositiveInt]
 """The side of a square, or (height, width)."""
 

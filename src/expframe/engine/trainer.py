@@ -34,6 +34,7 @@ def fit(stage: Stage, runtime: Runtime) -> StageResult:
 class Trainer:
     def __init__(self, stage: Stage, runtime: Runtime) -> None:
         self.stage, self.runtime = stage, runtime
+        self.steps_per_epoch = stage.batches.steps_per_epoch
         self.layout = build_layout(stage, runtime)
         self.state = TrainState(stage, runtime, self.layout)
         self.guard = Guard(stage.bad_steps, self.layout, stage.batches.describe_sample)
@@ -89,10 +90,8 @@ class Trainer:
 
         if self.guard.accepts(batch, metrics, updater.loss_scale, self.progress):
             seed_all(self.runtime.seed, "update", batch.step)
-            if stage.optimization.clip_norm is not None:
-                layout.clip_gradients(
-                    updater.parameters, stage.optimization.clip_norm, gradient_norm
-                )
+            if (max_norm := stage.optimization.clip_norm) is not None:
+                layout.clip_gradients(updater.parameters, max_norm, gradient_norm)
             updater.step(closure=partial(self.recompute_loss, batch))
             if ema is not None:
                 ema.update(batch.step)
@@ -110,8 +109,7 @@ class Trainer:
         if progress.reviewed:  # the checkpoint that was resumed from has done all this
             return
         metrics = self.evaluate() if self.is_evaluation_due() else {}
-        is_epoch_end = progress.step > 0 and progress.step % self.stage.batches.steps_per_epoch == 0
-        if is_epoch_end or state.is_finished:
+        if state.is_finished or (progress.step > 0 and progress.step % self.steps_per_epoch == 0):
             self.end_epoch(metrics)
         elif metrics:
             log.info("step %d  %s", progress.step, format_metrics(metrics))
@@ -134,7 +132,7 @@ class Trainer:
         stage, step = self.stage, self.progress.step
         self.progress_line.show(step, metrics.loss)
         self.logger.call_callbacks("on_step", step, metrics.losses)
-        if step == stage.steps or stage.cadence.log.is_due(step, stage.batches.steps_per_epoch):
+        if step == stage.steps or stage.cadence.log.is_due(step, self.steps_per_epoch):
             scalars = {"lr": self.state.updater.lr, "gradient_norm": metrics.gradient_norm}
             self.logger.log_scalars(step, self.epoch_of(step), metrics.losses | scalars)
 
@@ -142,9 +140,7 @@ class Trainer:
         stage, step = self.stage, self.progress.step
         if step == 0:
             return stage.cadence.evaluate_at_start
-        return step == stage.steps or stage.cadence.evaluate.is_due(
-            step, stage.batches.steps_per_epoch
-        )
+        return step == stage.steps or stage.cadence.evaluate.is_due(step, self.steps_per_epoch)
 
     def evaluate(self) -> Metrics:
         if (validation := self.stage.validation) is None:
@@ -169,7 +165,7 @@ class Trainer:
 
     def epoch_of(self, step: int) -> int:
         """The epoch, counted from 1, that the `step`-th step belongs to."""
-        return math.ceil(step / self.stage.batches.steps_per_epoch)
+        return math.ceil(step / self.steps_per_epoch)
 
     def save_before_stopping(self) -> None:
         self.checkpointer.save()

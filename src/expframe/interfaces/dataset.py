@@ -40,3 +40,7 @@ class DescribesSamples(Protocol):
 class ReadsBatches(Protocol):
     def read_stacked(self, indices: NDArray[np.int64]) -> dict[str, NDArray[Any]]:
         """A whole batch at once, with `image` as bytes (N, 3, H, W)."""
+
+
+NEVER_REQUIRED = (CountsDropped, DescribesSamples, HasFingerprint, ReadsBatches)
+"""A near miss of these is warned of. One of the others stops a run that needs it."""

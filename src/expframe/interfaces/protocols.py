@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeGuard, TypeVar
 
 P = TypeVar("P")
@@ -22,6 +23,7 @@ def describe_near_miss(candidate: object, protocol: Callable[..., Any]) -> str:
     return f"{type(candidate).__name__} has '{near[0]}', and expframe looks for '{member}'."
 
 
+@cache
 def _member_of(protocol: Any) -> str:
     names: list[str] = [*protocol.__annotations__, *vars(protocol)]
     return next(name for name in names if not name.startswith("_"))

@@ -48,7 +48,7 @@ def check_experiment(
         if trains:
             require_plan(parts.model, build_parallelism(config, device))
             build_optimization(config, build_optimizer(config, objective))
-        task, splits = parts.trained.task, parts.splits.by_name()
+        task, splits = parts.task, parts.splits.by_name()
         scans = {name: scan_dataset(name, dataset, task) for name, dataset in splits.items()}
         warn_of_shared_images(splits, scans)
         if name := next((name for name in splits if scans[name].usable), None):
@@ -69,8 +69,7 @@ def check_parallel_plan(config: ResolvedConfig) -> None:
 
 @torch.no_grad()
 def _try_a_batch(parts: Parts, objective: Objective) -> None:
-    batches = build_batches("train", parts, parts.config.train.batch_size)
-    for batch in batches.load(start=0, stop=1, shards=range(1)):
+    for batch in build_batches("train", parts).load(start=0, stop=1, shards=range(1)):
         objective(batch.micro_batches[0].batch, batch.step, len(batch.micro_batches[0].indices))
 
 

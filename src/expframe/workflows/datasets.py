@@ -22,12 +22,7 @@ from expframe.data.order import EpochOrder, RankSampler
 from expframe.data.splits import Facts, Splits
 from expframe.data.transforms import Pipeline
 from expframe.errors import InputError, suggest
-from expframe.interfaces.dataset import (
-    CountsDropped,
-    DescribesSamples,
-    HasFingerprint,
-    ReadsBatches,
-)
+from expframe.interfaces.dataset import NEVER_REQUIRED
 from expframe.interfaces.protocols import describe_near_miss
 from expframe.utils.problems import collecting_problems
 from expframe.utils.seeding import derive_seed, seed_all
@@ -172,8 +167,7 @@ def _build_subset(key: str, node: Mapping[str, Any], split: Split, facts: Facts)
     source = instantiate(key, node, offered={**facts, "split": split}, reserved=DATASET_KEYS)
     if len(source) == 0:
         raise InputError(f"The {split} split of {key} has no samples. Check {key}.root.", key)
-    # The other protocols stop the run where they are needed and missing.
-    for protocol in (HasFingerprint, DescribesSamples, ReadsBatches, CountsDropped):
+    for protocol in NEVER_REQUIRED:
         if near_miss := describe_near_miss(source, protocol):
             log.warning("%s: %s", key, near_miss)
     origin = json.dumps([split, {k: v for k, v in node.items() if k not in DATASET_KEYS}])

@@ -19,7 +19,7 @@ def finalize_run(
     evaluator, logger = parts.validation.evaluator, StageLogger(runtime, name, model)
     fields = Result(reports={}) | (fields or Result())
     if parts.config.benchmark.mode == "performance":
-        measure_speed(last_stage, parts, group)
+        measure_speed(last_stage, parts)
         fields |= Result(
             directions=PERFORMANCE_DIRECTIONS, monitor=next(iter(last_stage["metrics"]))
         )

@@ -5,8 +5,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from torch import nn
-
 from expframe.config.instantiate import instantiate
 from expframe.config.resolve import ResolvedConfig
 from expframe.data.splits import Facts, Splits
@@ -26,46 +24,32 @@ BaselineCheck = Callable[[str, Mapping[str, str]], None]
 """From the platform and each split's fingerprint. It raises if a gate could not judge the run."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Parts:
     trained: TrainedModel
     splits: Splits
-    validation: Validation
+    group: Group
+    batch_size: int
+    precision: Precision
 
-    @property
-    def config(self) -> ResolvedConfig:
-        return self.trained.config
-
-    @property
-    def model(self) -> nn.Module:
-        return self.trained.model
+    def __post_init__(self) -> None:
+        trained = self.trained
+        self.config, self.task, self.model = trained.config, trained.task, trained.model
+        config, splits, eval_batch_size = self.config, self.splits, self.config.eval.batch_size
+        if eval_batch_size == "auto":
+            eval_batch_size = math.ceil(self.batch_size / config.train.shards)
+        loader = build_loader(config, self.group.device)
+        evaluator = Evaluator(self.task, self.group, loader, eval_batch_size, self.precision)
+        monitor, pictures = _build_monitor(config, self.task), config.log.pictures
+        self.validation = Validation(evaluator, splits.val, monitor, splits.extra_val, pictures)
 
 
 def build_parts(config: ResolvedConfig, group: Group, load_weights: bool = True) -> Parts:
     weights = read_initial_weights(config, group) if load_weights else None
-    splits = group.run_on_main_first(
-        lambda: build_splits(config, weights.facts if weights else None)
-    )
+    facts_of_weights = weights.facts if weights else None
+    splits = group.run_on_main_first(lambda: build_splits(config, facts_of_weights))
     trained = load_model(config, group, splits.facts, weights)
-    return Parts(trained, splits, build_validation(config, trained.task, splits, group))
-
-
-def build_validation(
-    config: ResolvedConfig,
-    task: Task,
-    splits: Splits,
-    group: Group,
-    train_batch_size: int | None = None,
-    precision: Precision | None = None,
-) -> Validation:
-    """The last two are for a stage that departs from the config's."""
-    batch_size = config.eval.batch_size
-    if batch_size == "auto":
-        batch_size = math.ceil((train_batch_size or config.train.batch_size) / config.train.shards)
-    loader = build_loader(config, group.device)
-    evaluator = Evaluator(task, group, loader, batch_size, precision or config.train.precision)
-    monitor = _build_monitor(config, task)
-    return Validation(evaluator, splits.val, monitor, splits.extra_val, config.log.pictures)
+    return Parts(trained, splits, group, config.train.batch_size, config.train.precision)
 
 
 def build_terms(config: ResolvedConfig, facts: Facts) -> WeightedTerms:
@@ -76,10 +60,9 @@ def build_terms(config: ResolvedConfig, facts: Facts) -> WeightedTerms:
 
 
 def build_objective(parts: Parts, terms: WeightedTerms) -> Objective:
-    config, device = parts.config, parts.trained.device
-    in_precision = partial(autocast, device, config.train.precision)
-    objective = Objective(parts.model, parts.trained.task.loss, terms, in_precision)
-    place_on_device(objective, config, device)
+    in_precision = partial(autocast, parts.group.device, parts.precision)
+    objective = Objective(parts.model, parts.task.loss, terms, in_precision)
+    place_on_device(objective, parts.config, parts.group.device)
     return objective
 
 

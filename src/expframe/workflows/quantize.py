@@ -14,7 +14,7 @@ from expframe.deploy.runtime import Session, latencies, onnx_backed
 from expframe.deploy.simulation import Simulation, quantized
 from expframe.engine.objective import LossTerms, Objective, WeightedTerms
 from expframe.engine.runtime import Runtime
-from expframe.engine.schedules import Constant, Cosine, Position
+from expframe.engine.schedules import Cosine, Position
 from expframe.engine.stage import Interval, Optimization, Stage
 from expframe.engine.trainer import fit
 from expframe.errors import InputError
@@ -25,14 +25,8 @@ from expframe.workflows.export import export_spec_of, to_checked_onnx
 from expframe.workflows.finalize import finalize_run
 from expframe.workflows.model import TrainedModel, place_on_device
 from expframe.workflows.optimizer import build_optimizer
-from expframe.workflows.parts import Parts, build_validation
-from expframe.workflows.stages import (
-    build_batches,
-    build_stage,
-    count_steps,
-    evaluate_once,
-    train_or_evaluate,
-)
+from expframe.workflows.parts import Parts
+from expframe.workflows.stages import build_stage, evaluate_once, train_or_evaluate
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +45,7 @@ def train_and_quantize(parts: Parts, objective: Objective, runtime: Runtime) -> 
 
     is_qat = config.quantize.mode == "qat"
     log.info("Stage:    quantized, by %s", "QAT" if is_qat else "calibration")
-    float_model, parts = parts.trained, _quantized_parts(parts, simulation, runtime)
+    float_model, parts = parts.trained, _quantized_parts(parts, simulation)
     stage = _qat_stage(parts, objective.loss) if is_qat else _calibration_stage(parts, simulation)
     quantized_result = fit(_with_quantization_settings(stage, parts, simulation), runtime)
     if not is_qat:  # calibration's epochs and loss are none of training's
@@ -68,7 +62,7 @@ def train_and_quantize(parts: Parts, objective: Objective, runtime: Runtime) -> 
 
 
 def _trace_simulation(parts: Parts) -> Simulation:
-    model, task, settings = parts.model, parts.trained.task, parts.config.quantize
+    model, task, settings = parts.model, parts.task, parts.config.quantize
     spec = export_spec_of(parts.trained, parts.splits.val)
     if spec.not_quantizable:
         raise InputError(
@@ -91,18 +85,16 @@ def _trace_simulation(parts: Parts) -> Simulation:
     return Simulation(model, images, Scheme(settings.scheme, *bits, per_channel, settings.ranges))
 
 
-def _quantized_parts(parts: Parts, simulation: Simulation, runtime: Runtime) -> Parts:
-    config, task = parts.config, parts.trained.task
-    model = place_on_device(quantized(parts.model, simulation), config, parts.trained.device)
+def _quantized_parts(parts: Parts, simulation: Simulation) -> Parts:
+    model = place_on_device(quantized(parts.model, simulation), parts.config, parts.group.device)
     trained = replace(parts.trained, model=model, quantization=simulation.description)
-    batch_size = config.quantize.batch_size
-    validation = build_validation(config, task, parts.splits, runtime.group, batch_size, "fp32")
-    return Parts(trained, parts.splits, validation)
+    batch_size = parts.config.quantize.batch_size or parts.batch_size
+    return replace(parts, trained=trained, batch_size=batch_size, precision="fp32")
 
 
 def _qat_stage(parts: Parts, terms: WeightedTerms) -> Stage:
     train, settings = parts.config.train, parts.config.quantize
-    objective = Objective(parts.model, parts.trained.task.loss, terms)
+    objective = Objective(parts.model, parts.task.loss, terms)
     only_frozen = {
         name: group.model_copy(update={"lr_factor": 1.0, "weight_decay": None, "frozen_epochs": 0})
         for name, group in parts.config.parameter_groups.items()
@@ -110,13 +102,9 @@ def _qat_stage(parts: Parts, terms: WeightedTerms) -> Stage:
     adam = _optimizer_node(parts, "torch.optim.Adam", settings.lr)
     optimizer = build_optimizer(parts.config, objective, adam, only_frozen)
     optimization = Optimization(optimizer, Cosine(), clip_norm=train.clip_norm, ema_decay=train.ema)
-    batches = build_batches("quantized", parts, settings.batch_size or train.batch_size)
-    if settings.epochs:
-        steps = count_steps(batches, settings.epochs, None)
-    else:
-        epochs = min(train.epochs or MOST_QAT_EPOCHS, MOST_QAT_EPOCHS)
-        steps = count_steps(batches, epochs, train.max_steps)
-    return build_stage("quantized", parts, objective, optimization, batches, steps)
+    epochs = settings.epochs or min(train.epochs or MOST_QAT_EPOCHS, MOST_QAT_EPOCHS)
+    max_steps = None if settings.epochs else train.max_steps
+    return build_stage("quantized", parts, objective, optimization, epochs, max_steps)
 
 
 def _calibration_stage(parts: Parts, simulation: Simulation) -> Stage:
@@ -124,19 +112,16 @@ def _calibration_stage(parts: Parts, simulation: Simulation) -> Stage:
     config, settings = parts.config, parts.config.quantize
 
     def loss(model: nn.Module, batch: Batch, step: int, terms: Terms) -> LossTerms:
-        (images,) = parts.trained.task.export_spec(model, batch).inputs.values()
+        (images,) = parts.task.export_spec(model, batch).inputs.values()
         return {"mean_shift": mean_shift(model, simulation, images)}
 
     objective = Objective(parts.model.requires_grad_(False), loss)
     for layer in simulation.layers:
         layer.correction.requires_grad_(True)
     rate = settings.calibration_rate if settings.bias_correction else 0.0
-    optimizer = build_optimizer(
-        config, objective, _optimizer_node(parts, "torch.optim.SGD", rate), {}
-    )
-    batches = build_batches("quantized", parts, settings.batch_size or config.train.batch_size)
-    optimization, steps = Optimization(optimizer, Constant()), settings.calibration_batches
-    stage = build_stage("quantized", parts, objective, optimization, batches, steps)
+    sgd = build_optimizer(config, objective, _optimizer_node(parts, "torch.optim.SGD", rate), {})
+    steps = settings.calibration_batches
+    stage = build_stage("quantized", parts, objective, Optimization(sgd), None, steps)
     cadence = replace(stage.cadence, evaluate=Interval())
     return replace(stage, cadence=cadence, bad_steps=replace(stage.bad_steps, spike_factor=None))
 

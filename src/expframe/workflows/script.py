@@ -34,8 +34,8 @@ from expframe.workflows.finalize import finalize_run
 from expframe.workflows.initial_weights import with_initial_weights
 from expframe.workflows.model import TrainedModel, build_network, build_task
 from expframe.workflows.optimizer import build_optimizer
-from expframe.workflows.parts import Parts, build_objective, build_terms, build_validation
-from expframe.workflows.stages import build_batches, build_optimization, build_stage, count_steps
+from expframe.workflows.parts import Parts, build_objective, build_terms
+from expframe.workflows.stages import build_optimization, build_stage
 from expframe.workflows.start import announce_stage, start_run
 from expframe.workflows.weight_files import read_initial_weights
 
@@ -115,9 +115,8 @@ class Settings:
             optimizer = optimizer or build_optimizer(config, objective)
             optimization = build_optimization(config, optimizer, schedule)
             optimization = replace(optimization, keep_optimizer_state=True)
-            batches = build_batches(name, parts, config.train.batch_size)
-            steps = count_steps(batches, epochs or config.train.epochs, config.train.max_steps)
-            stage = build_stage(name, parts, objective, optimization, batches, steps)
+            epochs, max_steps = epochs or config.train.epochs, config.train.max_steps
+            stage = build_stage(name, parts, objective, optimization, epochs, max_steps)
             try:
                 result = fit(stage, self._runtime)
             except Interrupted as interruption:
@@ -136,7 +135,7 @@ class Settings:
         if splits.train is None:
             raise InputError("An experiment in Python trains. Raise train.epochs.", "train.epochs")
         trained = TrainedModel(config, task, self.facts, model, group.device)
-        return Parts(trained, splits, build_validation(config, task, splits, group))
+        return Parts(trained, splits, group, config.train.batch_size, config.train.precision)
 
     def _check_arguments(
         self, name: Any, model: Any, optimizer: Any, schedule: Any, loss: Any, epochs: Any

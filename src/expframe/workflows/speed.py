@@ -7,36 +7,35 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from expframe.distributed.device import peak_memory_bytes
-from expframe.distributed.group import Group
 from expframe.runs.result import INFERENCE_SPEED, PEAK_MEMORY, TRAINING_SPEED, StageResult
 from expframe.workflows.parts import Parts
 
 
-def measure_speed(stage: StageResult, parts: Parts, group: Group) -> None:
+def measure_speed(stage: StageResult, parts: Parts) -> None:
     """Times inference too, and makes the speeds and the memory the timed stage's metrics."""
     rates = {
         TRAINING_SPEED: stage.pop("step_rates", []),
-        INFERENCE_SPEED: _time_inference(parts, group),
+        INFERENCE_SPEED: _time_inference(parts),
     }
     rates = {name: timed for name, timed in rates.items() if timed}
-    memory = max(group.all_gather(peak_memory_bytes(group.device))) / 1e6
+    memory = max(parts.group.all_gather(peak_memory_bytes(parts.group.device))) / 1e6
     stage["metrics"] = {name: statistics.median(timed) for name, timed in rates.items()}
     stage["metrics"][PEAK_MEMORY] = memory
     stage["quartiles"] = {name: _quartiles(timed) for name, timed in rates.items()}
 
 
-def _time_inference(parts: Parts, group: Group) -> list[float]:
+def _time_inference(parts: Parts) -> list[float]:
     """Samples a second over all ranks, batch by batch: loading, the model and its decoding."""
     benchmark, evaluator, rates = parts.config.benchmark, parts.validation.evaluator, []
-    group.barrier()
+    parts.group.barrier()
     started = time.perf_counter()
     with closing(evaluator.endless_batches(parts.splits.val)) as batches:
         for loaded in itertools.islice(batches, benchmark.warmup + benchmark.steps):
             evaluator.predict(parts.model, loaded.batch)  # its copy to the host awaits the GPU
             rates.append(len(loaded.indices) / (time.perf_counter() - started))
-            group.heartbeat.beat()
+            parts.group.heartbeat.beat()
             started = time.perf_counter()
-    return list(map(sum, zip(*group.all_gather(rates[benchmark.warmup :]), strict=True)))
+    return list(map(sum, zip(*parts.group.all_gather(rates[benchmark.warmup :]), strict=True)))
 
 
 def _quartiles(rates: Sequence[float]) -> list[float]:

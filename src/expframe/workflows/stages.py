@@ -42,9 +42,8 @@ def train_or_evaluate(
     if not can_train(config, objective):
         return _evaluate_only(name, parts, runtime)
     optimization = build_optimization(config, build_optimizer(config, objective))
-    batches = build_batches(name, parts, config.train.batch_size)
-    steps = count_steps(batches, config.train.epochs, config.train.max_steps)
-    return fit(build_stage(name, parts, objective, optimization, batches, steps), runtime)
+    epochs, max_steps = config.train.epochs, config.train.max_steps
+    return fit(build_stage(name, parts, objective, optimization, epochs, max_steps), runtime)
 
 
 def build_stage(
@@ -52,32 +51,39 @@ def build_stage(
     parts: Parts,
     objective: Objective,
     optimization: Optimization,
-    batches: IndexedBatches,
-    steps: int,
+    epochs: int | None,
+    max_steps: int | None,
 ) -> Stage:
-    config, splits = parts.config, parts.splits
+    config, splits, batches = parts.config, parts.splits, build_batches(name, parts)
+    data_identity = DataIdentity(splits.fingerprints(), splits.sizes(), config.data.accept_change)
     final_weights = config.eval.weights
     if final_weights == "auto":
         wants_best = config.train.patience is not None or config.quantize.mode != "none"
         final_weights = "best" if wants_best else "last"
+    cadence = Cadence(
+        log=Interval(config.log.every_steps),
+        evaluate=Interval(config.eval.every_steps, config.eval.every_epochs, config.eval.epochs),
+        evaluate_at_start=config.eval.at_start,
+        save=Interval(config.checkpoint.every_steps, config.checkpoint.every_epochs),
+        save_every_minutes=config.checkpoint.every_minutes,
+        checkpoints_kept=config.checkpoint.keep,
+    )
     stage = Stage(
         name,
         objective,
         optimization,
         batches,
-        steps,
+        steps=int(min((epochs or math.inf) * batches.steps_per_epoch, max_steps or math.inf)),
         validation=parts.validation,
         patience=config.train.patience,
         final_weights=final_weights,
-        cadence=_build_cadence(config),
+        cadence=cadence,
         bad_steps=BadStepPolicy(**config.bad_steps.model_dump()),
-        parallelism=build_parallelism(config, parts.trained.device),
+        parallelism=build_parallelism(config, parts.group.device),
         freeze_batch_norm=config.train.freeze_batch_norm,
         compile_model=config.train.compile,
         profile=config.train.profile,
-        data_identity=DataIdentity(
-            splits.fingerprints(), splits.sizes(), config.data.accept_change
-        ),
+        data_identity=data_identity,
         weights_metadata=parts.trained.weights_metadata,
     )
     return _shortened_for_gate(stage, config)
@@ -99,17 +105,13 @@ def build_optimization(
     )
 
 
-def build_batches(stage_name: str, parts: Parts, batch_size: int) -> IndexedBatches:
-    config, dataset = parts.config, parts.splits.train
+def build_batches(stage_name: str, parts: Parts) -> IndexedBatches:
+    config, dataset, batch_size = parts.config, parts.splits.train, parts.batch_size
     assert dataset is not None, "a run that trains has a training split"
     order = build_order(config, dataset, batch_size, stage_name)
     plan = BatchPlan(order, batch_size, config.train.shards)
-    loader = build_loader(config, parts.trained.device)
-    return IndexedBatches(dataset, plan, parts.trained.task.collate, loader)
-
-
-def count_steps(batches: IndexedBatches, epochs: int | None, max_steps: int | None) -> int:
-    return int(min((epochs or math.inf) * batches.steps_per_epoch, max_steps or math.inf))
+    loader = build_loader(config, parts.group.device)
+    return IndexedBatches(dataset, plan, parts.task.collate, loader)
 
 
 def build_parallelism(config: ResolvedConfig, device: torch.device) -> Parallelism:
@@ -145,17 +147,6 @@ def _evaluate_only(name: str, parts: Parts, runtime: Runtime) -> StageResult:
     if parts.config.benchmark.mode == "performance":
         return untrained_stage({}, runtime.is_exact, seconds=0)
     return evaluate_once(name, parts, runtime)
-
-
-def _build_cadence(config: ResolvedConfig) -> Cadence:
-    return Cadence(
-        log=Interval(config.log.every_steps),
-        evaluate=Interval(config.eval.every_steps, config.eval.every_epochs, config.eval.epochs),
-        evaluate_at_start=config.eval.at_start,
-        save=Interval(config.checkpoint.every_steps, config.checkpoint.every_epochs),
-        save_every_minutes=config.checkpoint.every_minutes,
-        checkpoints_kept=config.checkpoint.keep,
-    )
 
 
 def _shortened_for_gate(stage: Stage, config: ResolvedConfig) -> Stage:

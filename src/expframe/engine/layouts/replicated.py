@@ -15,8 +15,8 @@ from expframe.errors import InputError
 
 
 class OrderedDataParallel(Layout):
-    """Exact. DDP's hook sees a rank's gradients only after autograd has added its shards from
-    left to right, which is not the tree's order, so this layout uses plain collectives."""
+    """Sums in a fixed order. DDP's hook sees a rank's gradients only after autograd has added
+    its shards from left to right, which is not that order, so this uses plain collectives."""
 
     def _sum_gradients(self, batch: GlobalBatch, loss_factor: float) -> None:
         if self._shard_count == 1:
@@ -33,14 +33,11 @@ class OrderedDataParallel(Layout):
 
         def split(flat: Tensor) -> tuple[list[Tensor], Tensor]:
             *pieces, uses, _ = flat.split([*sizes, len(sizes), length - sum(sizes) - len(sizes)])
-            return [
-                _shaped_like(p, piece) for p, piece in zip(parameters, pieces, strict=True)
-            ], uses
+            return list(map(_shaped_like, parameters, pieces)), uses
 
         def gradient(shard: int) -> Tensor:
-            self._run_micro_batch(
-                self.objective, batch, self.local_shards.index(shard), loss_factor
-            )
+            position = self.local_shards.index(shard)
+            self._run_micro_batch(self.objective, batch, position, loss_factor)
             flat = torch.zeros(length, dtype=dtype, device=self.group.device)
             views, uses = split(flat)
             uses.copy_(torch.tensor([parameter.grad is not None for parameter in parameters]))

@@ -52,9 +52,7 @@ def ordered_sum(gradient: Callable[[int], Tensor], shards: int, group: Group) ->
         return local_sums[0]
 
     # Each rank finishes one slice of the vector, so the traffic is that of a ring all-reduce.
-    outgoing = torch.stack([total.view(group.size, -1) for total in local_sums], dim=1).flatten(
-        0, 1
-    )
+    outgoing = torch.stack([flat.view(group.size, -1) for flat in local_sums], dim=1).flatten(0, 1)
     incoming = outgoing.new_empty(sum(map(len, nodes)), outgoing.shape[1])
     total = torch.empty_like(local_sums[0])
     with group.heartbeat.waiting_for_others():
