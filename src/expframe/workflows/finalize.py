@@ -20,9 +20,8 @@ def finalize_run(
     fields = Result(reports={}) | (fields or Result())
     if parts.config.benchmark.mode == "performance":
         measure_speed(last_stage, parts)
-        fields |= Result(
-            directions=PERFORMANCE_DIRECTIONS, monitor=next(iter(last_stage["metrics"]))
-        )
+        fields["directions"] = PERFORMANCE_DIRECTIONS
+        fields["monitor"] = next(iter(last_stage["metrics"]))
     else:
         if parts.splits.test is not None:
             test_metrics = evaluator.score(model, parts.splits.test, "test/")
@@ -30,9 +29,8 @@ def finalize_run(
             last_stage["metrics"] = last_stage["metrics"] | test_metrics
         for split, dataset in parts.splits.by_name().items():
             if evaluator.has_reports and split != "train":
-                fields["reports"][split] = evaluator.final_report(
-                    model, dataset, folder.reports / split
-                )
+                report = evaluator.final_report(model, dataset, folder.reports / split)
+                fields["reports"][split] = report
 
     weights = copy_to_cpu(model.state_dict())
     fields["weights_sha256"] = sha256 = weights_sha256(weights)
@@ -47,12 +45,11 @@ def finalize_run(
     runtime.provenance_writer.record_code()
 
     # The file says `completed` only once every rank's callbacks have run, so a kill repeats them.
-    result = group.run_on_main(
-        lambda: runtime.result_writer.preview_completed(name, last_stage, fields)
-    )
+    writer = runtime.result_writer
+    result = group.run_on_main(lambda: writer.preview_completed(name, last_stage, fields))
     logger.call_callbacks("on_end", last_stage["steps"], result)
     group.barrier()
-    group.run_on_main(lambda: runtime.result_writer.record_completed(result))
+    group.run_on_main(lambda: writer.record_completed(result))
 
 
 def _require_no_other_weights(path: Path, sha256: str) -> None:

@@ -166,7 +166,6 @@ def _export_and_score(
     spec = export_spec_of(parts.trained, parts.splits.val)
     optimized, unoptimized = Session(content, threads, True), Session(content, threads, False)
     unoptimized_metrics = parts.validation.score(onnx_backed(parts.model, spec, unoptimized))
-    # This one comes last, since the task's reports are written from the newest records.
     onnx_model = replace(parts.trained, model=onnx_backed(parts.model, spec, optimized))
     result = evaluate_once("onnx", onnx_parts := replace(parts, trained=onnx_model), runtime)
 

@@ -13,10 +13,7 @@ from expframe.workflows.parts import Parts
 
 def measure_speed(stage: StageResult, parts: Parts) -> None:
     """Times inference too, and makes the speeds and the memory the timed stage's metrics."""
-    rates = {
-        TRAINING_SPEED: stage.pop("step_rates", []),
-        INFERENCE_SPEED: _time_inference(parts),
-    }
+    rates = {TRAINING_SPEED: stage.pop("step_rates", []), INFERENCE_SPEED: _time_inference(parts)}
     rates = {name: timed for name, timed in rates.items() if timed}
     memory = max(parts.group.all_gather(peak_memory_bytes(parts.group.device))) / 1e6
     stage["metrics"] = {name: statistics.median(timed) for name, timed in rates.items()}
