@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from expframe.data import images
+from expframe.data.io import images
 from expframe.tasks.classification.image_folder import ImageFolder
 
 
