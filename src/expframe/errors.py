@@ -44,7 +44,7 @@ class InputError(ExpframeError):
 
 
 class GateFailed(ExpframeError):
-    """The run completed, and its figures are worse than the baseline's."""
+    """The run completed, and its metrics are worse than the baseline's."""
 
     exit_status = 3
 
@@ -82,16 +82,10 @@ def require_extra(extra: str, user: str) -> None:
 
 
 def require_unmasked(key: str, text: str) -> None:
-    """Asks for a secret that is needed, where `text` is only its stored stand-in."""
+    """Raises if `text` is only the placeholder of a secret that is now needed."""
     if is_masked(text):
         unset = [name for name in VARIABLE.findall(text) if not os.environ.get(name)]
         remedy = f"Set {' and '.join(unset)}, or pass" if unset else "Pass"
         raise InputError(
             f"{key} is needed, and was stored only as '{text}'. {remedy} {key}=VALUE again."
         )
-
-
-def describe_demands(messages: Iterable[str]) -> str:
-    """Joins pydantic's messages about one value, of which a union has several."""
-    plain = (m.replace("Value error,", "it").replace("Input ", "it ") for m in messages)
-    return ", or ".join(dict.fromkeys(plain))

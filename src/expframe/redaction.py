@@ -38,12 +38,12 @@ def without_credentials(text: str) -> str:
 
 
 def is_masked(text: str) -> bool:
-    """Whether the text only stands in for a value that was not stored."""
+    """Whether the text is the placeholder of a secret that was not stored."""
     return text == MASK or f"://{MASK}@" in text or f"?{MASK}" in text or "${oc.env:" in text
 
 
 def mask_in_messages(secret: str, replacement: str) -> None:
-    """For the rest of this process. A library's error may quote only a part of a URL."""
+    """Makes `redact` hide a secret from now on, and its parts: an error may quote half a URL."""
     users = [user.removesuffix("@") for user in _USER.findall(secret)]
     passwords = [user.split(":", 1)[-1] for user in users]
     queries = [query for _, query in _QUERY.findall(secret)]
@@ -59,7 +59,7 @@ def redact(message: str) -> str:
 
 
 def without_paths(value: Any) -> Any:
-    """For files that are shared: of each absolute path in a value, only the last name stays."""
+    """Cuts each absolute path in a value down to its last name, for files that are shared."""
 
     def shorten(_: str, text: str) -> str:
         if text.startswith("/") and ": " not in text:  # a path alone, which may hold spaces

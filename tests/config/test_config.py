@@ -17,7 +17,7 @@ KEYS = list(all_keys(expframe.compose().plain()))
 
 
 @pytest.mark.parametrize(
-    ("override", "told"),
+    ("override", "message"),
     [
         ("optimizer.lrr=0.1", "Did you mean 'optimizer.lr'?"),
         ("train.epoch=3", "Did you mean 'train.epochs'?"),
@@ -74,13 +74,13 @@ KEYS = list(all_keys(expframe.compose().plain()))
         ("ranks=3 train.shards=4", "Set ranks to one of 1, 2, 4"),
     ],
 )
-def test_a_mistake_is_named_before_training(cli, tmp_path, override, told):
-    assert told in cli(*TINY, *override.split(), status=2)
+def test_a_mistake_is_named_before_training(cli, tmp_path, override, message):
+    assert message in cli(*TINY, *override.split(), status=2)
     assert not list(tmp_path.rglob("*.pt"))
 
 
 @pytest.mark.parametrize(
-    ("content", "told"),
+    ("content", "message"),
     [
         ("train:\n  epohcs: 3", "Did you mean 'train.epochs'?"),
         ("model:\n  widht: 3", "Did you mean 'model.width'?"),
@@ -88,11 +88,11 @@ def test_a_mistake_is_named_before_training(cli, tmp_path, override, told):
         ("train:\n\tepochs: 3", "not valid YAML"),
     ],
 )
-def test_a_mistake_in_a_users_yaml_names_the_file(cli, tmp_path, content, told):
+def test_a_mistake_in_a_users_yaml_names_the_file(cli, tmp_path, content, message):
     (tmp_path / "conf/experiment").mkdir(parents=True)
     (tmp_path / "conf/experiment/mine.yaml").write_text(f"# @package _global_\n{content}\n")
     output = cli("--config-dir", "conf", "experiment=mine", status=2)
-    assert told in output
+    assert message in output
     assert "conf/experiment/mine.yaml" in output
 
 

@@ -19,6 +19,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import expframe
+from expframe.config.catalog import Catalog
+from expframe.config.compose import Composer
+from expframe.config.identity import with_values
 from expframe.redaction import redact, without_credentials
 
 PASSWORD, TOKEN, SIGNATURE, TRACKED = (
@@ -190,6 +193,14 @@ def test_a_strangers_config_cannot_send_a_variable_away(cli, unbroken, tmp_path)
     config["withheld"] = {"init.weights": "0" * 16}
     (run / "config.yaml").write_text(yaml.safe_dump(config))
     assert "add --trust" in cli("resume", run, env={"TOKEN": TOKEN}, status=2)
+
+
+@pytest.mark.parametrize("backslashes", range(4))
+def test_stored_text_never_becomes_an_interpolation(monkeypatch, backslashes):
+    monkeypatch.setenv("TOKEN", TOKEN)
+    text = "\\" * backslashes + "${oc.env:TOKEN}"
+    stored = with_values(expframe.compose(), {"note": text})
+    assert Composer.from_stored(Catalog(), stored, []).config([]).note == text
 
 
 @pytest.mark.long

@@ -11,6 +11,9 @@ from file_makers import yolo
 from harness import TINY, TINY_DENSE, TINY_DEPTH, TINY_DETECTION, TINY_SPARSE, Command, from_manual
 from PIL import Image
 
+import expframe
+from expframe.config.stored import config_from_stored, config_to_stored
+
 PHOTOS = ["dataset=image_folder", "model=mlp", "train.max_steps=1", "train.threads=1"]
 
 
@@ -27,8 +30,13 @@ def test_check_tells_every_kind_of_problem_in_one_pass(cli, tmp_path):
 
     output = cli("check", *words, "--out", "sheet.png", status=2)
     assert "The data has 4 problems" in output
-    for told in ("train/0.txt, line 1", "train/0.txt, line 2", "val/1.txt, line 1", "val/2.png"):
-        assert told in output
+    for location in (
+        "train/0.txt, line 1",
+        "train/0.txt, line 2",
+        "val/1.txt, line 1",
+        "val/2.png",
+    ):
+        assert location in output
     assert "val: 6, of which 1 cannot be used" in output
     assert ["rare", "1", "(9.1%)", "0", "(0.0%)"] in [line.split() for line in output.splitlines()]
     assert "5 images of val are trained on too" in output
@@ -79,6 +87,23 @@ def test_a_strangers_config_runs_no_code_of_theirs(cli, unbroken, tmp_path, node
         assert (tmp_path / "ran").exists()
 
 
+def stored_with_model_argument(value):
+    stored = config_to_stored(expframe.compose())
+    stored["model"]["extra"] = value
+    return config_from_stored(stored, "config.yaml", "")
+
+
+def test_a_name_with_a_dot_cannot_hide_a_node_from_the_trust_check():
+    hidden, shown = ({"_target_": "theirs.Model", "width": width} for width in (1, 2))
+    with pytest.raises(expframe.InputError, match=r"model\.extra\.a\.b: it is set twice"):
+        stored_with_model_argument({"a": {"b": hidden}, "a.b": shown})
+
+
+def test_a_number_as_a_key_cannot_hide_a_node_from_the_trust_check():
+    config = stored_with_model_argument({1: {"_target_": "theirs.Model"}, "1": None})
+    assert config.model["extra"] == {"1": None}
+
+
 def test_own_code_needs_no_flag_even_edited_and_another_account_needs_it_once(cli, tmp_path):
     (tmp_path / "mine.py").write_text(from_manual("mine.py"))
     elsewhere = {"env": {"XDG_STATE_HOME": str(tmp_path / "another account")}}
@@ -127,7 +152,9 @@ def test_a_strangers_folder_runs_nothing_that_no_config_names(unbroken, tmp_path
 def test_a_strangers_script_and_batch_lines_are_not_run(cli, unbroken, tmp_path):
     run = shutil.copytree(unbroken, tmp_path / "theirs")
     config = yaml.safe_load((run / "config.yaml").read_text())
-    edit_config(run, lambda own: own["script"].update(name="a/b", file="/b.py", sha256="0" * 64))
+    edit_config(
+        run, lambda stored: stored["script"].update(name="a/b", file="/b.py", sha256="0" * 64)
+    )
     assert "script.py" in cli("resume", run, status=2)
     sweep = {
         "format": 1,
@@ -140,6 +167,6 @@ def test_a_strangers_script_and_batch_lines_are_not_run(cli, unbroken, tmp_path)
 
 def test_another_data_set_beside_it_does_not_excuse_the_stored_one(cli, unbroken, tmp_path):
     run = shutil.copytree(unbroken, tmp_path / "theirs")
-    edit_config(run, lambda own: own.update(dataset={"_target_": "subprocess.getoutput"}))
+    edit_config(run, lambda stored: stored.update(dataset={"_target_": "subprocess.getoutput"}))
     assert "--trust" in cli("eval", run, "+dataset@data.eval.small=shapes", status=2)
     cli("eval", run, "dataset=shapes", "dataset.eval_samples=4")

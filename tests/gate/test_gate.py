@@ -123,20 +123,20 @@ def test_a_failed_gate_raises_in_python(made, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("spoil", "told"),
+    ("spoil", "message"),
     [
         (lambda text: "", "cut off"),
         (lambda text: text[:200], "cut off"),
         (lambda text: "[]", "expframe did not write it"),
         (lambda text: text.replace('"format": 1', '"format": 9', 1), "Upgrade expframe"),
         (lambda text: text.replace('"classification"', '"depth"', 1), "a baseline for depth"),
-        (lambda text: json.dumps(json.loads(text) | {"runs": []}), "at runs"),
+        (lambda text: json.dumps(json.loads(text) | {"runs": []}), "runs=[] is impossible"),
         (lambda text: text.replace('"loss": 1', '"loss": NaN, "x": 1', 1), "finite number"),
     ],
 )
-def test_an_unfit_baseline_is_refused_before_training(cli, made, tmp_path, spoil, told):
+def test_an_unfit_baseline_is_refused_before_training(cli, made, tmp_path, spoil, message):
     (tmp_path / "baseline.json").write_text(spoil((made / "baseline.json").read_text()))
-    assert told in cli(*gated(tmp_path, MODES[1]), status=2)
+    assert message in cli(*gated(tmp_path, MODES[1]), status=2)
     assert not (tmp_path / "outputs").exists()
 
 

@@ -84,10 +84,10 @@ def test_all_of_nvidias_files_load(nvidia):
 )
 def test_nvidias_curve_is_judged_at_the_last_shared_epoch(nvidia, epochs, ap, loss, passed):
     (file,) = nvidia.glob("*/*fp16_full*")
-    theirs = json.loads(file.read_text())["metrics"]  # the third loss is a placeholder
+    curves = json.loads(file.read_text())["metrics"]  # the third loss is a placeholder
     history = [
-        {"loss": own_loss * loss, "metrics": {"ap": own_ap * ap}}
-        for own_loss, own_ap in zip(theirs["train.loss"], theirs["val.acc"], strict=True)
+        {"loss": epoch_loss * loss, "metrics": {"ap": epoch_ap * ap}}
+        for epoch_loss, epoch_ap in zip(curves["train.loss"], curves["val.acc"], strict=True)
     ][:epochs]
     result = {"seed": 0, "monitor": "ap", "directions": {"ap": "higher"}, "eval_samples": 5000}
     result |= {"history": history, "metrics": history[-1]["metrics"]}

@@ -12,7 +12,7 @@ import expframe
 from expframe.config.identity import with_values
 from expframe.gate.baseline import Baseline
 from expframe.gate.gate import judge
-from expframe.gate.noise import Noise
+from expframe.gate.rules import SeedNoise
 
 SAMPLES = 1000
 DIRECTIONS = {"loss": "lower", "accuracy": "higher", "top5": "higher"}
@@ -67,8 +67,8 @@ def test_false_alarms_stay_at_one_percent(config):
     ("seeds", "candidates", "metrics"), [(5, 1, []), (10, 3, []), (3, 1, []), (5, 1, [*DIRECTIONS])]
 )
 def test_false_alarms_in_every_kind_of_gate(config, recipe, seeds, candidates, metrics):
-    own = with_values(config, {"benchmark.metrics": metrics})
-    rate = failure_rate(own, recipe, 10_000, seeds, candidates)
+    gated = with_values(config, {"benchmark.metrics": metrics})
+    rate = failure_rate(gated, recipe, 10_000, seeds, candidates)
     print(f"\n{recipe}, {seeds} against {candidates}, {len(metrics) or 2} figures: {rate:.2%}")
     assert rate <= 0.013
 
@@ -83,21 +83,22 @@ def test_the_limit_is_students_prediction_bound():
     values = [-2.0, -1.2, -1.7, -0.9, -1.5]  # negative, so no logarithm is taken
     reach = stats.t.ppf(0.995, 4) * np.std(values, ddof=1) * math.sqrt(1 / 5 + 1 / 3)
     mean = np.mean(values)
-    assert Noise(values, "lower", 0).bounds(0.005, 3) == pytest.approx((mean - reach, mean + reach))
+    band = SeedNoise(values, "lower", 0).band(0.005, 3)
+    assert (band.best, band.limit) == pytest.approx((mean - reach, mean + reach))
 
 
 def test_the_detectable_drop_is_caught_about_nine_times_in_ten():
     rng, caught = np.random.default_rng(0), 0
-    truth = Noise(list(-10 + stats.zscore(rng.normal(size=10), ddof=1)), "lower", 0)
+    truth = SeedNoise(list(-10 + stats.zscore(rng.normal(size=10), ddof=1)), "lower", 0)
     for _ in range(1000):
-        limit = Noise(list(rng.normal(-10, 1, 10)), "lower", 0).bounds(0.005, 1)[1]
-        caught += rng.normal(-10 + truth.detectable(0.005, 1)) > limit
+        limit = SeedNoise(list(rng.normal(-10, 1, 10)), "lower", 0).band(0.005, 1).limit
+        caught += rng.normal(-10 + truth.band(0.005, 1).detectable) > limit
     assert 870 < caught < 930
 
 
 @pytest.mark.parametrize(("value", "better"), [(1.0, "higher"), (0.0, "lower")])
 def test_a_saturated_metric_allows_a_few_samples_and_no_more(value, better):
-    limit = Noise([value] * 5, better, SAMPLES).bounds(0.005, 1)[1]
+    limit = SeedNoise([value] * 5, better, SAMPLES).band(0.005, 1).limit
     assert 2 < abs(limit - value) * SAMPLES < 10
 
 
@@ -106,13 +107,11 @@ def test_a_saturated_metric_allows_a_few_samples_and_no_more(value, better):
     st.sampled_from(["higher", "lower"]),
 )
 def test_the_typical_seed_lies_between_the_bounds(values, better):
-    noise = Noise(values, better, SAMPLES)
-    best, worst = noise.bounds(0.005, 1)
-    low, high = (best, worst) if better == "lower" else (worst, best)
-    assert low < noise.typical(values) < high
+    band = SeedNoise(values, better, SAMPLES).band(0.005, 1)
+    low, high = (band.best, band.limit) if better == "lower" else (band.limit, band.best)
+    assert low < band.expected < high
 
 
 def test_a_tiny_share_can_still_fail():
-    assert (
-        Noise([0.0041, 0.0038, 0.0042, 0.0039, 0.00403], "higher", 4952).bounds(0.005, 1)[1] > 0.003
-    )
+    noise = SeedNoise([0.0041, 0.0038, 0.0042, 0.0039, 0.00403], "higher", 4952)
+    assert noise.band(0.005, 1).limit > 0.003

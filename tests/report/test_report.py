@@ -49,10 +49,10 @@ def test_the_figures_are_scipys(cli, sweep, tmp_path):
     assert {row["model.label"] for row in rows} == {HOSTILE[0], "'=1+1", HOSTILE[2]}
     assert float(best["accuracy"]) == max(float(row["accuracy"]) for row in rows)
     for row in others:
-        own, bests = (accuracies(sweep, float(r["optimizer.lr"])) for r in (row, best))
-        low, high = stats.ttest_ind(own, bests, equal_var=False).confidence_interval()
+        values, bests = (accuracies(sweep, float(r["optimizer.lr"])) for r in (row, best))
+        low, high = stats.ttest_ind(values, bests, equal_var=False).confidence_interval()
         names = ["seeds", "accuracy", "accuracy std", "from the best low", "from the best high"]
-        expected = [3, statistics.mean(own), statistics.stdev(own), low, high]
+        expected = [3, statistics.mean(values), statistics.stdev(values), low, high]
         assert [float(row[name]) for name in names] == pytest.approx(expected)
         assert row["verdict"] == ("worse" if high < 0 else "within noise")
         assert float(row["time in seconds"]) > 0
@@ -91,7 +91,7 @@ def test_the_page_works_offline_in_chromium(cli, sweep, tmp_path):
     assert ([url for url in requests if not url.startswith(("file:", "data:"))], errors) == ([], [])
 
 
-def test_evaluations_join_their_run_and_mishaps_are_told(cli, train, tmp_path):
+def test_evaluations_join_their_run_and_problems_are_listed(cli, train, tmp_path):
     train("runs/a")
     cli("eval", "runs/a", "dataset.seed=5", "hydra.run.dir=runs/other")
     train("runs/b", "dataset.eval_samples=20")

@@ -1,14 +1,11 @@
 """Where configs are found, and what each group offers."""
 
-import itertools
 from collections.abc import Mapping, Sequence
+from functools import cache
 from importlib.resources import files
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.sources_registry import SourcesRegistry
-from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.config_store import ConfigStore
 from hydra.core.default_element import ConfigDefault, GroupDefault
@@ -18,11 +15,10 @@ from hydra.plugins.config_source import ConfigResult
 from omegaconf import OmegaConf
 from pydantic import BaseModel
 
-from expframe.config.own_files import OwnFiles
+from expframe.config import hydra_compat
 from expframe.config.plugins import installed_plugins
 from expframe.config.schema import Config
 from expframe.config.sweeps import Search, Slurm
-from expframe.config.user_files import UserFiles
 from expframe.errors import InputError
 
 
@@ -40,9 +36,8 @@ class Catalog:
         ConfigStore.instance().store("expframe_schema", _defaults(Config), provider="expframe")
         for group, name, kind in (("launcher", "slurm", Slurm), ("sweeper", "optuna", Search)):
             ConfigStore.instance().store(name, _defaults(kind), f"hydra/{group}")
-        for source in (OwnFiles, UserFiles):
-            SourcesRegistry.instance().register(source)
-        search_path = create_config_search_path(f"expframe://{files('expframe.conf')}")
+        hydra_compat.SourcesRegistry.instance().register(hydra_compat.UserConfigSource)
+        search_path = hydra_compat.create_config_search_path(f"file://{files('expframe.conf')}")
         self.config_dirs = [str(Path(folder).resolve()) for folder in config_dirs]
         for folder in self.config_dirs:
             if not Path(folder).is_dir():
@@ -51,61 +46,52 @@ class Catalog:
         for name, plugin in installed_plugins().items():
             if plugin.configs:
                 search_path.append(name, f"pkg://{plugin.configs}", SearchPathQuery("main"))
-        self.loader = ConfigLoaderImpl(search_path)
-        self._loaded: dict[str, ConfigResult | None] = {}
+        self.loader = hydra_compat.ConfigLoaderImpl(search_path)
+        self.load = cache(self.loader.repository.load_config)
 
     def groups(self) -> list[str]:
         found = set(self.loader.repository.get_group_options("", ObjectType.GROUP))
         return sorted(group for group in found - {"hydra"} if self.choices(group))
 
     def choices(self, group: str) -> list[str]:
-        return self.loader.repository.get_group_options(group)  # the loader would copy all sources
+        return self.loader.repository.get_group_options(group)
 
-    def load(self, config_path: str) -> ConfigResult | None:
-        if config_path not in self._loaded:
-            self._loaded[config_path] = self.loader.repository.load_config(config_path)
-        return self._loaded[config_path]
-
-    def choices_of(self, config_path: str) -> dict[str | None, Any]:
+    def default_choices(self, config_path: str) -> dict[str | None, Any]:
         """What a config's defaults list picks, by group."""
-        defaults = (
-            d for loaded in self._lineage(config_path).values() for d in loaded.defaults_list or []
-        )
+        configs = self._with_parents(config_path).values()
+        defaults = (default for loaded in configs for default in loaded.defaults_list or [])
         return {d.group: d.value for d in defaults if isinstance(d, GroupDefault)}
 
     def values_under(self, section: str, config_path: str) -> dict[str, Any]:
-        """What an experiment's config, or one of the group `section`, sets under that key."""
+        """The values that a config (an experiment, or a group's choice) sets under `section`."""
         values: dict[str, Any] = {}
-        for loaded in self._lineage(config_path).values():
+        for loaded in self._with_parents(config_path).values():
             content: Any = OmegaConf.to_container(loaded.config)
-            values |= (
-                content.get(section, {}) if loaded.header["package"] == "_global_" else content
-            )
+            is_global = loaded.header["package"] == "_global_"
+            values |= content.get(section, {}) if is_global else content
         return values
 
     def files_of(self, config_name: str, choices: Mapping[str, Any]) -> tuple[str, ...]:
-        """The YAML files behind a composition, from the choices that Hydra made in it."""
+        """The YAML files that were composed, given Hydra's `runtime.choices`."""
         paths = [config_name]
         for group, chosen in choices.items():
             if chosen and not group.startswith("hydra/"):
                 names = [chosen] if isinstance(chosen, str) else chosen
                 paths += [f"{group.partition('@')[0]}/{name}" for name in names]
-        files = (
-            Path(loaded.path.partition("://")[2], f"{path.removesuffix('.yaml')}.yaml")
-            for top in paths
-            for path, loaded in self._lineage(top).items()
-        )
+        files = (file_of(*config) for path in paths for config in self._with_parents(path).items())
         return tuple(str(file) for file in files if file.is_absolute())
 
-    def _lineage(self, config_path: str, depth: int = 8) -> dict[str, ConfigResult]:
-        """By path, the configs that this one extends, and then itself."""
+    def _with_parents(self, config_path: str, depth: int = 8) -> dict[str, ConfigResult]:
+        """The configs that this one extends, and then itself, by path."""
         if depth == 0 or (loaded := self.load(config_path)) is None:
             return {}
         parents = (d.path for d in loaded.defaults_list or [] if isinstance(d, ConfigDefault))
         folder = PurePosixPath(config_path).parent
         paths = (str(folder / path).lstrip("/") for path in parents if path and path != "_self_")
-        ancestors = (self._lineage(path, depth - 1).items() for path in paths)
-        return {**dict(itertools.chain(*ancestors)), config_path: loaded}
+        ancestors: dict[str, ConfigResult] = {}
+        for path in paths:
+            ancestors |= self._with_parents(path, depth - 1)
+        return ancestors | {config_path: loaded}
 
     def task_of(self, group: str, choice: str) -> str | None:
         """The task that a model, data set or experiment belongs to; None if it fits any."""
@@ -115,18 +101,16 @@ class Catalog:
         if group == "dataset":
             task: str | None = OmegaConf.select(loaded.config, "task")
             return task
-        chosen = self.choices_of(f"{group}/{choice}")
+        chosen = self.default_choices(f"{group}/{choice}")
         if isinstance(model := chosen.get("/model"), str):
             return self.task_of("model", model)
         return str(chosen["/task"]) if "/task" in chosen else None
 
 
+def file_of(config_path: str, loaded: ConfigResult) -> Path:
+    return Path(loaded.path.partition("://")[2], f"{config_path.removesuffix('.yaml')}.yaml")
+
+
 def _defaults(section: type[BaseModel]) -> dict[str, Any]:
-    """The keys that Hydra must know for an override to need no plus."""
-    return {
-        name: _defaults(inner)
-        if isinstance(inner := field.default_factory, type) and issubclass(inner, BaseModel)
-        else field.get_default(call_default_factory=True)
-        for name, field in section.model_fields.items()
-        if not field.is_required()
-    }
+    """A section's defaults, given to Hydra so that overriding one needs no `+`."""
+    return section.model_construct().model_dump()

@@ -1,34 +1,28 @@
 """Composing overrides with Hydra into checked configs, for one run or for a sweep."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
-from omegaconf._utils import get_omega_conf_dumper
 
+from expframe.config import secrets
 from expframe.config.catalog import Catalog
+from expframe.config.hydra_compat import BasicSweeper, to_yaml
+from expframe.config.hydra_errors import find_origin, translating_hydra_errors
 from expframe.config.identity import unknown_key_message
-from expframe.config.mistakes import translating_hydra_errors, with_origin
 from expframe.config.paths import with_absolute_paths
 from expframe.config.schema import Config
 from expframe.config.scripts import script_defaults, with_script_pinned
-from expframe.config.secrets import (
-    mask_secrets,
-    recording_variables,
-    with_references,
-    with_secrets_marked,
-)
 from expframe.config.sweeps import S, Search, Slurm, checked_section
 from expframe.config.validate import check_config
 from expframe.errors import InputError
@@ -44,7 +38,7 @@ class OutputDir:
     """Where `hydra.run.dir` or `hydra.sweep.dir` points."""
 
     path: Path
-    dated: bool
+    dated: bool  # whether the path has the time in it, and so is new for every command
 
 
 class Composer:
@@ -53,8 +47,8 @@ class Composer:
     ) -> None:
         self.catalog, self._stored = catalog, stored
         self.config_name = config_name
-        self._latest: dict[tuple[object, ...], tuple[DictConfig, Any]] = {}
-        """A run asks three questions of one composition, which takes a quarter of a second."""
+        # Composing takes a quarter of a second, and a run reads several things from the result.
+        self._last_composed: dict[tuple[object, ...], tuple[DictConfig, Any]] = {}
 
     @classmethod
     def from_stored(cls, catalog: Catalog, stored: Config, overrides: Sequence[str]) -> "Composer":
@@ -62,7 +56,11 @@ class Composer:
         groups = catalog.groups()
         composer = cls(catalog, "expframe_stored", stored)
         replaced = {o.key_or_group for o in composer.parse(overrides) if o.package is None}
-        node = {k: v for k, v in _escaped(stored.plain()).items() if k not in replaced & {*groups}}
+        node = {
+            k: v
+            for k, v in _escape_interpolations(stored.plain()).items()
+            if k not in replaced & {*groups}
+        }
         order = sorted(groups, key=lambda group: (group == "experiment", group == "model"))
         node["defaults"] = ["expframe_schema", "_self_", *({group: None} for group in order)]
         ConfigStore.instance().store(composer.config_name, node, provider="expframe")
@@ -73,8 +71,8 @@ class Composer:
             return OverridesParser.create(self.catalog.loader).parse_overrides(list(overrides))
 
     def with_implied_overrides(self, overrides: Sequence[str]) -> list[str]:
-        """Keeps one recipe's values out of another: the demo is added only when no recipe is named,
-        and an experiment's arguments for its own model or data set go when another is picked."""
+        """Adds a script's defaults, the demo experiment if no recipe is named, and overrides that
+        drop an experiment's model or data set arguments when the user picks another."""
         overrides = self._with_script_defaults(overrides)
         parsed = [o for o in self.parse(overrides) if o.package is None]
         primary = self.catalog.load(self.config_name)
@@ -83,16 +81,17 @@ class Composer:
             return [DEFAULT_EXPERIMENT, *overrides]
         picked = {o.key_or_group: o.value() for o in parsed if isinstance(o.value(), str)}
         experiment = f"experiment/{picked.get('experiment')}"
-        undone = [
-            line
-            for group in ("model", "dataset")
-            if group in picked
-            for line in self._reset_recipe_keys(experiment, group, str(picked[group]))
-        ]
-        return [*undone, *overrides]
+        resets: list[str] = []
+        for group in ("model", "dataset"):
+            if group in picked:
+                resets += self._reset_recipe_keys(experiment, group, str(picked[group]))
+        return [*resets, *overrides]
 
     def config(self, overrides: Sequence[str]) -> Config:
-        with self._composed(overrides, RunMode.RUN) as composed, recording_variables() as variables:
+        with (
+            self._composed(overrides, RunMode.RUN) as composed,
+            secrets.recording_variables() as variables,
+        ):
             unresolved: Any = OmegaConf.to_container(composed)
             plain: Any = {
                 key: OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
@@ -108,28 +107,28 @@ class Composer:
         with self.naming_origins(overrides):
             config = check_config(plain, self.catalog.groups())
             self._require_one_task(config, choices)
-        config = with_secrets_marked(config, unresolved, variables, self._stored)
+        config = secrets.with_secrets_marked(config, unresolved, variables, self._stored)
         config = config.with_sources(files=self.catalog.files_of(self.config_name, choices))
-        return with_script_pinned(mask_secrets(with_absolute_paths(config)))
+        return with_script_pinned(secrets.mask_secrets(with_absolute_paths(config)))
 
     def as_yaml(self, overrides: Sequence[str]) -> str:
-        """As Hydra's `--cfg job` has it, from the composition that was checked."""
+        """What Hydra's `--cfg job` prints."""
         with self._composed(overrides, RunMode.RUN) as composed:
             plain: Any = OmegaConf.to_container(composed)
         del plain["hydra"]
-        return yaml.dump(plain, Dumper=get_omega_conf_dumper(), allow_unicode=True, sort_keys=False)
+        return to_yaml(plain)
 
     def place(self, overrides: Sequence[str], sweep: bool) -> OutputDir:
         with self._composed(overrides, RunMode.MULTIRUN if sweep else RunMode.RUN) as composed:
-            hydra = composed.hydra
-            _refuse_idle_hydra_keys(hydra, sweep)
-            node = hydra.sweep if sweep else hydra.run
-            written: Any = OmegaConf.to_container(node)
-            for name in written.keys() - {"dir", "subdir"}:
-                section = "hydra.sweep" if sweep else "hydra.run"
+            _refuse_unused_hydra_keys(composed.hydra, sweep)
+            section = "hydra.sweep" if sweep else "hydra.run"
+            node = OmegaConf.select(composed, section)
+            unresolved: Any = OmegaConf.to_container(node)
+            if unknown := unresolved.keys() - {"dir", "subdir"}:
                 known = ["hydra", section, f"{section}.dir"]
-                raise InputError(unknown_key_message(f"{section}.{name}", known))
-            return OutputDir(Path(node.dir).expanduser().resolve(), "${now:" in str(written["dir"]))
+                raise InputError(unknown_key_message(f"{section}.{min(unknown)}", known))
+            dated = "${now:" in str(unresolved["dir"])
+            return OutputDir(Path(node.dir).expanduser().resolve(), dated)
 
     def asks_for_sweep(self, overrides: Sequence[str]) -> bool:
         has_grid = any(override.is_sweep_override() for override in self.parse(overrides))
@@ -138,7 +137,7 @@ class Composer:
 
     def expand(self, overrides: Sequence[str]) -> list[list[str]]:
         """Each job's overrides, in the order of Hydra's basic sweeper."""
-        parsed = self._with_listed_params(overrides)
+        parsed = self._with_sweeper_params(overrides)
         if interval := next((o for o in parsed if o.is_interval_sweep()), None):
             raise InputError(f"{interval.input_line} is no grid. Add hydra/sweeper=optuna.")
         with translating_hydra_errors(self.catalog, self.config_name, overrides):
@@ -147,15 +146,15 @@ class Composer:
 
     def space(self, overrides: Sequence[str]) -> tuple[list[Override], list[str]]:
         """The overrides that a search varies, and the others."""
-        latest = {o.get_key_element(): o for o in self._with_listed_params(overrides)}.values()
+        latest = {o.get_key_element(): o for o in self._with_sweeper_params(overrides)}.values()
         fixed = [str(o.input_line) for o in latest if not o.is_sweep_override()]
         return [override for override in latest if override.is_sweep_override()], fixed
 
     def slurm(self, overrides: Sequence[str]) -> Slurm | None:
-        return self._hydra_part("launcher", Slurm, overrides)
+        return self._hydra_section("launcher", Slurm, overrides)
 
     def search(self, overrides: Sequence[str]) -> Search | None:
-        return self._hydra_part("sweeper", Search, overrides)
+        return self._hydra_section("sweeper", Search, overrides)
 
     @contextmanager
     def naming_origins(self, overrides: Sequence[str]) -> Iterator[None]:
@@ -163,90 +162,92 @@ class Composer:
         try:
             yield
         except InputError as error:
-            raise with_origin(error, self.catalog, self.config_name, overrides) from error.__cause__
+            if origin := find_origin(error.key, self.catalog, self.config_name, overrides):
+                raise InputError(f"{error}\nIt comes from {origin}") from error.__cause__
+            raise
 
     @contextmanager
     def _composed(self, overrides: Sequence[str], mode: RunMode) -> Iterator[DictConfig]:
         overrides = self.with_implied_overrides(overrides)
-        callers = HydraConfig.instance().cfg
+        callers_config = HydraConfig.instance().cfg
         try:
             with translating_hydra_errors(self.catalog, self.config_name, overrides):
-                if (key := (mode, *overrides)) not in self._latest:
+                if (key := (mode, *overrides)) not in self._last_composed:
                     new = self.catalog.loader.load_configuration(self.config_name, overrides, mode)
                     HydraConfig.instance().set_config(new)  # for ${hydra:...}
-                    self._latest = {key: (new, HydraConfig.instance().cfg)}
-                composed, HydraConfig.instance().cfg = self._latest[key]
+                    self._last_composed = {key: (new, HydraConfig.instance().cfg)}
+                composed, HydraConfig.instance().cfg = self._last_composed[key]
                 yield composed
         finally:
-            HydraConfig.instance().cfg = callers
+            HydraConfig.instance().cfg = callers_config
 
-    def _with_listed_params(self, overrides: Sequence[str]) -> list[Override]:
+    def _with_sweeper_params(self, overrides: Sequence[str]) -> list[Override]:
         with self._composed(overrides, RunMode.MULTIRUN) as composed:
             listed = [f"{k}={v}" for k, v in (composed.hydra.sweeper.params or {}).items()]
         return self.parse([*listed, *overrides])
 
-    def _hydra_part(self, part: str, kind: type[S], overrides: Sequence[str]) -> S | None:
+    def _hydra_section(self, part: str, kind: type[S], overrides: Sequence[str]) -> S | None:
         with self._composed(overrides, RunMode.MULTIRUN) as composed:
-            _refuse_idle_hydra_keys(composed.hydra, sweep=True)
+            _refuse_unused_hydra_keys(composed.hydra, sweep=True)
             plain: Any = OmegaConf.to_container(composed.hydra[part], resolve=True)
             if plain.get("setup"):
                 plain["setup"] = _as_shell_lines(composed.hydra[part], plain["setup"])
         return None if "_target_" in plain else checked_section(kind, f"hydra.{part}", plain)
 
     def _reset_recipe_keys(self, experiment: str, group: str, choice: str) -> Iterator[str]:
-        """Overrides that take back what an experiment set for a model or data set of its own."""
-        if self.catalog.choices_of(experiment).get(f"/{group}") in (None, choice):
+        """Overrides that undo the arguments that an experiment set for its original `group`."""
+        if self.catalog.default_choices(experiment).get(f"/{group}") in (None, choice):
             return
         defaults = self.catalog.values_under(group, f"{group}/{choice}")
         loaded = self.catalog.load(experiment)
-        # Like names mean like things between models, and not between the built-in data sets.
-        resets = group == "dataset" and loaded is not None and loaded.provider == "main"
+        # Arguments of one name mean the same in all models, but not in all built-in data sets.
+        must_reset = group == "dataset" and loaded is not None and loaded.provider == "main"
         for key in sorted(self.catalog.values_under(group, experiment)):
             if key not in defaults:
                 yield f"~{group}.{key}"
-            elif resets:
+            elif must_reset:
                 yield f"{group}.{key}={json.dumps(defaults[key])}"
 
     def _with_script_defaults(self, overrides: Sequence[str]) -> list[str]:
-        """A default gives way to the user's override of its key, or of the group above it."""
+        """Prepends the script's `DEFAULTS`, except those whose key or group the user overrides."""
         given = {o.key_or_group: o for o in self.parse(overrides)}
         if "script.name" not in given or not isinstance(name := given["script.name"].value(), str):
             return list(overrides)
         lines, kept = script_defaults(name), []
         for line, default in zip(lines, self.parse(lines), strict=True):
-            rivals = [o for key, o in given.items() if is_under(default.key_or_group, key)]
-            # One that adds its key stays, so that the user's override needs no plus.
+            conflicts = [o for key, o in given.items() if is_under(default.key_or_group, key)]
+            # A default that adds its key stays, so that the user's override needs no `+`.
             is_needed = default.is_add() and all(
-                o.key_or_group == default.key_or_group and not o.is_add() for o in rivals
+                o.key_or_group == default.key_or_group and not o.is_add() for o in conflicts
             )
-            if is_needed or not rivals:
+            if is_needed or not conflicts:
                 kept.append(line)
         return [*kept, *overrides]
 
     def _require_one_task(self, config: Config, choices: Mapping[str, Any]) -> None:
-        task = config.task["name"]
-        own = self.catalog.task_of("model", str(choices.get("model")))
-        if own not in (None, choices.get("task")):
-            raise InputError(f"model={choices['model']} is for {own}. Drop task={choices['task']}.")
+        task, model = config.task["name"], str(choices.get("model"))
+        model_task = self.catalog.task_of("model", model)
+        if model_task not in (None, choices.get("task")):
+            raise InputError(f"model={model} is for {model_task}. Drop task={choices['task']}.")
         for key, node in config.datasets().items():
             if node.get("task", task) != task:
                 raise InputError(
                     f"The model is for {task}, and {key} is for {node['task']}.\n"
-                    f"Data sets for {task}: {self._fitting('dataset', task)}.\n"
-                    f"Models for {node['task']}: {self._fitting('model', node['task'])}."
+                    f"Data sets for {task}: {self._choices_for_task('dataset', task)}.\n"
+                    f"Models for {node['task']}: {self._choices_for_task('model', node['task'])}."
                 )
 
-    def _fitting(self, group: str, task: str) -> str:
+    def _choices_for_task(self, group: str, task: str) -> str:
         choices = self.catalog.choices(group)
         return ", ".join(c for c in choices if self.catalog.task_of(group, c) == task) or "none"
 
 
-def _refuse_idle_hydra_keys(hydra: DictConfig, sweep: bool) -> None:
+def _refuse_unused_hydra_keys(hydra: DictConfig, sweep: bool) -> None:
     """expframe starts runs itself, so these would do nothing."""
-    for part, own in {"launcher": "slurm", "sweeper": "optuna"}.items():
+    for part, ours in {"launcher": "slurm", "sweeper": "optuna"}.items():
         choice = hydra.runtime.choices[f"hydra/{part}"]
         if choice != "basic" and "_target_" in hydra[part]:
-            raise InputError(f"expframe runs no Hydra plugin. Use hydra/{part}={own}, or drop it.")
+            raise InputError(f"expframe runs no Hydra plugin. Use hydra/{part}={ours}, or drop it.")
         if choice != "basic" and not sweep:
             raise InputError(f"hydra/{part}={choice} is for sweeps, even of one job. Add -m.")
     if hydra.job.chdir or hydra.job.env_set:
@@ -255,20 +256,21 @@ def _refuse_idle_hydra_keys(hydra: DictConfig, sweep: bool) -> None:
     if "hydra.sweep.subdir" in given:
         raise InputError("A sweep's folders are numbered. Drop hydra.sweep.subdir.")
     used = "hydra.sweep.dir" if sweep else "hydra.run.dir"
-    idle = "hydra.run.dir" if sweep else "hydra.sweep.dir"
-    if idle in given and used not in given:
-        raise InputError(f"This command's folder is {used}, not {idle}. Change the key.")
+    unused = "hydra.run.dir" if sweep else "hydra.sweep.dir"
+    if unused in given and used not in given:
+        raise InputError(f"This command's folder is {used}, not {unused}. Change the key.")
 
 
 def _as_shell_lines(launcher: DictConfig, resolved: Any) -> Any:
-    """Slurm's `setup` lines are stored, so the job's shell reads their variables itself."""
-    with recording_variables() as variables:
+    """Slurm's `setup` lines are stored, so `${oc.env:X}` becomes the shell's `${X}`."""
+    with secrets.recording_variables() as variables:
         OmegaConf.to_container(launcher, resolve=True)
-    written: Any = OmegaConf.to_container(launcher)
-    lines = with_references({"setup": resolved}, written, variables)["setup"]
+    unresolved: Any = OmegaConf.to_container(launcher)
+    lines = secrets.with_references({"setup": resolved}, unresolved, variables)["setup"]
     return map_texts(lines, lambda _, line: VARIABLE.sub(r"${\1}", line))
 
 
-def _escaped(value: Any) -> Any:
-    """A stored config is resolved, so a `${` in it is text."""
-    return map_texts(value, lambda _, text: text.replace("${", "\\${"))
+def _escape_interpolations(value: Any) -> Any:
+    """A stored config is resolved, so a `${` in it is text. So are the backslashes before it,
+    which would otherwise cancel the escape."""
+    return map_texts(value, lambda _, text: re.sub(r"(\\*)\$\{", r"\1\1\\${", text))

@@ -1,10 +1,11 @@
-"""Dotted keys: walking, setting, comparing and respelling them."""
+"""Setting and comparing config values by dotted key, and suggestions for misspelt keys."""
 
 import difflib
 from collections.abc import Collection, Iterable, Mapping
+from operator import attrgetter
 from typing import Any, TypeVar
 
-from expframe.config.schema import Config
+from expframe.config.schema import Benchmark, Config
 from expframe.config.secrets import digests
 from expframe.errors import suggest
 from expframe.redaction import map_texts
@@ -12,43 +13,23 @@ from expframe.utils.nested import flatten, is_under
 
 C = TypeVar("C", bound=Config)
 
-# A run may go on with other values for these, because they do not change its result.
-_FREE_KEYS = (
-    "ranks",
-    "tags",
-    "note",
-    "checkpoint",
-    "log",
-    "launch",
-    "train.workers",
-    "train.profile",
-    "data.cache_mb",
-    "eval.batch_size",
-    "data.accept_change",
-    "dataset.download",
-    "dataset.url",
-    "parallel.layout",  # changes only the rounding, which result.json's `exact` then says
-    "parallel.tensor",
-    "parallel.pipeline",
-    "parallel.activation_checkpointing",
-    "parallel.host",
-    "parallel.port",
-    "cuda.devices",
-    "cuda.pin_memory",
-    "benchmark.file",
-    "benchmark.margin",
-    "benchmark.seeds",
-    "benchmark.candidates",
-    "benchmark.false_alarms",
-    "benchmark.metrics",
-    "benchmark.identical",
-    "benchmark.other_machine",
-    "quantize.max_drop",
-    "script.file",
-)
-_FREE_PREFIXES = tuple(f"{key}." for key in _FREE_KEYS)
+# A run may resume with other values for these, because they do not change its result.
+# `parallel.layout` changes only the rounding, which result.json's `exact` then says.
+_RESULT_NEUTRAL_KEYS = {
+    "": ["ranks", "tags", "note", "checkpoint", "log", "launch"],
+    "train.": ["workers", "profile"],
+    "data.": ["cache_mb", "accept_change"],
+    "dataset.": ["download", "url"],
+    "eval.": ["batch_size"],
+    "parallel.": ["layout", "tensor", "pipeline", "activation_checkpointing", "host", "port"],
+    "cuda.": ["devices", "pin_memory"],
+    "benchmark.": [key for key in Benchmark.model_fields if key not in ("mode", "warmup", "steps")],
+    "quantize.": ["max_drop"],
+    "script.": ["file"],
+}
+_NEUTRAL_PREFIXES = tuple(f"{s}{key}." for s, keys in _RESULT_NEUTRAL_KEYS.items() for key in keys)
 # Under benchmark=performance the result is a speed, which these do change.
-_TIMED_PREFIXES = ("ranks.", "parallel.", "train.workers.", "eval.batch_size.", "data.cache_mb.")
+_SPEED_PREFIXES = ("ranks.", "parallel.", "train.workers.", "eval.batch_size.", "data.cache_mb.")
 
 
 def with_values(config: C, values: Mapping[str, Any]) -> C:
@@ -68,8 +49,8 @@ def with_values(config: C, values: Mapping[str, Any]) -> C:
 
 
 def comparable_values(config: Config, secret_keys: Collection[str] = ()) -> dict[str, Any]:
-    """By dotted key. A secret is given as its digest, and so are `secret_keys`, which are secret
-    in the config that this one is compared with."""
+    """The values by dotted key, with digests in place of secrets. `secret_keys` names the secrets
+    of the config that this one will be compared with."""
     plain = config.plain()
     if keys := {*config.sources.secrets, *secret_keys}:
         shown = {key: f"(withheld, {digest})" for key, digest in digests(config, keys).items()}
@@ -78,15 +59,15 @@ def comparable_values(config: Config, secret_keys: Collection[str] = ()) -> dict
 
 
 def result_values(config: Config, secret_keys: Collection[str] = ()) -> dict[str, Any]:
-    """Those of `comparable_values` that can change the result."""
+    """The `comparable_values` that can change the result."""
     values = comparable_values(config, secret_keys)
     if config.benchmark.mode == "full_accuracy":  # the other modes end a run early
         values["benchmark.mode"] = "none"
-    timed = _TIMED_PREFIXES if config.benchmark.mode == "performance" else ()
+    timed = _SPEED_PREFIXES if config.benchmark.mode == "performance" else ()
     return {
         key: value
         for key, value in values.items()
-        if f"{key}.".startswith(timed) or not f"{key}.".startswith(_FREE_PREFIXES)
+        if f"{key}.".startswith(timed) or not f"{key}.".startswith(_NEUTRAL_PREFIXES)
     }
 
 
@@ -95,20 +76,13 @@ def result_changes(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:
     before = result_values(old, new.sources.secrets)
     after = result_values(new, old.sources.secrets)
     absent = "(absent)"
-    changes = {
-        key: (before.get(key, absent), after.get(key, absent))
-        for key in before | after
-        if before.get(key, absent) != after.get(key, absent)
-    }
-    # Terms are summed, groups matched and sets mixed in their order, which `flatten` loses.
-    orders: dict[str, tuple[Mapping[str, Any], Mapping[str, Any]]] = {
-        "loss": (old.loss, new.loss),
-        "parameter_groups": (old.parameter_groups, new.parameter_groups),
-        "data.mix": (old.data.mix, new.data.mix),
-    }
-    for key, (first, second) in orders.items():
-        if first.keys() == second.keys() and list(first) != list(second):
-            changes[key] = (list(first), list(second))
+    pairs = {key: (before.get(key, absent), after.get(key, absent)) for key in before | after}
+    changes = {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+    # The order of loss terms, parameter groups and mixed data sets matters, and `flatten` loses it.
+    for key in ("loss", "parameter_groups", "data.mix"):
+        old_order, new_order = (list(attrgetter(key)(config)) for config in (old, new))
+        if set(old_order) == set(new_order) and old_order != new_order:
+            changes[key] = (old_order, new_order)
     return changes
 
 
@@ -124,8 +98,8 @@ def unknown_key_message(key: str, known: Iterable[str]) -> str:
         key=lambda k: (k.startswith("quantize."), len(k)),
     )
     if near := difflib.get_close_matches(parts[depth], sorted(siblings), n=1):
-        respelt = ".".join([*parts[:depth], near[0], *parts[depth + 1 :]])
-        hint = f"Did you mean '{respelt if respelt in keys else parent + near[0]}'?"
+        corrected = ".".join([*parts[:depth], near[0], *parts[depth + 1 :]])
+        hint = f"Did you mean '{corrected if corrected in keys else parent + near[0]}'?"
     elif elsewhere:
         hint = f"Did you mean '{elsewhere[0]}'?"
     else:

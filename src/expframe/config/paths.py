@@ -1,9 +1,11 @@
-"""Paths in a config: made absolute, with a machine's own data roots filled in."""
+"""Making a config's paths absolute, and filling in this machine's data roots."""
 
 import os
 import re
 from pathlib import Path
 from typing import Any
+
+from platformdirs import user_config_path
 
 from expframe.config.identity import with_values
 from expframe.config.schema import Config, Secret
@@ -31,14 +33,14 @@ def with_absolute_paths(config: Config) -> Config:
         if "root" in node and node["root"] is None and "name" in node:
             paths[f"{key}.root"] = _local_root(str(node["name"]))
     absolute, secrets = {}, dict(config.sources.secrets)
-    unknown = secrets.keys() - secret_values(config).keys()
+    unresolved_secrets = secrets.keys() - secret_values(config).keys()
     for key, value in paths.items():
-        if value is None or is_url(str(value)) or key in unknown:
+        if value is None or is_url(str(value)) or key in unresolved_secrets:
             continue
         path = Path(str(value)).expanduser()
         absolute[key] = str(path.resolve())
         if key in secrets and not path.is_absolute():
-            secrets[key] = Secret(f"{Path.cwd()}/{secrets[key].stand_in}")
+            secrets[key] = Secret(f"{Path.cwd()}/{secrets[key].placeholder}")
     return with_values(config, absolute).with_sources(secrets=secrets)
 
 
@@ -59,10 +61,12 @@ def require_roots(config: Config) -> None:
             continue
         if node["root"] is None:
             name = node.get("name")
-            fallbacks = f", set {_variable(name)}, or add '{name}: FOLDER' to {_roots_file()}"
-            raise InputError(
-                f"{key}.root is not set. Pass {key}.root=FOLDER{fallbacks if name else ''}."
-            )
+            remedy = f"Pass {key}.root=FOLDER"
+            if name:
+                remedy += (
+                    f", set {_root_variable(name)}, or add '{name}: FOLDER' to {_roots_file()}"
+                )
+            raise InputError(f"{key}.root is not set. {remedy}.")
         if not Path(node["root"]).exists() and not node.get("download"):
             download = f", or add {key}.download=true" if "download" in node else ""
             raise InputError(
@@ -72,23 +76,21 @@ def require_roots(config: Config) -> None:
             )
 
 
-def _variable(name: Any) -> str:
+def _root_variable(name: Any) -> str:
     return "EXPFRAME_ROOT_" + re.sub(r"\W", "_", str(name)).upper()
 
 
 def _roots_file() -> Path:
-    home = os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config"
-    return Path(home) / "expframe" / "roots.yaml"
+    return user_config_path("expframe") / "roots.yaml"
 
 
 def _local_root(name: str) -> str | None:
-    if root := os.environ.get(_variable(name)):
+    if root := os.environ.get(_root_variable(name)):
         return root
     file = _roots_file()
     if not file.exists():
         return None
-    remedy = "Write one 'name: folder' a line."
     roots = read_yaml(file, as_text=True) or {}
     if not isinstance(roots, dict) or not isinstance(roots.get(name, ""), str):
-        raise InputError(f"{file} does not map names to folders. {remedy}")
+        raise InputError(f"{file} does not map names to folders. Write one 'name: folder' a line.")
     return str(file.parent / Path(roots[name]).expanduser()) if roots.get(name) else None

@@ -34,7 +34,6 @@ def installed_plugins() -> dict[str, Plugin]:
 
 
 def installed_tasks() -> dict[str, str]:
-    """Import paths by task name."""
     return {name: plugin.task for name, plugin in installed_plugins().items() if plugin.task}
 
 

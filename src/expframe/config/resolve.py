@@ -18,7 +18,8 @@ class ResolvedConfig(Config):
 
 
 def resolve(config: Config, local_ranks: int, stored: Config | None = None) -> ResolvedConfig:
-    """`local_ranks` share this machine's cores. A run that resumes keeps its `stored` numbers."""
+    """`local_ranks` is how many ranks share this machine's cores. A resumed run keeps the numbers
+    of its `stored` config."""
     ranks_per_replica, plain = config.parallel.ranks_per_replica, config.plain()
     if config.ranks % ranks_per_replica:
         raise InputError(

@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr
 
+from expframe.utils.constraints import Probability
+
 
 def _require_target(node: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(node.get("_target_"), str):
@@ -28,18 +30,17 @@ Count = Annotated[int, Field(strict=True, gt=0)]
 Natural = Annotated[int, Field(strict=True, ge=0)]
 Positive = Annotated[float, Field(strict=True, gt=0)]
 NotNegative = Annotated[float, Field(strict=True, ge=0)]
-Share = Annotated[float, Field(strict=True, gt=0, lt=1)]
-Fraction = Annotated[float, Field(strict=True, ge=0, le=1)]
+Fraction = Annotated[Probability, Field(strict=True)]
+ProperFraction = Annotated[Fraction, Field(gt=0, lt=1)]
 Bits = Annotated[int, Field(strict=True, ge=2, le=8)]
 Names = Annotated[list[str], BeforeValidator(_as_list)]
 Auto = Literal["auto"]
 Component = Annotated[dict[str, Any], AfterValidator(_require_target)]
 Components = Annotated[dict[str, Component], BeforeValidator(_without_nulls)]
 
+# expframe reads these keys of a node itself, and does not pass them to its `_target_`.
 DATASET_KEYS = ("name", "task", "weight")
-"""Keys of a data set's node that are for expframe, and are not passed to its target."""
 OPTIMIZER_KEYS = ("reference_batch",)
-"""Likewise, of the optimiser's."""
 MOST_QAT_EPOCHS = 25
 
 
@@ -47,7 +48,6 @@ class Section(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
-        defer_build=True,  # `--help` and `list` validate nothing
         allow_inf_nan=False,
         coerce_numbers_to_str=True,
         ser_json_inf_nan="constants",  # a component's own argument may be infinite
@@ -61,17 +61,16 @@ class Data(Section):
     """More training sets by name, each with its `weight`."""
     eval: Components = {}
     """More evaluation sets by name, reported as `name/metric`."""
-    holdout: Share | None = None
-    """Validate on this share of the training set, which is then not trained on."""
+    holdout: ProperFraction | None = None
+    """Validate on this fraction of the training set, which is then not trained on."""
     holdout_seed: Natural = 0
-    """Chooses the held-out samples. It is apart from `seed`, so that seeds stay comparable."""
+    """Chooses the held-out samples. Separate from `seed`, so that all seeds share one split."""
     test: bool = False
     """Score the test split once, at the end, as `test/metric`."""
     cache_mb: NotNegative = 1000.0
     """Memory for decoded images, over all ranks on a machine. 0 keeps none."""
     accept_change: bool = False
-    """Resume although samples were replaced, as after mending a file. Ends the promise of the same
-    bits."""
+    """Resume although samples were replaced, as after mending a file. The run is then not exact."""
 
 
 class Transforms(Section):
@@ -113,17 +112,17 @@ class Train(Section):
     """0 only evaluates. With null, `train.max_steps` alone sets the length."""
     max_steps: Count | None = None
     """Ends the run, and the schedule, at this step if the epochs have not ended before."""
-    epoch_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
-    """The share of the data that makes an epoch. The next epoch goes on with the rest."""
+    epoch_fraction: Annotated[Probability, Field(gt=0)] = 1.0
+    """The fraction of the data that makes an epoch. The next epoch goes on with the rest."""
     batch_size: Count = 128
-    """Samples a step, over all ranks."""
+    """Samples per step, over all ranks."""
     shards: Count | Auto = "auto"
-    """Micro-batches a step; a multiple of the replicas. Subset of the result. auto: the ranks,
-    without those of `parallel.tensor`."""
+    """Micro-batches per step; a multiple of the model's replicas. It changes the result. auto:
+    `ranks` divided by `parallel.tensor.size`."""
     threads: Count | Auto = "auto"
-    """CPU threads a rank. Subset of the result. auto: the cores divided by the ranks."""
+    """CPU threads per rank. It changes the result. auto: the cores divided by the ranks."""
     workers: Natural | Auto = "auto"
-    """Loader processes a rank. auto: none on the CPU; on CUDA as many as threads, up to 8."""
+    """Loader processes per rank. auto: none on the CPU; on CUDA as many as threads, up to 8."""
     exact: bool | Auto = "auto"
     """Deterministic kernels and an ordered gradient sum. auto: on for the CPU."""
     precision: Literal["fp32", "fp16", "bf16"] = "fp32"
@@ -131,21 +130,21 @@ class Train(Section):
     channels_last: bool = False
     """Store convolution weights channels-last, which is faster for most networks."""
     compile: bool = False
-    """Train the model through `torch.compile`. Outside the promise of the same bits."""
+    """Train through `torch.compile`. Such a run may not be reproducible bit for bit."""
     profile: bool = False
     """Write a `torch.profiler` trace of five early steps."""
     clip_norm: Positive | None = None
     """Clip the global gradient norm to this."""
     larc: Positive | None = None
-    """LARC's trust coefficient, usually 0.02: each tensor gets a rate of its own, whichever the
-    optimiser."""
+    """Turns on LARC, which adapts the learning rate per tensor, with this trust coefficient
+    (usually 0.02). It works with any optimiser."""
     larc_clip: bool = True
     """LARC only ever lowers a tensor's rate. If false, it multiplies the rate instead."""
     decay_biases_and_norms: bool = False
     """Also decay parameters with fewer than two dimensions."""
     freeze_batch_norm: bool = False
     """Keep BatchNorm's statistics as they are. Its scale and shift still train."""
-    ema: Share | None = None
+    ema: ProperFraction | None = None
     """Decay of a moving average of the weights, which is then what is evaluated and saved."""
     monitor: str | None = None
     """The metric for the best checkpoint, early stopping and `schedule=plateau`.
@@ -175,7 +174,7 @@ class Eval(Section):
     epochs: list[Count] = []
     """Evaluate after these epochs, counted from 1, instead of `eval.every_epochs`."""
     batch_size: Count | Auto = "auto"
-    """Samples a rank evaluates at once. auto: as many as a shard has."""
+    """Samples per rank in an evaluation batch. auto: as many as in a micro-batch."""
     weights: Literal["auto", "last", "best"] = "auto"
     """Which weights are reported and saved. auto: best with `train.patience`, and for the float
     stage of `quantize`; else last."""
@@ -194,7 +193,7 @@ class Checkpoint(Section):
 
 class Log(Section):
     every_steps: Count = 20
-    """Write the losses and the rate after every so many steps."""
+    """Log the losses and the learning rate after every so many steps."""
     model: bool = False
     """Print the model's layers at the start."""
     pictures: Natural = 8
@@ -203,8 +202,8 @@ class Log(Section):
 
 class Launch(Section):
     jobs: Count | Auto = "auto"
-    """Slots for a sweep's jobs, of which each rank takes one. auto: the GPUs, or as many as the
-    cores hold at `train.threads`."""
+    """How many ranks a sweep runs at once, over all its jobs. auto: the GPUs, or the cores divided
+    by `train.threads`."""
     restarts: Natural = 0
     """How often a failed run starts again from its last checkpoint."""
     timeout: Positive | None = 900.0
@@ -215,12 +214,12 @@ class TensorParallel(Section):
     size: Count = 1
     """Ranks that share each layer of the model's tensor plan."""
     mode: Literal["1d", "2d", "2.5d", "3d"] = "1d"
-    """Only 1d, columns and then rows, is implemented."""
+    """Only 1d (column-parallel, then row-parallel layers) is implemented."""
 
 
 class PipelineParallel(Section):
     size: Count = 1
-    """Stages, each on ranks of its own."""
+    """The number of pipeline stages. Each has its own ranks."""
 
 
 class Parallel(Section):
@@ -232,11 +231,11 @@ class Parallel(Section):
     activation_checkpointing: bool = False
     """Compute each block's activations again in the backward pass, instead of keeping them."""
     backend: Literal["auto", "gloo", "nccl"] = "auto"
-    """auto: gloo on the CPU, NCCL on CUDA."""
+    """The backend of `torch.distributed`. auto: gloo on the CPU, NCCL on CUDA."""
     host: str | None = None
-    """Where the ranks meet. null: loopback, or what torchrun or Slurm says."""
+    """The ranks' rendezvous address. null: loopback, or what torchrun or Slurm says."""
     port: Annotated[int, Field(strict=True, gt=0, lt=65536)] | None = None
-    """null: a free port, or what torchrun or Slurm says."""
+    """The rendezvous port. null: a free one, or what torchrun or Slurm says."""
     sync_batch_norm: bool = False
     """Pool BatchNorm's statistics over the ranks. CUDA only, and never exact."""
     find_unused_parameters: bool = False
@@ -244,7 +243,6 @@ class Parallel(Section):
 
     @property
     def ranks_per_replica(self) -> int:
-        """How many ranks make one replica."""
         return self.tensor.size * self.pipeline.size
 
     @property
@@ -254,7 +252,7 @@ class Parallel(Section):
 
 class Cuda(Section):
     devices: list[Natural] | None = None
-    """Which of the visible GPUs to use, one a rank."""
+    """Which of the visible GPUs to use, one per rank."""
     tf32: bool = True
     """Let matrix products and convolutions round to TF32."""
     benchmark: bool | Auto = "auto"
@@ -272,19 +270,19 @@ class Benchmark(Section):
     """How many seeds `expframe baseline` runs, counted up from `seed`."""
     candidates: Count = 1
     """How many seeds the gate runs and judges together, counted up from `seed`."""
-    false_alarms: Annotated[float, Field(strict=True, gt=0, lt=0.5)] = 0.01
+    false_alarms: Annotated[Fraction, Field(gt=0, lt=0.5)] = 0.01
     """How often the whole gate may fail an unchanged recipe."""
     metrics: Names = []
-    """The figures to test. Empty: `train.monitor` and `loss`."""
+    """The metrics to test. Empty: `train.monitor` and `loss`."""
     identical: bool = False
-    """Demand the very weights that the baseline has for this seed."""
-    margin: Share | None = None
-    """Instead of the test: how much worse than the baseline's worst seed any figure may be, as a
-    share of it."""
+    """Fail unless the weights are identical to the baseline's for this seed."""
+    margin: ProperFraction | None = None
+    """Replaces the statistical test: any metric may be worse than the baseline's worst seed by this
+    fraction."""
     warmup: Natural = 10
-    """Steps, and batches of inference, that `performance` does not time."""
+    """Training steps and inference batches that `performance` runs before it starts timing."""
     steps: Count = 100
-    """Those that it times."""
+    """Training steps and inference batches that `performance` times."""
     other_machine: bool = False
     """Judge speed against a baseline that was timed on another machine."""
 
@@ -299,29 +297,29 @@ class Quantize(Section):
     scheme: Literal["affine", "pact2"] = "affine"
     """pact2: symmetric, with scales that are powers of two."""
     weight_bits: Bits = 7
-    """Up to seven run at full speed on every x86 processor without saturating."""
+    """Bits per weight. Up to seven run at full speed on every x86 processor without saturating."""
     activation_bits: Bits = 8
-    """Fewer than eight are clipped inside eight."""
+    """Bits per activation. Fewer than eight are stored in eight, with a clipped range."""
     per_channel: bool | Literal["depthwise", "auto"] = "auto"
     """A weight scale for each output channel. auto: unless the scheme is pact2."""
     ranges: Literal["histogram", "min_max"] = "histogram"
     """histogram: an activation's range leaves out 0.01% at each end."""
     batch_size: Count | None = None
-    """Of calibration or QAT. null: `train.batch_size`."""
+    """The batch size for calibration or QAT. null: `train.batch_size`."""
     calibration_batches: Count = 100
-    """The length of `ptq`."""
+    """How many batches `ptq` calibrates on."""
     bias_correction: bool = True
     """In `ptq`, move each bias until its channel has the float model's mean."""
-    calibration_rate: Annotated[float, Field(strict=True, gt=0, le=1)] = 0.05
-    """The share of that difference by which each batch moves it."""
+    calibration_rate: Annotated[Fraction, Field(gt=0)] = 0.05
+    """The fraction of the remaining difference by which each batch corrects a bias."""
     epochs: Count | None = None
     """The length of `qat`. null: as long as the float training, and 25 epochs at most."""
     lr: Positive = 5e-5
-    """Adam's rate in `qat`. It falls along a cosine."""
+    """Adam's learning rate in `qat`, with cosine decay."""
     freeze_statistics_at: Fraction = 0.4
-    """The share of `qat` after which BatchNorm's statistics stay as they are."""
+    """The fraction of `qat` after which BatchNorm's statistics are frozen."""
     freeze_ranges_at: Fraction = 0.5
-    """Likewise for the activations' ranges."""
+    """The fraction of `qat` after which the activations' ranges are frozen."""
     max_drop: NotNegative | None = None
     """Exit with 3 if the ONNX file's `train.monitor` is worse than float by more than this."""
 
@@ -330,36 +328,33 @@ class Script(Section):
     name: str | None = None
     """An experiment in Python, as MODULE/NAME. `expframe script` sets it."""
     options: dict[str, Any] = {}
-    """For the file's own use: `+script.options.NAME=VALUE`."""
+    """Free-form values for the script to read: `+script.options.NAME=VALUE`."""
     file: str | None = None
-    """Where it was found. Filled in."""
+    """The script's path. expframe fills it in."""
     sha256: str | None = None
-    """Of that file. Filled in."""
+    """The script's checksum. expframe fills it in."""
 
 
 @dataclass(frozen=True)
 class Secret:
     """A value that is never stored: text from the environment, or a URL with credentials."""
 
-    stand_in: str
-    """What is stored in its place."""
+    placeholder: str
     digest: str | None = None
-    """Of the value, as it was stored. It shows a change without showing the value."""
+    """A hash of the value when it was stored. It shows a change without showing the value."""
 
 
 @dataclass(frozen=True)
 class Sources:
-    """Where a config's values came from."""
+    """Where a config's values came from: its secrets by dotted key, and the composed YAML files."""
 
     secrets: Mapping[str, Secret] = field(default_factory=dict)
-    """By dotted key."""
     files: tuple[str, ...] = ()
-    """The YAML files that were composed."""
 
 
 class Config(Section):
     seed: Natural | None = 0
-    """null draws a seed and records it."""
+    """Seeds all randomness. null draws a seed and records it."""
     ranks: Count = 1
     """Processes on this machine."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
@@ -367,7 +362,7 @@ class Config(Section):
     tags: Names = []
     """Kept in result.json and passed to trackers."""
     note: str = ""
-    """Likewise."""
+    """Free text, kept in result.json and passed to trackers."""
     task: dict[str, Any]
     """The task's `name`, and its arguments."""
     model: Component

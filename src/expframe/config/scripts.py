@@ -1,17 +1,17 @@
 """Finding a Python experiment, and reading its defaults without running it."""
 
 import ast
-import hashlib
 from importlib.resources import files
 from pathlib import Path
 
 from expframe.config.identity import with_values
 from expframe.config.schema import Config
 from expframe.errors import InputError, suggest
+from expframe.utils.files import sha256_of
 
 
 def known_scripts() -> dict[str, Path]:
-    """By `MODULE/NAME`. One in the working folder hides a built-in one of its name."""
+    """Files by `MODULE/NAME`. A script in the working folder hides a built-in one of that name."""
     return built_in_scripts() | _scripts_in(Path("experiments").resolve())
 
 
@@ -24,7 +24,7 @@ def _scripts_in(folder: Path) -> dict[str, Path]:
     return {f"{f.parent.name}/{f.stem}": f for f in scripts if not f.name.startswith("__")}
 
 
-def find_script(name: str) -> Path:
+def _find_script(name: str) -> Path:
     scripts = known_scripts()
     if (file := scripts.get(name.removeprefix("experiments/").removesuffix(".py"))) is None:
         raise InputError(f"There is no experiments/{name}.py. {suggest(name, scripts)}")
@@ -33,7 +33,7 @@ def find_script(name: str) -> Path:
 
 def script_defaults(name: str) -> list[str]:
     """The overrides in the file's `DEFAULTS`."""
-    file = find_script(name)
+    file = _find_script(name)
     try:
         tree = ast.parse(file.read_bytes(), file)
     except (SyntaxError, ValueError) as error:
@@ -60,12 +60,12 @@ def script_defaults(name: str) -> list[str]:
 
 
 def with_script_pinned(config: Config) -> Config:
-    """A stored config has its file and checksum already, and keeps them."""
+    """Records the script's path and checksum, unless a stored config has them already."""
     if config.script.name is None or config.script.sha256 is not None:
         return config
-    file = find_script(config.script.name)
+    file = _find_script(config.script.name)
     return with_values(config, {"script.file": str(file), "script.sha256": checksum(file)})
 
 
 def checksum(file: Path) -> str | None:
-    return hashlib.sha256(file.read_bytes()).hexdigest() if file.is_file() else None
+    return sha256_of(file) if file.is_file() else None

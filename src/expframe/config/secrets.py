@@ -1,8 +1,8 @@
 """Values that must not be stored: text from the environment, and URLs with credentials.
 
 A `Config` in memory has the values themselves. Whatever is written takes its `stored_form`, in
-which each has a stand-in: `${oc.env:NAME}`, or a URL without its user and query. A stored config
-is read with those stand-ins, and `with_environment` fills in what it can.
+which each has a placeholder: `${oc.env:NAME}`, or a URL without its user and query. A stored
+config is read with the placeholders, and `with_environment` fills in what it can.
 """
 
 import hashlib
@@ -17,17 +17,11 @@ from typing import Any
 from omegaconf import OmegaConf
 from omegaconf.resolvers import oc
 
+from expframe import redaction
 from expframe.config.schema import Config, Secret
 from expframe.errors import require_unmasked
-from expframe.redaction import (
-    MASK,
-    VARIABLE,
-    is_masked,
-    map_texts,
-    mask_in_messages,
-    without_credentials,
-    without_user,
-)
+from expframe.redaction import MASK, VARIABLE, map_texts, without_user
+from expframe.utils.nested import walk
 
 _VARIABLE_WITH_DEFAULT = re.compile(r"\$\{oc\.env:\s*(\w+)\s*(?:,[^${}]*)?\}")
 # These name code or one of the schema's choices, and a stored config cannot be read without them.
@@ -60,21 +54,21 @@ def with_secrets_marked(
     variables: Mapping[str, str],
     stored: Config | None = None,
 ) -> Config:
-    """`unresolved` is the config as it was written, and `variables` are those that resolving it
-    read. Values that were taken over from a `stored` config stay secret."""
+    """Records which values are secret. `unresolved` is the config before interpolation, and
+    `variables` are those that it read. Secrets taken over from a `stored` config stay secret."""
     inherited = stored.sources.secrets if stored else {}
-    stored_values = _texts(stored.plain()) if stored else {}
-    names = (name for secret in inherited.values() for name in VARIABLE.findall(secret.stand_in))
+    stored_values = _strings_by_key(stored.plain()) if stored else {}
+    names = (name for secret in inherited.values() for name in VARIABLE.findall(secret.placeholder))
     variables = {name: os.environ[name] for name in names if os.environ.get(name)} | {**variables}
     plain, secrets = config.plain(), {}
-    references = _texts(with_references(plain, unresolved, variables))
-    for key, value in _texts(plain).items():
+    references = _strings_by_key(with_references(plain, unresolved, variables))
+    for key, value in _strings_by_key(plain).items():
         if key in inherited and value == stored_values[key]:
             secrets[key] = inherited[key]
         elif not _NEVER_SECRET.fullmatch(key):
-            stand_in = without_credentials(references[key])
-            if stand_in != value or without_user(value) != value or f"?{MASK}" in value:
-                secrets[key] = Secret(stand_in)
+            placeholder = redaction.without_credentials(references[key])
+            if placeholder != value or without_user(value) != value or f"?{MASK}" in value:
+                secrets[key] = Secret(placeholder)
     return config.with_sources(secrets=secrets)
 
 
@@ -82,24 +76,28 @@ def with_references(
     resolved: Mapping[str, Any], unresolved: Mapping[str, Any], variables: Mapping[str, str]
 ) -> Any:
     """The resolved values, with `${oc.env:NAME}` wherever a variable's text went into one."""
-    written = _texts(unresolved)
-    return map_texts(
-        resolved, lambda key, text: _referring(text, _written(key, written), variables)
-    )
+    sources = _strings_by_key(unresolved)
+
+    def replace(key: str, value: str) -> str:
+        while key and key not in sources:  # a whole section may be one interpolation
+            key = key.rpartition(".")[0]
+        return _replace_with_references(value, sources.get(key, ""), variables)
+
+    return map_texts(resolved, replace)
 
 
 def stored_form(config: Config) -> dict[str, Any]:
-    secrets = config.sources.secrets
-    plain: dict[str, Any] = map_texts(
-        config.plain(), lambda key, text: secrets[key].stand_in if key in secrets else text
-    )
-    return plain
+    placeholders = {key: secret.placeholder for key, secret in config.sources.secrets.items()}
+    return _plain_with(config, placeholders)
 
 
 def with_stored_secrets(config: Config, stored_digests: Mapping[str, str]) -> Config:
-    """For a config that was just read. Only the keys that it lists hold references: a `${` in any
-    other is text."""
-    config, texts = mask_secrets(with_secrets_marked(config, {}, {})), _texts(config.plain())
+    """Marks the secrets of a config that was just read. Only keys with a stored digest hold
+    references: a `${` in any other is text."""
+    config, texts = (
+        mask_secrets(with_secrets_marked(config, {}, {})),
+        _strings_by_key(config.plain()),
+    )
     listed = {key: Secret(texts[key], d) for key, d in stored_digests.items() if key in texts}
     return config.with_sources(secrets={**config.sources.secrets, **listed})
 
@@ -111,30 +109,29 @@ def without_secrets(config: Config) -> Config:
 
 
 def secret_values(config: Config) -> dict[str, str]:
-    """By key, those secrets whose value is known."""
+    """The secrets whose real value is known, by key."""
     secrets = config.sources.secrets
-    texts = _texts(config.plain()) if secrets else {}
-    return {key: texts[key] for key, secret in secrets.items() if texts[key] != secret.stand_in}
+    texts = _strings_by_key(config.plain()) if secrets else {}
+    return {key: texts[key] for key, secret in secrets.items() if texts[key] != secret.placeholder}
 
 
 def with_secret_values(config: Config, values: Mapping[str, str]) -> Config:
-    plain = map_texts(config.plain(), lambda key, text: values.get(key, text))
-    return Config.model_validate(plain).with_sources(**vars(config.sources))
+    return Config.model_validate(_plain_with(config, values)).with_sources(**vars(config.sources))
 
 
 def with_environment(config: Config) -> Config:
-    """Fills in each stand-in whose variables are all set."""
+    """Fills in each placeholder whose variables are all set."""
     known, values = secret_values(config), {}
     for key, secret in config.sources.secrets.items():
-        value = VARIABLE.sub(lambda match: os.environ.get(match[1]) or match[0], secret.stand_in)
-        if key not in known and not is_masked(value):
+        value = VARIABLE.sub(lambda match: os.environ.get(match[1]) or match[0], secret.placeholder)
+        if key not in known and not redaction.is_masked(value):
             values[key] = value
     return with_secret_values(config, values)
 
 
 def require_secrets(config: Config, sections: Collection[str] | None = None) -> None:
-    """Asks for each value that is needed and was not stored; by default, for a whole run.
-    A file that may not have to be fetched again is asked for when it is."""
+    """Raises if a secret in `sections` (by default, all) has only its placeholder. A URL that may
+    not be fetched again is checked when it is fetched."""
     unneeded = ["note", "tags", "init.weights"]
     for key, node in config.datasets().items():
         if "download" in node and (not node["download"] or Path(str(node.get("root"))).exists()):
@@ -144,39 +141,43 @@ def require_secrets(config: Config, sections: Collection[str] | None = None) -> 
         section = key.partition(".")[0]
         is_unneeded = key in unneeded or section in unneeded
         if key not in known and not is_unneeded and (sections is None or section in sections):
-            require_unmasked(key, secret.stand_in)
+            require_unmasked(key, secret.placeholder)
 
 
 def digests(config: Config, keys: Collection[str]) -> dict[str, str]:
-    """What stands for these keys' values in a comparison."""
-    texts, secrets, known = _texts(config.plain()), config.sources.secrets, secret_values(config)
+    """A hash of each key's value, by which secrets are compared without being shown."""
+    texts, secrets, known = (
+        _strings_by_key(config.plain()),
+        config.sources.secrets,
+        secret_values(config),
+    )
     stored = {key: secret.digest for key, secret in secrets.items() if key not in known}
     return {key: stored.get(key) or _digest(texts[key]) for key in keys if key in texts}
 
 
 def mask_secrets(config: Config) -> Config:
-    """From now on, no message of this process shows them."""
+    """Hides the config's secrets in all later messages of this process."""
     for key, value in secret_values(config).items():
-        stand_in = config.sources.secrets[key].stand_in
-        mask_in_messages(value, stand_in)
+        placeholder = config.sources.secrets[key].placeholder
+        redaction.mask_in_messages(value, placeholder)
         # A path's variables, such as HOME or USER, are part of many paths that are no secret.
         if not value.startswith("/"):
-            for name in VARIABLE.findall(stand_in):
-                mask_in_messages(os.environ.get(name, ""), f"${{oc.env:{name}}}")
+            for name in VARIABLE.findall(placeholder):
+                redaction.mask_in_messages(os.environ.get(name, ""), f"${{oc.env:{name}}}")
     return config
 
 
 @cache
 def _digest(value: str) -> str:
-    """Slow, against guessing. Who fetches a URL does not change what is fetched."""
+    """scrypt is slow, which hinders guessing. A URL's user does not change what is fetched."""
     content = without_user(value).encode(errors="surrogateescape")
     return hashlib.scrypt(content, salt=b"expframe", n=2**14, r=8, p=1, dklen=8).hex()
 
 
-def _referring(value: str, written: str, variables: Mapping[str, str]) -> str:
-    if "${" not in written or not variables:
+def _replace_with_references(value: str, source: str, variables: Mapping[str, str]) -> str:
+    if "${" not in source or not variables:
         return value
-    references = _VARIABLE_WITH_DEFAULT.sub(r"${oc.env:\1}", written)
+    references = _VARIABLE_WITH_DEFAULT.sub(r"${oc.env:\1}", source)
     if VARIABLE.sub(lambda match: variables.get(match[1], match[0]), references) == value:
         return references
     names = {text: name for name, text in variables.items()}
@@ -187,14 +188,9 @@ def _referring(value: str, written: str, variables: Mapping[str, str]) -> str:
     return references
 
 
-def _written(key: str, written: Mapping[str, str]) -> str:
-    """What was written for the key, or for a section above it that is one interpolation."""
-    while key and key not in written:
-        key = key.rpartition(".")[0]
-    return written.get(key, "")
+def _plain_with(config: Config, values: Mapping[str, str]) -> dict[str, Any]:
+    return dict(map_texts(config.plain(), values.get))
 
 
-def _texts(plain: Mapping[str, Any]) -> dict[str, str]:
-    texts: dict[str, str] = {}
-    map_texts(plain, texts.setdefault)
-    return texts
+def _strings_by_key(plain: Mapping[str, Any]) -> dict[str, str]:
+    return {key: value for key, value in walk(plain) if isinstance(value, str)}

@@ -20,12 +20,14 @@ def config_to_stored(config: Config) -> dict[str, Any]:
 
 
 def config_from_stored(content: Any, source: Path | str, remedy: str) -> Config:
-    """Its secrets have their stand-ins as values."""
+    """The config's secrets have their placeholders as values."""
     plain = upgrade("config", content, source, remedy)
     del plain["format"]
     if not isinstance(stored_digests := plain.pop(_DIGESTS_KEY, {}), dict):
         raise InputError(f"{source}: '{_DIGESTS_KEY}' does not map keys to digests. {remedy}")
     try:
-        return with_stored_secrets(check_config(plain), stored_digests)
+        # The trust check reads `plain()`, so nothing may stay that JSON would lose: keys 1 and "1".
+        config = Config.model_validate(check_config(plain).plain())
+        return with_stored_secrets(config, stored_digests)
     except InputError as error:
         raise InputError(f"{source}: {error}") from None

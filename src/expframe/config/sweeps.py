@@ -6,34 +6,35 @@ from typing import Any, Literal, TypeVar
 from pydantic import Field, ValidationError
 
 from expframe.config.schema import Count, Names, Natural, Positive, Section
-from expframe.errors import InputError, describe_demands, suggest
+from expframe.config.validate import translate_validation_error
+from expframe.utils.nested import walk
 
 S = TypeVar("S", bound=Section)
 
 
 class Slurm(Section):
     partition: str | None = None
-    """As for sbatch. null leaves a key to the cluster's default."""
+    """sbatch's `--partition`. null: the cluster's default."""
     account: str | None = None
-    """Likewise."""
+    """sbatch's `--account`. null: the cluster's default."""
     qos: str | None = None
-    """Likewise."""
+    """sbatch's `--qos`. null: the cluster's default."""
     constraint: str | None = None
-    """Likewise."""
+    """sbatch's `--constraint`. null: the cluster's default."""
     timeout_min: Count = 60
     """A job's time limit. Shortly before it, the job saves and is queued again."""
     signal_delay_s: Count = 120
-    """How long before the limit that is: enough for a step and a checkpoint."""
+    """How many seconds before the time limit the job saves. Allow for a step and a checkpoint."""
     max_num_timeout: Natural = 20
     """How often a job may be queued again before its time limit ends it."""
     nodes: Count = 1
-    """Machines a job. Its `ranks` are spread evenly over them, one task each."""
+    """Machines per job. The job's `ranks` are spread evenly over them, one Slurm task per rank."""
     gpus_per_node: Count | None = None
     """Usually `ranks` divided by the nodes."""
     cpus_per_task: Count = 1
-    """Cores a rank, which `train.threads=auto` follows."""
+    """Cores per rank. `train.threads=auto` uses them all."""
     mem_gb: Positive | None = None
-    """Memory a node."""
+    """Memory per node."""
     array_parallelism: Count = 256
     """How many jobs may run at once."""
     setup: Names = Field(default_factory=list)
@@ -43,7 +44,7 @@ class Slurm(Section):
 
     @property
     def code_references(self) -> dict[str, list[Any]]:
-        """These keys become a shell script."""
+        """All these keys go into a shell script, so a stored sweep needs trust for them."""
         return {"hydra.launcher, in sweep.json": [self.model_dump()]}
 
 
@@ -53,26 +54,20 @@ class Search(Section):
     n_jobs: Count = 1
     """How many trials are proposed, and may run, at once."""
     metric: str | None = None
-    """Optimised in its own direction. null: `train.monitor`."""
+    """The metric to optimise, in the direction that the task declares. null: `train.monitor`."""
     sampler: Literal["tpe", "random"] = "tpe"
-    """Optuna's tree-structured Parzen estimator, or chance alone."""
+    """Optuna's tree-structured Parzen estimator, or random search."""
     n_startup_trials: Count = 10
     """How many trials are random before the estimator takes over."""
     seed: Natural = 0
-    """Of the proposals. A run's own is `seed`."""
+    """Seeds the sampler's proposals. Training is seeded by `seed`."""
     params: dict[str, Any] | None = None
-    """The space, if it is not given on the command line."""
+    """The search space, if it is not given on the command line."""
 
 
 def checked_section(kind: type[S], key: str, plain: Mapping[str, Any]) -> S:
     try:
         return kind.model_validate(plain)
     except ValidationError as error:
-        mistake = error.errors()[0]
-        name = str(mistake["loc"][0])
-        if mistake["type"] == "extra_forbidden":
-            message = f"Unknown key '{key}.{name}'. {suggest(name, kind.model_fields)}"
-        else:
-            demand = describe_demands([mistake["msg"]])
-            message = f"{key}.{name}={mistake['input']!r} is impossible: {demand}."
-        raise InputError(message) from None
+        known = ["hydra", key, *(f"{key}.{name}" for name in kind.model_fields)]
+        raise translate_validation_error(error, dict(walk(plain, f"{key}.")), key, known) from None

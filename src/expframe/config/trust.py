@@ -8,7 +8,6 @@ Python file from the same path, edited since or not, and anything installed with
 import ast
 import hashlib
 import json
-import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -18,21 +17,23 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from platformdirs import user_state_path
+
 from expframe.config.schema import Config
 from expframe.config.scripts import built_in_scripts, checksum
 from expframe.config.secrets import stored_form
 from expframe.errors import InputError
 from expframe.redaction import VARIABLE
 from expframe.utils.nested import walk
-from expframe.utils.user_code import is_users, package_path
+from expframe.utils.user_code import is_user_code, package_path
 
 _TORCH_CLASS = re.compile(r"(torch\.optim|torch\.nn|torchvision\.transforms(\.v2)?)\.[A-Z]\w*")
-_OWN_COMPONENTS = re.compile(
+_BUILT_IN_MODULES = re.compile(
     r"expframe\.(tasks|trackers|models|data\.samplers|data\.transforms|engine\.schedules)\."
 )
 
 CodeReferences = dict[str, list[Any]]
-"""What needs trust, as a message names it, each with the JSON values that must be on record."""
+"""Maps a description for the user to the JSON records that must have been marked as trusted."""
 
 
 def code_references(config: Config) -> CodeReferences:
@@ -45,30 +46,25 @@ def code_references(config: Config) -> CodeReferences:
     if script.name and script.sha256 not in map(checksum, built_in_scripts().values()):
         references["script.py"] = [script.sha256, {"file": script.file}]
     for key, secret in config.sources.secrets.items():
-        if VARIABLE.search(secret.stand_in):  # it could send a variable to a stranger's URL
-            references[f"{key}={secret.stand_in}"] = [{key: secret.stand_in}]
+        if VARIABLE.search(secret.placeholder):  # it could send a variable to a stranger's URL
+            references[f"{key}={secret.placeholder}"] = [{key: secret.placeholder}]
     return references
 
 
 def mark_trusted(references: CodeReferences) -> None:
-    """The user runs these by their own command, or has said --trust."""
+    """Called for what the user runs by their own command, or allows with --trust."""
     for records in references.values():
-        for marker in map(_marker, records):
+        for marker in map(_marker_file, records):
             with suppress(OSError):  # without a home, the user is asked again
                 marker.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
                 marker.touch()
 
 
 def require_trusted(references: CodeReferences, folder: Path, trust: bool) -> None:
-    """`trust` is the user's --trust."""
-    if trust:
+    if trust:  # the user's --trust
         mark_trusted(references)
         return
-    refused = [
-        name
-        for name, records in references.items()
-        if not all(_marker(r).exists() for r in records)
-    ]
+    refused = [name for name, records in references.items() if not all(map(_is_trusted, records))]
     if refused:
         raise InputError(
             f"{folder} would run or read what this account has not, and no plugin brings:\n  "
@@ -78,19 +74,17 @@ def require_trusted(references: CodeReferences, folder: Path, trust: bool) -> No
 
 
 def _records_for(node: Mapping[str, Any]) -> list[Any]:
+    """Nothing for built-in and plugin code, the file for a user's code, and else the whole node."""
     target = str(node["_target_"]).replace(":", ".", 1)
-    records: list[Any] = []
-    if _is_built_in(target):
-        is_vouched_for = True
-    else:
-        package, file = target.partition(".")[0], _module_file(target)[0]
-        is_plugin = package != "expframe" and package in _plugin_packages()
-        if file and is_users(file) and not is_plugin:
-            records.append({"file": str(file)})
-        is_vouched_for = bool(records or is_plugin) and _definition(target) is not None
     # A download would unpack an archive of the writer's choice, wherever its root points.
     downloads = node.get("download") and (node.get("url") or node.get("checksum"))
-    return records if is_vouched_for and not downloads else [*records, node]
+    if _is_built_in(target):
+        return [node] if downloads else []
+    package, file = target.partition(".")[0], _module_file(target)[0]
+    is_plugin = package != "expframe" and package in _plugin_packages()
+    records = [{"file": str(file)}] if file and is_user_code(file) and not is_plugin else []
+    allows_any_arguments = (records or is_plugin) and _definition(target) and not downloads
+    return records if allows_any_arguments else [*records, node]
 
 
 @cache
@@ -102,10 +96,10 @@ def _plugin_packages() -> set[str]:
 def _is_built_in(target: str) -> bool:
     if _TORCH_CLASS.fullmatch(target):
         return True
-    definition = _definition(target) if _OWN_COMPONENTS.match(target) else None
+    definition = _definition(target) if _BUILT_IN_MODULES.match(target) else None
     if definition is None or isinstance(definition, ast.ClassDef):
         return definition is not None
-    # Of expframe's functions, only those that its own configs name.
+    # A function of expframe's is allowed only if a built-in config names it.
     configs = Path(str(files("expframe.conf"))).rglob("*.yaml")
     return any(f"_target_: {target}\n" in config.read_text() for config in configs)
 
@@ -115,14 +109,14 @@ def _module_file(target: str) -> tuple[Path | None, list[str]]:
     package, *names = target.split(".")
     if (path := package_path(package)) is None:
         return None, names
-    while path.is_dir() and len(names) > 1 and (inner := _inner(path, names[0])):
+    while path.is_dir() and len(names) > 1 and (inner := _submodule(path, names[0])):
         path, names = inner, names[1:]
     return (path / "__init__.py" if path.is_dir() else path).resolve(), names
 
 
 def _definition(target: str) -> ast.stmt | None:
-    """The statement that defines a target. What a file merely imports, as in `mine.os.system`, is
-    not its own, unless it comes from the same package."""
+    """The statement that defines a target. None for what its file merely imports from another
+    package, as in `mine.os.system`."""
     file, names = _module_file(target)
     if file is None or not re.fullmatch(r"[A-Za-z]\w*(\.(?!__)\w+)+", target):
         return None
@@ -133,10 +127,11 @@ def _definition(target: str) -> ast.stmt | None:
     return None
 
 
-def _inner(folder: Path, name: str) -> Path | None:
-    candidates = (folder / name / "__init__.py", folder / f"{name}.py", folder / name)
-    found = next((path for path in candidates if path.exists()), None)
-    return folder / name if found == candidates[0] else found
+def _submodule(folder: Path, name: str) -> Path | None:
+    """In Python's order: a package, a module, and then a folder without `__init__.py`."""
+    if (folder / name / "__init__.py").exists():
+        return folder / name
+    return next((path for path in (folder / f"{name}.py", folder / name) if path.exists()), None)
 
 
 def _defines(statement: ast.stmt, names: list[str], package: str) -> bool:
@@ -149,12 +144,19 @@ def _defines(statement: ast.stmt, names: list[str], package: str) -> bool:
     if isinstance(statement, ast.Assign):
         return names in ([ast.unparse(target)] for target in statement.targets)
     if isinstance(statement, ast.ImportFrom) and len(names) == 1:
-        is_own = statement.level > 0 or (statement.module or "").partition(".")[0] == package
-        return is_own and names[0] in (alias.asname or alias.name for alias in statement.names)
+        is_same_package = (
+            statement.level > 0 or (statement.module or "").partition(".")[0] == package
+        )
+        return is_same_package and names[0] in (
+            alias.asname or alias.name for alias in statement.names
+        )
     return False
 
 
-def _marker(record: Any) -> Path:
-    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
+def _is_trusted(record: Any) -> bool:
+    return _marker_file(record).exists()
+
+
+def _marker_file(record: Any) -> Path:
     digest = hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()
-    return state / "expframe" / "trusted" / digest
+    return user_state_path("expframe") / "trusted" / digest

@@ -1,6 +1,7 @@
 """From plain containers to a `Config`, refusing wrong keys, values and combinations."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -9,48 +10,54 @@ from pydantic import ValidationError
 from expframe.config.identity import unknown_key_message
 from expframe.config.plugins import installed_tasks
 from expframe.config.schema import Config, ParameterGroup, Quantize, Script
-from expframe.errors import InputError, describe_demands, suggest
-from expframe.utils.nested import all_keys
+from expframe.errors import InputError, suggest
+from expframe.utils.nested import all_keys, is_under, walk
 
 
 def check_config(plain: Mapping[str, Any], groups: Iterable[str] = ()) -> Config:
     try:
         config = Config.model_validate(plain)
     except ValidationError as error:
-        raise _first_mistake(error, plain, groups) from None
+        raise translate_validation_error(error, dict(walk(plain)), known=groups) from None
     for key, problem in _problems(config):
         raise InputError(f"{key}: {problem}", key)
     return config
 
 
-def _first_mistake(
-    error: ValidationError, plain: Mapping[str, Any], groups: Iterable[str]
+def translate_validation_error(
+    error: ValidationError, values: Mapping[str, Any], section: str = "", known: Iterable[str] = ()
 ) -> InputError:
-    present = set(all_keys(plain))
-
-    def key_of(location: Iterable[int | str]) -> str:
-        """Drops what pydantic appends to a key to name a union's member."""
-        key = ".".join(map(str, location))
-        while key and key not in present:
+    """Describes pydantic's first complaint. `values` are what was validated, by dotted key, and all
+    lie under `section`. `known` adds keys to suggest for a misspelt one."""
+    by_key: dict[str, list[str]] = {}
+    unknown = []
+    for detail in error.errors():
+        key = location = ".".join(map(str, (section, *detail["loc"]))).lstrip(".")
+        while key and key not in values:  # pydantic appends the name of a union's member
             key = key.rpartition(".")[0]
-        return key
+        if detail["type"] == "extra_forbidden" and key == location:
+            unknown.append(key)
+        elif detail["type"] == "missing":
+            by_key.setdefault(location, [])
+        else:
+            reason = detail["msg"].replace("Value error,", "it").replace("Input ", "it ")
+            by_key.setdefault(key, []).append(reason)
+    if unknown:
+        return _unknown_key_error(unknown[0], {*values, *known} - set(unknown[1:]))
+    key, reasons = next(iter(by_key.items()))
+    if not reasons:
+        return InputError(f"The key '{key}' is missing. Set it.", key.rpartition(".")[0])
+    demand = ", or ".join(dict.fromkeys(reasons))
+    return InputError(f"{key}={values.get(key)!r} is impossible: {demand}.", key)
 
-    mistakes = error.errors()
-    if unknown := [key_of(m["loc"]) for m in mistakes if m["type"] == "extra_forbidden"]:
-        key = unknown[0]
-        if key == "experiment":
-            return InputError("An experiment's file must have the line '# @package _global_'.", key)
-        known = {k for k in present if not k.startswith(f"{key}.")} - set(unknown) | set(groups)
-        if key.startswith("parameter_groups."):
-            known |= {f"{key.rpartition('.')[0]}.{name}" for name in ParameterGroup.model_fields}
-        deepest = max((k for k in present if k.startswith(f"{key}.")), key=len, default=key)
-        return InputError(unknown_key_message(deepest, known), key)
-    first = mistakes[0]
-    key = key_of(first["loc"])
-    if first["type"] == "missing":
-        return InputError(f"The key '{'.'.join(map(str, first['loc']))}' is missing. Set it.", key)
-    reasons = [m["msg"] for m in mistakes if key_of(m["loc"]) == key]
-    return InputError(f"{key}={first['input']!r} is impossible: {describe_demands(reasons)}.", key)
+
+def _unknown_key_error(key: str, keys: set[str]) -> InputError:
+    if key == "experiment":
+        return InputError("An experiment's file must have the line '# @package _global_'.", key)
+    below = {k for k in keys if is_under(k, key)}
+    if key.startswith("parameter_groups."):
+        keys |= {f"{key.rpartition('.')[0]}.{name}" for name in ParameterGroup.model_fields}
+    return InputError(unknown_key_message(max(below, key=len), keys - below), key)
 
 
 def _is_number(value: Any) -> bool:
@@ -59,6 +66,10 @@ def _is_number(value: Any) -> bool:
 
 def _problems(config: Config) -> Iterator[tuple[str, str]]:
     train, tasks = config.train, installed_tasks()
+    # Secrets and trust go by dotted key, so one value could hide behind another of the same key.
+    for key, count in Counter(all_keys(config.plain())).items():
+        if count > 1:
+            yield key, "it is set twice, once by a name that holds a dot. Rename one."
     if (name := config.task.get("name")) not in tasks:
         yield "task.name", f"no installed plugin has the task {name!r}. {suggest(str(name), tasks)}"
     if train.epochs is None and train.max_steps is None:
@@ -117,19 +128,16 @@ def _problems(config: Config) -> Iterator[tuple[str, str]]:
 
 
 def _quantization_problems(config: Config) -> Iterator[tuple[str, str]]:
-    settings, shards = config.quantize, config.train.shards
+    settings = config.quantize
+    shards = config.ranks if config.train.shards == "auto" else config.train.shards
     if settings.mode == "none":
         for name, value in settings:
             if value != Quantize.model_fields[name].default:
                 yield f"quantize.{name}", "it would do nothing. Add quantize=qat or quantize=ptq."
     elif config.script.name:
-        yield (
-            "quantize.mode",
-            "a script has stages of its own. Use `expframe eval RUN quantize=qat`.",
-        )
-    elif settings.batch_size and settings.batch_size < (
-        config.ranks if shards == "auto" else shards
-    ):
+        remedy = "Use `expframe eval RUN quantize=qat`."
+        yield "quantize.mode", f"a script has stages of its own. {remedy}"
+    elif settings.batch_size and settings.batch_size < shards:
         yield "quantize.batch_size", "it has fewer samples than there are shards. Raise it."
     elif settings.freeze_ranges_at == 0:
         yield "quantize.freeze_ranges_at", "no range would ever be measured. Raise it."

@@ -15,20 +15,22 @@ from expframe.config.paths import data_paths
 from expframe.config.schema import Config
 from expframe.config.secrets import stored_form, without_secrets
 from expframe.config.stored import config_from_stored, config_to_stored
+from expframe.config.validate import translate_validation_error
 from expframe.errors import InputError
 from expframe.gate.nvidia import from_nvidia, is_nvidia
 from expframe.migration import upgrade, with_version
 from expframe.redaction import without_paths
 from expframe.runs.folder import RunFolder
 from expframe.runs.provenance import Environment, read_environment
-from expframe.runs.result import Direction, Result, epoch_figures, final_figures, protocol_of
+from expframe.runs.result import Direction, Result, epoch_metrics, final_metrics, protocol_of
 from expframe.runs.stored_config import read_config
 from expframe.utils.files import parse_json, to_json, write_atomically
-from expframe.utils.nested import flatten, is_under
+from expframe.utils.nested import flatten, is_under, walk
 
 REMEDY = "Write it again with `expframe baseline FILE`."
 
-_NO_PART_OF_A_RECIPE = ("seed", "benchmark", "eval.epochs")
+_NOT_PART_OF_RECIPE = ("seed", "benchmark", "eval.epochs")
+_VARIED_IN_SPEED_BASELINE = ("ranks", "train.batch_size", "train.shards", "train.threads")
 _SET_BY_EVAL = ("train.epochs", "init", "callbacks", "parallel", "data.mix", "script", "quantize")
 
 
@@ -50,7 +52,7 @@ class Curve(BaseModel):
 class Baseline(BaseModel):
     kind: Literal["accuracy", "speed"] = "accuracy"
     is_foreign: bool = Field(False, exclude=True)
-    """Read from another tool's file, which has one run and knows nothing of its recipe."""
+    """Read from one of NVIDIA's files, which have one run and no recipe."""
     task: str
     monitor: str | None = None
     data: dict[str, str]
@@ -63,7 +65,7 @@ class Baseline(BaseModel):
     @classmethod
     def of(cls, folders: Sequence[RunFolder]) -> "Baseline":
         configs, results = [read_config(f) for f in folders], [f.read_result() for f in folders]
-        _require_repeats(folders, configs, results)
+        _require_distinct_seeds(folders, configs, results)
         first, is_speed = results[0], configs[0].benchmark.mode == "performance"
         content = {
             "kind": "speed" if is_speed else "accuracy",
@@ -76,7 +78,7 @@ class Baseline(BaseModel):
             "runs": list(map(_curve, configs, results)),
             "recipe": config_to_stored(_without_paths(configs[0])),
         }
-        return cls._checked(content, "These runs")
+        return cls._validated(content, "These runs")
 
     @classmethod
     def read(cls, file: str | Path) -> "Baseline":
@@ -85,45 +87,40 @@ class Baseline(BaseModel):
             raise InputError(message, "benchmark.file")
         content = parse_json(path, REMEDY)
         if is_nvidia(content):
-            return cls._checked(from_nvidia(content, path), str(file))
-        return cls._checked(upgrade("baseline", content, path, REMEDY), str(file))
+            return cls._validated(from_nvidia(content, path), str(file))
+        return cls._validated(upgrade("baseline", content, path, REMEDY), str(file))
 
     @classmethod
-    def _checked(cls, content: Mapping[str, Any], source: str) -> "Baseline":
+    def _validated(cls, content: Mapping[str, Any], source: str) -> "Baseline":
         try:
             return cls.model_validate(content)
         except ValidationError as error:
-            mistake = error.errors()[0]
-            key = ".".join(map(str, mistake["loc"]))
-            message = f"{source}: no sound baseline, at {key}: {mistake['msg']}. {REMEDY}"
-            raise InputError(message) from None
+            problem = translate_validation_error(error, dict(walk(content)))
+            raise InputError(f"{source}: not a valid baseline. {problem} {REMEDY}") from None
 
     def write(self, path: Path) -> None:
-        """An epoch is one line of a diff."""
-        content = with_version(
-            "baseline", self.model_dump(exclude_none=True) | {"recipe": self.recipe}
-        )
+        """Puts each epoch on one line, for readable diffs."""
+        fields = self.model_dump(exclude_none=True) | {"recipe": self.recipe}
         innermost = re.compile(r"\{\n(?:[^\n{\[]*\n)+? *\}")
-        text = innermost.sub(lambda m: json.dumps(json.loads(m[0])), to_json(content, indent=2))
-        write_atomically(path, text + "\n")
+        text = to_json(with_version("baseline", fields), indent=2)
+        write_atomically(path, innermost.sub(lambda m: json.dumps(json.loads(m[0])), text) + "\n")
 
     def setting(self, key: str) -> Any:
         return flatten(self.recipe).get(key)
 
-    def runs_like(self, config: Config) -> list[Curve]:
-        own = (config.ranks, config.train.batch_size)
-        return [r for r in self.runs if self.kind == "accuracy" or (r.ranks, r.batch_size) == own]
+    def comparable_runs(self, config: Config) -> list[Curve]:
+        """A speed is comparable only at the same ranks and batch size."""
+        size = (config.ranks, config.train.batch_size)
+        return [r for r in self.runs if self.kind == "accuracy" or (r.ranks, r.batch_size) == size]
 
-    def changed_keys(self, config: Config) -> dict[str, tuple[Any, Any]] | None:
-        """None if the recipe is not known."""
+    def changed_keys(self, config: Config) -> dict[str, tuple[Any, Any]]:
+        """Empty if the baseline's recipe is not known."""
         try:
             recipe = config_from_stored(copy.deepcopy(self.recipe), "recipe", REMEDY)
         except InputError:
-            return None
-        ignored = _varying_keys(config)
-        if config.train.epochs == 0:
-            ignored += [*_SET_BY_EVAL, "model.pretrained"]
-        return _changes(recipe, config, ignored)
+            return {}
+        ignored = [*_SET_BY_EVAL, "model.pretrained"] if config.train.epochs == 0 else []
+        return _recipe_changes(recipe, config, ignored)
 
 
 def is_our_baseline(path: Path) -> bool:
@@ -131,15 +128,15 @@ def is_our_baseline(path: Path) -> bool:
 
 
 def _curve(config: Config, result: Result) -> dict[str, Any]:
-    def rounded(figures: Mapping[str, float | None]) -> dict[str, float | None]:
-        return {name: value and float(f"{value:.6g}") for name, value in figures.items()}
+    def rounded(metrics: Mapping[str, float | None]) -> dict[str, float | None]:
+        return {name: value and float(f"{value:.6g}") for name, value in metrics.items()}
 
-    curve = {"seed": result["seed"], "final": rounded(final_figures(result))}
+    curve = {"seed": result["seed"], "final": rounded(final_metrics(result))}
     if config.benchmark.mode == "performance":
         return curve | {"ranks": config.ranks, "batch_size": config.train.batch_size}
     first = next(iter(result["stages"].values())).get("first_epoch_sha256")
     hashes = {"weights_sha256": result["weights_sha256"], "first_epoch_sha256": first}
-    return curve | hashes | {"epochs": list(map(rounded, epoch_figures(result)))}
+    return curve | hashes | {"epochs": list(map(rounded, epoch_metrics(result)))}
 
 
 def _without_paths(config: Config) -> Config:
@@ -147,26 +144,22 @@ def _without_paths(config: Config) -> Config:
     paths = [*data_paths(config), "init.weights", "benchmark.file", "script.file"]
     config = with_values(config, dict.fromkeys(paths))
     secrets = {
-        key: replace(secret, stand_in=without_paths(secret.stand_in))
+        key: replace(secret, placeholder=without_paths(secret.placeholder))
         for key, secret in without_secrets(config).sources.secrets.items()
     }
     plain = without_paths(stored_form(config))
     return Config.model_validate(plain).with_sources(secrets=secrets)
 
 
-def _varying_keys(config: Config) -> list[str]:
-    by_setting = ["ranks", "train.batch_size", "train.shards", "train.threads"]
-    return [*_NO_PART_OF_A_RECIPE, *(by_setting if config.benchmark.mode == "performance" else [])]
-
-
-def _changes(old: Config, new: Config, ignored: Sequence[str]) -> dict[str, tuple[Any, Any]]:
+def _recipe_changes(old: Config, new: Config, ignored: list[str]) -> dict[str, tuple[Any, Any]]:
+    ignored = [*ignored, *_NOT_PART_OF_RECIPE]
+    if new.benchmark.mode == "performance":
+        ignored += _VARIED_IN_SPEED_BASELINE
     changes = result_changes(_without_paths(old), _without_paths(new))
-    return {
-        key: both for key, both in changes.items() if not any(is_under(key, i) for i in ignored)
-    }
+    return {k: change for k, change in changes.items() if not any(is_under(k, i) for i in ignored)}
 
 
-def _require_repeats(
+def _require_distinct_seeds(
     folders: Sequence[RunFolder], configs: Sequence[Config], results: Sequence[Result]
 ) -> None:
     """A spread means something only over distinct seeds of one recipe, on the same data."""
@@ -175,17 +168,17 @@ def _require_repeats(
     for folder, config, result in zip(folders, configs, results, strict=True):
         mode = config.benchmark.mode
         setting = (config.ranks, config.train.batch_size) if is_speed else ()
-        twin = seen.setdefault((result.get("seed"), *setting), folder)
+        earlier = seen.setdefault((result.get("seed"), *setting), folder)
         if result.get("status") != "completed":
             problem = f"is not complete. Finish it with: expframe resume {folder.path}"
         elif mode == "epoch_accuracy" or (mode == "performance") != is_speed:
             problem = f"ran with benchmark={mode}. Leave it out."
-        elif changes := _changes(configs[0], config, ["train.threads", *_varying_keys(config)]):
+        elif changes := _recipe_changes(configs[0], config, ["train.threads"]):
             problem = f"differs from {folders[0].path} in {', '.join(changes)}. Name one recipe."
         elif result["data"] != results[0]["data"]:
             problem = f"used other data than {folders[0].path}. Leave it out."
-        elif twin is not folder:
-            problem = f"has the seed of {twin.path}, and would hide the spread. Leave it out."
+        elif earlier is not folder:
+            problem = f"has the seed of {earlier.path}, and would hide the spread. Leave it out."
         else:
             continue
         raise InputError(f"{folder.path} {problem}")

@@ -1,4 +1,4 @@
-"""Refusing a baseline whose figures cannot be compared with a run's, as early as that is known."""
+"""Refusing a baseline that cannot be compared with a run, as early as that is known."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,16 +15,16 @@ from expframe.utils.system import usable_cores
 def require_fitting_config(baseline: Baseline, config: Config) -> None:
     settings, task = config.benchmark, config.task["name"]
     if task != baseline.task:
-        told = f"is a baseline for {baseline.task}, and the model is for {task}"
-        raise _refusal(f"{told}. Name this recipe's baseline.")
+        mismatch = f"is a baseline for {baseline.task}, and the model is for {task}"
+        raise _refusal(f"{mismatch}. Name this recipe's baseline.")
     if (baseline.kind == "speed") != (settings.mode == "performance"):
         fitting = "performance" if baseline.kind == "speed" else "full_accuracy"
         raise _refusal(f"is a baseline of {baseline.kind}. Use benchmark={fitting}.")
-    if not baseline.runs_like(config):
+    if not baseline.comparable_runs(config):
         known = sorted({(run.ranks, run.batch_size) for run in baseline.runs})
         listing = ", ".join(f"ranks={ranks} train.batch_size={size}" for ranks, size in known)
         raise _refusal(f"has no speed for these ranks and this batch size. It has: {listing}.")
-    for name in set(settings.metrics) - baseline.directions.keys():
+    if name := next((n for n in settings.metrics if n not in baseline.directions), None):
         hint = suggest(name, baseline.directions)
         message = f"benchmark.metrics: the baseline has no '{name}'. {hint}"
         raise InputError(message, "benchmark.metrics")
@@ -32,17 +32,17 @@ def require_fitting_config(baseline: Baseline, config: Config) -> None:
         remedy = f"Set seed to one of {seeds}." if None not in seeds else REMEDY
         raise _refusal(f"has no weights of seed {config.seed} for benchmark.identical. {remedy}")
     # The protocol is known in full only at the end, but a task's keys give most changes away.
-    own = (baseline.protocol or {}).get("val", {})
+    protocol = (baseline.protocol or {}).get("val", {})
     changed = {
         name: value
         for name, value in config.task.items()
-        if name in own and value not in (None, baseline.setting(f"task.{name}"))
+        if name in protocol and value not in (None, baseline.setting(f"task.{name}"))
     }
-    require_protocol(baseline, {"val": own | changed})
+    require_protocol(baseline, {"val": protocol | changed})
 
 
 def require_comparable(config: Config, platform: str, fingerprints: Mapping[str, str]) -> None:
-    """Before a gated run trains, once its machine and its data are known."""
+    """Checks the machine and the data, before a gated run trains."""
     if config.benchmark.file:
         baseline = Baseline.read(config.benchmark.file)
         require_machine(baseline, config, Environment.of(platform, usable_cores(), {}))
@@ -54,7 +54,7 @@ def require_data(baseline: Baseline, fingerprints: Mapping[str, str]) -> None:
     for split, fingerprint in fingerprints.items():
         if split != "train" and baseline.data.get(split, fingerprint) != fingerprint:
             raise _refusal(
-                f"was measured on other data ({split}), so the figures are not comparable. "
+                f"was measured on other data ({split}), so the metrics are not comparable. "
                 f"Check dataset.root. If the data has changed: {REMEDY}"
             )
 
@@ -63,21 +63,21 @@ def require_protocol(baseline: Baseline, protocol: Mapping[str, Any]) -> None:
     old, new = (flatten(without_paths(p)) for p in (baseline.protocol or {}, protocol))
     if changes := [f"{k}: {old[k]} -> {new[k]}" for k in old if new.get(k, old[k]) != old[k]]:
         raise _refusal(
-            f"was scored under another protocol ({'; '.join(changes)}), so the figures are not "
+            f"was scored under another protocol ({'; '.join(changes)}), so the metrics are not "
             f"comparable. Restore the task's keys. If the protocol has changed: {REMEDY}"
         )
 
 
-def require_machine(baseline: Baseline, config: Config, own: Environment) -> None:
+def require_machine(baseline: Baseline, config: Config, environment: Environment) -> None:
     if baseline.kind == "accuracy" or config.benchmark.other_machine:
         return
-    theirs = baseline.environment.machine if baseline.environment else "another machine"
-    if theirs != own.machine:
+    machine = baseline.environment.machine if baseline.environment else "another machine"
+    if machine != environment.machine:
         raise _refusal(
-            f"was timed on {theirs}, and this is {own.machine}. Write one here with `expframe "
-            "baseline FILE benchmark=performance`, or add benchmark.other_machine=true."
+            f"was timed on {machine}, and this is {environment.machine}. Write one here with "
+            "`expframe baseline FILE benchmark=performance`, or add benchmark.other_machine=true."
         )
 
 
-def _refusal(told: str) -> InputError:
-    return InputError(f"benchmark.file {told}", "benchmark.file")
+def _refusal(reason: str) -> InputError:
+    return InputError(f"benchmark.file {reason}", "benchmark.file")

@@ -10,11 +10,11 @@ from expframe.runs.provenance import Environment
 from expframe.runs.result import (
     TRAINING_SPEED,
     Comparison,
-    Figures,
+    MetricValues,
     Result,
     Verdict,
-    epoch_figures,
-    final_figures,
+    epoch_metrics,
+    final_metrics,
 )
 
 
@@ -25,22 +25,41 @@ def judge(
     environment: Environment | None = None,
 ) -> Verdict:
     """One epoch is judged. Earlier ones are noisier, and are shown to locate a change."""
-    settings, runs = config.benchmark, baseline.runs_like(config)
-    epoch, measured, expected = _ends(results, runs, baseline, settings.mode)
-    known = [name for name in baseline.directions if any(name in end for end in expected)]
-    tested = _tested(known, config, results[0]["monitor"])
-    rule = Rule.of(settings, len(runs), len(results), len(tested), results[0]["eval_samples"])
+    settings, runs = config.benchmark, baseline.comparable_runs(config)
+    curves = [epoch_metrics(result) for result in results]
+    epoch = min(map(len, curves))
+    measured, expected = [final_metrics(result) for result in results], [run.final for run in runs]
+    if epoch == 0:  # fixed weights
+        trained = ("loss", TRAINING_SPEED)
+        expected = [{n: v for n, v in final.items() if n not in trained} for final in expected]
+    elif settings.mode == "performance":
+        epoch = 0
+    elif settings.mode != "full_accuracy" or baseline.is_foreign:
+        epoch = _last_shared_epoch(curves, runs)
+        measured = [curve[epoch - 1] for curve in curves]
+        expected = [run.epochs[epoch - 1] for run in runs if run.epochs]
 
+    known = [name for name in baseline.directions if any(name in values for values in expected)]
+    tested = _tested_metrics(known, config, results[0]["monitor"])
+    rule = Rule.of(settings, len(runs), len(results), len(tested), results[0]["eval_samples"])
     judged = list(_compare(epoch, measured, expected, baseline, rule, tested))
-    comparisons = [*_earlier(results, runs, epoch, baseline, rule), *judged]
+    comparisons: list[Comparison] = []
+    for index in range(epoch - 1):
+        measured = [curve[index] for curve in curves]
+        expected = [run.epochs[index] for run in runs if index < len(run.epochs)]
+        shared = [{n: v for n, v in values.items() if n in measured[0]} for values in expected]
+        comparisons += _compare(index + 1, measured, shared, baseline, rule, tested=())
+    comparisons += judged
+
     failures = [_describe(comparison) for comparison in comparisons if not comparison["passed"]]
     if absent := [name for name in tested if name not in known]:
         failures.append(f"the baseline has no {', '.join(absent)} for this epoch to compare with")
-    identical, told = _identity(results, runs, baseline, config, environment)
+    identical, finding = _compare_weights(results, baseline, config, environment)
     if settings.identical and not identical:
-        failures.append(f"benchmark.identical is set, and {told}")
-
-    changed = baseline.changed_keys(config) or {}
+        failures.append(f"benchmark.identical is set, and {finding}")
+    notes = list(_notes(judged, baseline, results[0], passed=not failures))
+    if finding:
+        notes.append(f"{finding[0].upper()}{finding[1:]}.")
     return Verdict(
         mode=settings.mode,
         file=settings.file,
@@ -49,32 +68,20 @@ def judge(
         rule=rule.description,
         seeds=[result["seed"] for result in results],
         identical=identical,
-        changed={key: list(both) for key, both in changed.items()},
-        notes=[*_notes(judged, baseline, results[0], passed=not failures), *_sentence(told)],
+        changed={key: list(change) for key, change in baseline.changed_keys(config).items()},
+        notes=notes,
         comparisons=comparisons,
     )
 
 
-def _ends(
-    results: Sequence[Result], runs: Sequence[Curve], baseline: Baseline, mode: str
-) -> tuple[int, list[Figures], list[dict[str, float]]]:
-    """The epoch that is judged, with each candidate's and each baseline run's figures there."""
-    curves = [epoch_figures(result) for result in results]
-    epoch, finals = min(map(len, curves)), [final_figures(result) for result in results]
-    if epoch == 0:  # fixed weights
-        trained = ("loss", TRAINING_SPEED)
-        return 0, finals, [{n: v for n, v in run.final.items() if n not in trained} for run in runs]
-    if mode == "performance":
-        return 0, finals, [run.final for run in runs]
-    if mode == "full_accuracy" and not baseline.is_foreign:
-        return epoch, finals, [run.final for run in runs]
-    shared = range(1, min(epoch, *(len(run.epochs) for run in runs)) + 1)
-    scored = [n for n in shared if all(curve[n - 1].keys() - {"loss"} for curve in curves)]
-    epoch = max(scored, default=1)
-    return epoch, [c[epoch - 1] for c in curves], [r.epochs[epoch - 1] for r in runs if r.epochs]
+def _last_shared_epoch(curves: Sequence[Sequence[MetricValues]], runs: Sequence[Curve]) -> int:
+    """The last epoch that the baseline has and that every candidate evaluated."""
+    shared = range(1, min(*map(len, curves), *(len(run.epochs) for run in runs)) + 1)
+    evaluated = [n for n in shared if all(curve[n - 1].keys() - {"loss"} for curve in curves)]
+    return max(evaluated, default=1)
 
 
-def _tested(known: Sequence[str], config: Config, monitor: str) -> list[str]:
+def _tested_metrics(known: Sequence[str], config: Config, monitor: str) -> list[str]:
     settings = config.benchmark
     if settings.metrics:
         return list(dict.fromkeys(settings.metrics))
@@ -83,30 +90,19 @@ def _tested(known: Sequence[str], config: Config, monitor: str) -> list[str]:
     return list(dict.fromkeys([monitor, *(n for n in known if n == "loss" or settings.margin)]))
 
 
-def _earlier(
-    results: Sequence[Result], runs: Sequence[Curve], epoch: int, baseline: Baseline, rule: Rule
-) -> Iterator[Comparison]:
-    curves = [epoch_figures(result) for result in results]
-    for index in range(epoch - 1):
-        measured = [curve[index] for curve in curves]
-        expected = [run.epochs[index] for run in runs if index < len(run.epochs)]
-        shared = [{n: v for n, v in figures.items() if n in measured[0]} for figures in expected]
-        yield from _compare(index + 1, measured, shared, baseline, rule, tested=())
-
-
 def _compare(
     epoch: int,
-    measured: Sequence[Figures],
+    measured: Sequence[MetricValues],
     expected: Sequence[dict[str, float]],
     baseline: Baseline,
     rule: Rule,
     tested: Collection[str],
 ) -> Iterator[Comparison]:
     for name, better in baseline.directions.items():
-        if not (values := [figures[name] for figures in expected if name in figures]):
+        if not (values := [metrics[name] for metrics in expected if name in metrics]):
             continue
-        own = [v for f in measured if (v := f.get(name)) is not None and math.isfinite(v)]
-        value = rule.measured(own, values, better) if len(own) == len(measured) else None
+        finite = [v for m in measured if (v := m.get(name)) is not None and math.isfinite(v)]
+        value = rule.noise(values, better).mean_of(finite) if len(finite) == len(measured) else None
         band, sign = rule.band(values, better), 1 if better == "higher" else -1
         is_tested = name in tested
         yield Comparison(
@@ -122,25 +118,19 @@ def _compare(
         )
 
 
-def _identity(
-    results: Sequence[Result],
-    runs: Sequence[Curve],
-    baseline: Baseline,
-    config: Config,
-    environment: Environment | None,
+def _compare_weights(
+    results: Sequence[Result], baseline: Baseline, config: Config, environment: Environment | None
 ) -> tuple[bool | None, str]:
-    """Whether the weights are the baseline's; None where they need not be."""
-    key = "first_epoch_sha256" if config.benchmark.mode == "epoch_accuracy" else "weights_sha256"
-    theirs = {run.seed: own for run in runs if (own := getattr(run, key))}
-    twins = [result for result in results if result["seed"] in theirs]
-    if not twins:
-        return (
-            None,
-            "the baseline has no weights of this seed" if config.benchmark.identical else "",
-        )
-    if all(result.get(key) == theirs[result["seed"]] for result in twins):
+    """Whether the weights are the baseline's (None if they need not be), and that in words."""
+    settings, runs = config.benchmark, baseline.comparable_runs(config)
+    key = "first_epoch_sha256" if settings.mode == "epoch_accuracy" else "weights_sha256"
+    hashes = {run.seed: getattr(run, key) for run in runs if getattr(run, key)}
+    same_seed = [result for result in results if result["seed"] in hashes]
+    if not same_seed:
+        return None, "the baseline has no weights of this seed" if settings.identical else ""
+    if all(result.get(key) == hashes[result["seed"]] for result in same_seed):
         return True, "the weights are identical to the baseline's"
-    if not all(result["exact"] for result in twins):
+    if not all(result["exact"] for result in same_seed):
         return None, "the weights cannot be compared, since the run is not exact"
     if environment is None or baseline.environment is None:
         return None, "the weights cannot be compared, since the baseline's machine is not known"
@@ -161,10 +151,6 @@ def _notes(
             yield f"Warning: {c['name']} is too noisy to fail. Raise benchmark.seeds."
     if passed and (better := [c["name"] for c in judged if c["improved"]]):
         yield f"Clearly better in {', '.join(better)}. Write a new baseline to keep the gain."
-
-
-def _sentence(told: str) -> list[str]:
-    return [f"{told[0].upper()}{told[1:]}."] if told else []
 
 
 def _describe(comparison: Comparison) -> str:

@@ -1,4 +1,4 @@
-"""A picture of each tested figure's curve inside the baseline's band."""
+"""A picture of each tested metric's curve inside the baseline's band."""
 
 import io
 import math
@@ -13,8 +13,7 @@ from expframe.runs.result import Comparison, Verdict
 _BASELINE, _PASSED, _FAILED = "#4c78a8", "#2a8c4a", "#d1342f"
 
 
-def plot_verdict(verdict: Verdict) -> bytes:
-    """As PNG."""
+def verdict_png(verdict: Verdict) -> bytes:
     comparisons = verdict["comparisons"]
     names = [c["name"] for c in comparisons if c["limit"] is not None]
     columns = min(max(len(names), 1), 3)
@@ -33,19 +32,20 @@ def _draw(axes: Axes, curve: Sequence[Comparison]) -> None:
     last, epochs = curve[-1], [c["epoch"] for c in curve]
     expected = [c["expected"] for c in curve]
     measured = [math.nan if c["measured"] is None else c["measured"] for c in curve]
-    wide = [epochs[0] - 0.3, epochs[0] + 0.3] if len(curve) == 1 else epochs
-    stretched = [curve[0], curve[0]] if len(curve) == 1 else curve
-    low, high = zip(*(c["band"] for c in stretched), strict=True)
-    axes.fill_between(wide, low, high, color=_BASELINE, alpha=0.2, linewidth=0, label="luck")
-    axes.plot(wide, [c["expected"] for c in stretched], color=_BASELINE, label="baseline")
+    # A single epoch is stretched, or its band would have no width.
+    band_epochs = [epochs[0] - 0.3, epochs[0] + 0.3] if len(curve) == 1 else epochs
+    band_points = [curve[0], curve[0]] if len(curve) == 1 else curve
+    low, high = zip(*(c["band"] for c in band_points), strict=True)
+    axes.fill_between(band_epochs, low, high, color=_BASELINE, alpha=0.2, linewidth=0, label="luck")
+    axes.plot(band_epochs, [c["expected"] for c in band_points], color=_BASELINE, label="baseline")
     colour = _PASSED if last["passed"] else _FAILED
     axes.plot(epochs, measured, "o-", color=colour, markersize=3.5, label="this run")
     axes.plot(epochs[-1:], [last["limit"] or 0], "_", color="black", markersize=16, label="limit")
 
-    # The band of an early epoch can be wide enough to flatten all else.
-    seen = [v for v in (*expected, *measured, *last["band"]) if math.isfinite(v)]
-    room = 0.12 * (max(seen) - min(seen)) or 1e-3
-    axes.set_ylim(min(seen) - room, max(seen) + room)
+    # The band of an early epoch can be band_epochs enough to flatten all else.
+    visible = [v for v in (*expected, *measured, *last["band"]) if math.isfinite(v)]
+    padding = 0.12 * (max(visible) - min(visible)) or 1e-3
+    axes.set_ylim(min(visible) - padding, max(visible) + padding)
     axes.set_title(f"{last['name']}: {'passed' if last['passed'] else 'FAILED'}", parse_math=False)
     axes.spines[["top", "right"]].set_visible(False)
     if last["epoch"]:

@@ -4,13 +4,8 @@ import json
 from collections.abc import Sequence
 
 from expframe.config.schema import Config
+from expframe.gate import comparable
 from expframe.gate.baseline import Baseline
-from expframe.gate.comparable import (
-    require_data,
-    require_fitting_config,
-    require_machine,
-    require_protocol,
-)
 from expframe.gate.gate import judge
 from expframe.gate.summaries import write_summaries
 from expframe.runs.folder import RunFolder
@@ -24,22 +19,22 @@ from expframe.utils.files import to_json, write_atomically
 def record_verdict(folders: Sequence[RunFolder], config: Config) -> Verdict:
     """The folders hold seeds of one recipe. Files that would stay the same are not touched."""
     baseline = Baseline.read(str(config.benchmark.file))
-    # As it ran, with its shards and threads settled, and with today's keys for the gate.
+    # The stored config has numbers in place of `auto`. The gate's keys may have changed since.
     config = read_config(folders[0]).model_copy(update={"benchmark": config.benchmark})
     results, environment = [f.read_result() for f in folders], read_environment(folders[0])
-    require_fitting_config(baseline, config)
+    comparable.require_fitting_config(baseline, config)
     for result in results:
-        require_data(baseline, result["data"])
-        require_protocol(baseline, protocol_of(result))
+        comparable.require_data(baseline, result["data"])
+        comparable.require_protocol(baseline, protocol_of(result))
     if environment is not None:
-        require_machine(baseline, config, environment)
+        comparable.require_machine(baseline, config, environment)
 
     verdict: Verdict = json.loads(to_json(judge(results, baseline, config, environment)))
     for folder, result in zip(folders, results, strict=True):
         if verdict != result.get("gate"):
-            from expframe.gate.plot import plot_verdict  # matplotlib is slow to import
+            from expframe.gate.plot import verdict_png  # matplotlib is slow to import
 
             write_summaries(folder.path, {result["task"]: verdict})
-            write_atomically(folder.path / "gate.png", plot_verdict(verdict))
+            write_atomically(folder.path / "gate.png", verdict_png(verdict))
             ResultWriter(folder).record_verdict(verdict)
     return verdict

@@ -1,35 +1,33 @@
-"""Where a figure's limit lies: by the spread between seeds, or failing that by a margin."""
+"""Where a metric's limit lies: by the spread between seeds, or failing that by a margin."""
 
+import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from expframe.config.schema import Benchmark
-from expframe.gate.noise import Noise
 from expframe.runs.result import Direction
 
-FEWEST_SEEDS = 3
-"""With two, Student's bound is over 60 spreads wide, and nothing could fail."""
+_MIN_SEEDS = 3  # with two, Student's bound is over 60 standard deviations wide
 _FALLBACK_MARGIN = 0.1
-_SPEED_MARGIN = 0.1
-"""Repeats on one day do not show how a machine differs from day to day."""
+_SPEED_MARGIN = 0.1  # repeats on one day do not show how a machine differs from day to day
+_MIN_RELATIVE_STD = 1e-3
+_LINEAR_WITHIN_STEPS = 5  # so near to a perfect score, the logarithm would magnify every step
+_POWER = 0.9  # the chance of catching the drop that is reported as detectable
 
 
 @dataclass(frozen=True)
 class Band:
     expected: float
-    best: float
-    """Beyond this, a figure is clearly better."""
+    best: float  # beyond this, a metric is clearly better
     limit: float
     detectable: float
 
 
 @dataclass(frozen=True)
 class Rule:
-    margin: float | None
-    """None for the statistical test."""
-    chance: float
-    """Of a false alarm from one figure. The gate's rate is shared out equally (Bonferroni)."""
+    margin: float | None  # None for the statistical test
+    alpha: float  # the gate's false alarm rate, divided by the tested metrics (Bonferroni)
     candidates: int
     samples: int
     is_speed: bool
@@ -37,44 +35,103 @@ class Rule:
 
     @classmethod
     def of(
-        cls, settings: Benchmark, seeds: int, candidates: int, figures: int, samples: int
+        cls, settings: Benchmark, seeds: int, candidates: int, metrics: int, samples: int
     ) -> "Rule":
         margin, is_speed = settings.margin, settings.mode == "performance"
         if margin is not None:
-            told = f"a fixed margin of {margin:.0%} beyond the baseline's worst run"
-        elif seeds < FEWEST_SEEDS:
+            text = f"a fixed margin of {margin:.0%} beyond the baseline's worst run"
+        elif seeds < _MIN_SEEDS:
             margin, runs = _FALLBACK_MARGIN, "one run" if seeds == 1 else "two runs"
-            told = f"a fixed margin of {margin:.0%}, since a baseline of {runs} has no spread"
+            text = f"a fixed margin of {margin:.0%}, since a baseline of {runs} has no spread"
         else:
-            told = (
+            text = (
                 f"a one-sided test of {candidates} against {seeds} seeds, "
                 f"with {100 * settings.false_alarms:g}% false alarms for the whole gate"
             )
-        chance = settings.false_alarms / max(figures, 1)
-        return cls(margin, chance, candidates, 0 if is_speed else samples, is_speed, told)
+        alpha = settings.false_alarms / max(metrics, 1)
+        return cls(margin, alpha, candidates, 0 if is_speed else samples, is_speed, text)
 
     def band(self, values: Sequence[float], better: Direction) -> Band:
-        if self.margin is not None or len(values) < FEWEST_SEEDS:
-            return _by_margin(values, better, self.margin or _FALLBACK_MARGIN)
-        noise = self._noise(values, better)
-        expected = noise.typical(values)
-        best, limit = noise.bounds(self.chance, self.candidates)
-        detectable = noise.detectable(self.chance, self.candidates)
-        least = _by_margin([expected], better, _SPEED_MARGIN)
-        if self.is_speed and abs(limit - expected) < least.detectable:
-            return least
-        return Band(expected, best, limit, detectable)
+        if self.margin is not None or len(values) < _MIN_SEEDS:
+            return _margin_band(values, better, self.margin or _FALLBACK_MARGIN)
+        band = self.noise(values, better).band(self.alpha, self.candidates)
+        narrowest = _margin_band([band.expected], better, _SPEED_MARGIN)
+        if self.is_speed and abs(band.limit - band.expected) < narrowest.detectable:
+            return narrowest
+        return band
 
-    def measured(self, own: Sequence[float], values: Sequence[float], better: Direction) -> float:
-        """The candidates' figures as one."""
-        return self._noise(values, better).typical(own)
-
-    def _noise(self, values: Sequence[float], better: Direction) -> Noise:
-        # A speed below one sample a second is still no share.
-        return Noise(values, better, self.samples, may_be_share=not self.is_speed)
+    def noise(self, values: Sequence[float], better: Direction) -> "SeedNoise":
+        # A speed below one sample a second is still not a fraction.
+        return SeedNoise(values, better, self.samples, may_be_fraction=not self.is_speed)
 
 
-def _by_margin(values: Sequence[float], better: Direction, margin: float) -> Band:
+class SeedNoise:
+    """How far a metric strays between seeds, and so how bad it may be by luck alone.
+
+    This is Student's one-sided prediction bound, on the logarithm of the metric's error. Errors are
+    skewed, the more so the nearer a metric is to perfect, and their logarithms are not.
+    """
+
+    def __init__(
+        self, values: Sequence[float], better: Direction, samples: int, may_be_fraction: bool = True
+    ) -> None:
+        """`samples` is the size of the validation set, whose inverse is an accuracy's finest
+        step."""
+        self._sign = 1 if better == "lower" else -1
+        self._is_fraction = (
+            may_be_fraction and better == "higher" and all(0 <= v <= 1 for v in values)
+        )
+        self._is_logarithmic = min(values) >= 0
+        error = statistics.fmean(map(self._error, values))
+        # Seeds that agree exactly say only that the spread is below the metric's finest step.
+        counts = [value * samples for value in values]  # baselines keep six digits of each value
+        is_count = samples > 0 and all(math.isclose(n, round(n), rel_tol=1e-5) for n in counts)
+        size = min(error, 1 - error) if self._is_fraction else abs(error)
+        step = max(1 / samples if is_count else 0, _MIN_RELATIVE_STD * size, 1e-12)
+        self._offset = _LINEAR_WITHIN_STEPS * step
+        min_std = step / (error + self._offset) if self._is_logarithmic else step
+
+        scaled = [self._to_test_scale(value) for value in values]
+        self._values, self._mean = values, statistics.fmean(scaled)
+        self._std = max(statistics.stdev(scaled) if len(values) > 1 else 0, min_std)
+
+    def mean_of(self, values: Sequence[float]) -> float:
+        """The mean, on the scale of the test."""
+        if len(set(values)) == 1:
+            return values[0]
+        return self._from_test_scale(statistics.fmean(map(self._to_test_scale, values)))
+
+    def band(self, alpha: float, candidates: int) -> Band:
+        """For the mean of `candidates` new seeds, which passes each end with the chance `alpha`."""
+        from scipy.special import stdtrit  # Student's quantile; slow to import, and rarely needed
+
+        t_limit, t_power = (float(stdtrit(len(self._values) - 1, p)) for p in (1 - alpha, _POWER))
+        standard_error = self._std * math.sqrt(1 / len(self._values) + 1 / candidates)
+
+        def worse_by(t: float) -> float:
+            return self._from_test_scale(self._mean + t * standard_error)
+
+        detectable = abs(worse_by(t_limit + t_power) - worse_by(0))
+        return Band(self.mean_of(self._values), worse_by(-t_limit), worse_by(t_limit), detectable)
+
+    def _error(self, value: float) -> float:
+        return 1 - value if self._is_fraction else value
+
+    def _to_test_scale(self, value: float) -> float:
+        """Larger is worse."""
+        if not self._is_logarithmic:
+            return self._sign * value
+        logarithm = math.log(max(self._error(value) + self._offset, self._offset / 2))
+        return logarithm if self._is_fraction else self._sign * logarithm
+
+    def _from_test_scale(self, scaled: float) -> float:
+        if not self._is_logarithmic:
+            return self._sign * scaled
+        logarithm = scaled if self._is_fraction else self._sign * scaled
+        return self._error(math.exp(min(logarithm, 700)) - self._offset)
+
+
+def _margin_band(values: Sequence[float], better: Direction, margin: float) -> Band:
     low, high = min(values) - margin * abs(min(values)), max(values) + margin * abs(max(values))
     best, limit = (high, low) if better == "higher" else (low, high)
     expected = statistics.fmean(values)

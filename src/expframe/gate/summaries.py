@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from xml.etree import ElementTree
 
-from expframe.runs.markup import markdown_table, markdown_text, shown
+from expframe.runs.markup import markdown_list, markdown_table, markdown_text, shown
 from expframe.runs.result import Comparison, Verdict
 from expframe.utils.files import write_atomically
 
@@ -13,11 +13,11 @@ COLUMNS = ["epoch", "name", "expected", "measured", "limit", "detects a drop of"
 
 
 def rows_of(verdict: Verdict, with_curves: bool) -> list[list[str]]:
-    """Every figure of the judged epoch and, with the curves, the tested ones at earlier epochs."""
+    """Every metric of the judged epoch and, `with_curves`, the tested ones of earlier epochs."""
     comparisons = verdict["comparisons"]
     tested = {c["name"] for c in comparisons if c["limit"] is not None and with_curves}
     return [
-        list(map(shown, (c["epoch"] or None, c["name"], *_numbers(c), _outcome(c))))
+        _row(c)
         for c in comparisons
         if c["epoch"] == comparisons[-1]["epoch"] or c["name"] in tested or not c["passed"]
     ]
@@ -31,7 +31,7 @@ def sentences_of(verdict: Verdict) -> Iterator[str]:
 
 
 def write_summaries(folder: Path, outcomes: Mapping[str, Verdict | str]) -> None:
-    """By name, each run's verdict, or the error that kept it from having one."""
+    """`outcomes` has each run's verdict, or the error that kept it from having one, by name."""
     sections = (_markdown(name, outcome) for name, outcome in outcomes.items())
     write_atomically(folder / "gate.md", "\n".join(sections))
     suites = ElementTree.Element("testsuites")
@@ -42,32 +42,23 @@ def write_summaries(folder: Path, outcomes: Mapping[str, Verdict | str]) -> None
     write_atomically(folder / "gate.xml", f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n')
 
 
-def _numbers(c: Comparison) -> tuple[float | None, ...]:
-    return c["expected"], c["measured"], c["limit"], c["detectable"]
-
-
-def _outcome(c: Comparison) -> str:
-    if not c["passed"]:
-        return "FAILED"
-    return "better" if c["improved"] else "passed" if c["limit"] is not None else ""
+def _row(c: Comparison) -> list[str]:
+    outcome = "better" if c["improved"] else "passed" if c["limit"] is not None else ""
+    numbers = c["expected"], c["measured"], c["limit"], c["detectable"]
+    cells = c["epoch"] or None, c["name"], *numbers, outcome if c["passed"] else "FAILED"
+    return list(map(shown, cells))
 
 
 def _markdown(name: str, outcome: Verdict | str) -> str:
     if isinstance(outcome, str):
         return f"### {markdown_text(name)}: no verdict\n\n{markdown_text(outcome)}\n"
-    points = [*outcome["failures"], *sentences_of(outcome)]
-    return "\n".join(
-        [
-            f"### {markdown_text(name)}: the gate {'passed' if outcome['passed'] else 'FAILED'}\n",
-            markdown_table(COLUMNS, rows_of(outcome, with_curves=False)),
-            *(f"- {markdown_text(point)}" for point in points),
-            "",
-        ]
-    )
+    heading = f"### {markdown_text(name)}: the gate {'passed' if outcome['passed'] else 'FAILED'}"
+    table = markdown_table(COLUMNS, rows_of(outcome, with_curves=False))
+    return f"{heading}\n\n{table}\n{markdown_list([*outcome['failures'], *sentences_of(outcome)])}"
 
 
 def _suite(name: str, outcome: Verdict | str) -> ElementTree.Element:
-    """One test a gate, as it has one rate of false alarms."""
+    """A gate is one JUnit test, since the false alarm rate is for the gate as a whole."""
     failed = not isinstance(outcome, str) and not outcome["passed"]
     counts = {"failures": str(int(failed)), "errors": str(int(isinstance(outcome, str)))}
     suite = ElementTree.Element("testsuite", counts, name=name, tests="1")

@@ -10,7 +10,7 @@ from typing import Any
 from expframe.errors import InputError
 from expframe.report.page import as_html
 from expframe.report.tables import Report, Table
-from expframe.runs.markup import markdown_table, markdown_text
+from expframe.runs.markup import markdown_list, markdown_table, markdown_text
 from expframe.runs.overwriting import require_replaceable
 from expframe.utils.files import read_text, write_atomically
 
@@ -22,8 +22,8 @@ _LATEX = {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "±": r"$\pm$",
-    **{sign: f"{{{sign}}}" for sign in "[]*"},  # after a line break, these would be its options
-    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
+    **{char: f"{{{char}}}" for char in "[]*"},  # after a line break, these would be its options
+    **{char: f"\\{char}" for char in "&%$#_{}"},
 }
 
 
@@ -32,17 +32,17 @@ def as_markdown(report: Report) -> str:
     for table in report.tables:
         rows = ([cell.text for cell in row] for row in table.cells)
         parts += [f"{markdown_text(table.caption)}\n", markdown_table(table.columns, rows)]
-    notes = "".join(f"- {markdown_text(note)}\n" for note in [*report.warnings, *report.problems])
+    notes = markdown_list([*report.warnings, *report.problems])
     return "\n".join([*parts, notes] if notes else parts)
 
 
 def as_csv(report: Report) -> str:
-    """One table, with each number in a column of its own. The mark makes Excel read UTF-8."""
-    rows = [row for table in report.tables for row in _plain_rows(table)]
+    """One table, with a column for each number. A byte order mark makes Excel read UTF-8."""
+    rows = [row for table in report.tables for row in _csv_rows(table)]
     columns = list(dict.fromkeys(column for row in rows for column in row))
     writer = csv.writer(text := io.StringIO())
-    writer.writerow(map(_inert, columns))
-    writer.writerows([_inert(row.get(column)) for column in columns] for row in rows)
+    writer.writerow(map(_escape_formula, columns))
+    writer.writerows([_escape_formula(row.get(column)) for column in columns] for row in rows)
     return ("" if text.getvalue().isascii() else "\ufeff") + text.getvalue()
 
 
@@ -61,16 +61,16 @@ def as_latex(report: Report) -> str:
     return "\n".join([*lines, ""])
 
 
-_FORMATS: dict[str, Callable[[Report], str]] = {
+_RENDERERS: dict[str, Callable[[Report], str]] = {
     ".html": as_html,
     ".md": as_markdown,
     ".csv": as_csv,
     ".tex": as_latex,
 }
 
-# Each spans the whole file, so that notes which merely quote a report are not taken for one.
+# Each pattern spans the whole file, so that notes that quote a report are not taken for one.
 _CAPTION, _END = "standard deviation over seeds", r"\\end.table.\n"
-_FORMS = {
+_REPORT_PATTERNS = {
     ".html": r"<!doctype html>(.*\n){3}<title>expframe report</title>(?s:.*)</html>\n",
     ".md": rf"(.*{_CAPTION}.*\n\n(\|.*\|\n)+\n?)+(- .*\n)*",
     ".csv": r"task,(.*,)?seeds,.*from the best low,from the best high,verdict,(?s:.*)",
@@ -79,36 +79,31 @@ _FORMS = {
 
 
 def write_report(report: Report, path: Path, overwrite: bool) -> None:
-    if (render := _FORMATS.get(path.suffix.lower())) is None:
-        raise InputError(f"--out {path}: end the name with one of {', '.join(_FORMATS)}.")
+    if (render := _RENDERERS.get(path.suffix.lower())) is None:
+        raise InputError(f"--out {path}: end the name with one of {', '.join(_RENDERERS)}.")
     require_replaceable(path, "report", _is_report, overwrite)
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, render(report).encode(errors="backslashreplace"))
 
 
 def _is_report(path: Path) -> bool:
-    return re.fullmatch(_FORMS[path.suffix.lower()], read_text(path)) is not None
+    return re.fullmatch(_REPORT_PATTERNS[path.suffix.lower()], read_text(path)) is not None
 
 
-def _plain_rows(table: Table) -> list[dict[str, Any]]:
-    return [
-        {"task": table.task}
-        | {
-            column + ending: value
-            for column, cell in zip(table.columns, row, strict=True)
-            for ending, value in (
-                cell.parts or {"": cell.text if cell.number is None else cell.number}
-            ).items()
-        }
-        for row in table.cells
-    ]
+def _csv_rows(table: Table) -> list[dict[str, Any]]:
+    rows: list[dict[str, Any]] = [{"task": table.task} for _ in table.cells]
+    for row, cells in zip(rows, table.cells, strict=True):
+        for column, cell in zip(table.columns, cells, strict=True):
+            parts = cell.parts or {"": cell.text if cell.number is None else cell.number}
+            row |= {column + suffix: value for suffix, value in parts.items()}
+    return rows
 
 
-def _inert(value: Any) -> Any:
+def _escape_formula(value: Any) -> Any:
     """A spreadsheet would run text that begins like a formula."""
     is_formula = isinstance(value, str) and re.match(r"[\t\r]|\s*[=+\-@]", value)
     return f"'{value}" if is_formula else value
 
 
 def _latex_text(text: str) -> str:
-    return "".join(_LATEX.get(sign, sign) for sign in " ".join(text.split()))
+    return "".join(_LATEX.get(char, char) for char in " ".join(text.split()))

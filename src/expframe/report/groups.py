@@ -15,7 +15,7 @@ from expframe.runs.result import Result, protocol_of
 from expframe.runs.stored_config import read_config
 from expframe.utils.nested import flatten
 
-_NO_SETTING = ("seed", "train.threads", "eval.at_start")
+_NOT_A_SETTING = ("seed", "train.threads", "eval.at_start")
 _EVALUATION_SECTIONS = ("dataset.", "task.", "transforms.", "model.")
 
 
@@ -23,46 +23,45 @@ _EVALUATION_SECTIONS = ("dataset.", "task.", "transforms.", "model.")
 class Record:
     folder: RunFolder
     settings: dict[str, Any]
-    """By dotted key, what may set it apart from another run."""
+    """The config values that can set it apart from another run, by dotted key."""
     result: Result
+
+    @property
+    def seed(self) -> int:
+        return self.result["seed"]
 
     @property
     def is_completed(self) -> bool:
         return self.result.get("status") == "completed"
 
     @property
-    def has_trained(self) -> bool:
-        return self.result.get("steps", 0) > 0
-
-    @property
-    def yardstick(self) -> str:
-        """Equal for runs whose figures can be compared."""
+    def scoring_key(self) -> str:
+        """The validation data and protocol. Metrics are comparable only where it is equal."""
         data = self.result.get("data", {}).get("val")
         return json.dumps([data, protocol_of(self.result).get("val")], sort_keys=True)
 
 
 @dataclass
 class Group:
-    """One setting."""
+    """The runs that differ only in their seed: one row of a report."""
 
     settings: dict[str, Any]
-    runs: list[Record] = field(default_factory=list)
-    """The completed ones, each seed once."""
+    runs: list[Record] = field(default_factory=list)  # completed, each seed once
     unfinished: list[Record] = field(default_factory=list)
     evaluations: dict[str, dict[int, Record]] = field(default_factory=dict)
-    """Of these runs' weights on other data, by that data's name and by seed."""
+    """`expframe eval` runs of these runs' weights, by the data's name and by seed."""
 
     def values(self, metric: str) -> list[float]:
         found = [run.result["metrics"].get(metric) for run in self.runs]
         for name, by_seed in self.evaluations.items():
             if metric.startswith(f"{name}/"):
-                own = metric.removeprefix(f"{name}/")
-                found += [run.result["metrics"].get(own) for run in by_seed.values()]
+                plain_name = metric.removeprefix(f"{name}/")
+                found += [run.result["metrics"].get(plain_name) for run in by_seed.values()]
         return [value for value in found if value is not None]
 
 
 def read_records(folders: Iterable[RunFolder], problems: list[str]) -> list[Record]:
-    """A folder that cannot be read is a problem to be told, and costs no other run its place."""
+    """A folder that cannot be read is added to `problems`, and the others are still read."""
     records = []
     for folder in folders:
         try:
@@ -75,18 +74,15 @@ def read_records(folders: Iterable[RunFolder], problems: list[str]) -> list[Reco
             for key, digest in digests(config, config.sources.secrets.keys() & values).items():
                 values[key] = f"{stored[key]} ({digest[:8]})"
             values["tags"] = stored["tags"]
-            ignored = ["seed"] if config.benchmark.mode == "performance" else _NO_SETTING
+            ignored = ["seed"] if config.benchmark.mode == "performance" else _NOT_A_SETTING
             settings = {key: value for key, value in values.items() if key not in ignored}
             records.append(Record(folder, settings, result))
     return records
 
 
-def gather(records: Sequence[Record], warnings: list[str]) -> list[Group]:
-    trained = {
-        record.result["weights_sha256"]: record
-        for record in reversed(records)
-        if record.is_completed and record.has_trained
-    }
+def group_runs(records: Sequence[Record], warnings: list[str]) -> list[Group]:
+    completed = [record for record in reversed(records) if record.is_completed]
+    trained = {r.result["weights_sha256"]: r for r in completed if r.result.get("steps")}
     groups: dict[str, Group] = {}
 
     def group_of(record: Record) -> Group:
@@ -95,21 +91,17 @@ def gather(records: Sequence[Record], warnings: list[str]) -> list[Group]:
 
     names: dict[tuple[str, str], str] = {}
     for record in records:
-        is_evaluation = record.is_completed and not record.has_trained
+        is_evaluation = record.is_completed and not record.result.get("steps")
         if is_evaluation and (source := trained.get(record.result["weights_sha256"])):
             name = _evaluation_name(record, source, names)
-            group_of(source).evaluations.setdefault(name, {})[source.result["seed"]] = record
+            group_of(source).evaluations.setdefault(name, {})[source.seed] = record
         elif not record.is_completed:
             group_of(record).unfinished.append(record)
-        elif twin := _same_seed(record, (group := group_of(record)).runs):
-            warnings.append(f"{record.folder.path} repeats {twin.folder.path}, and is left out.")
+        elif same := [run for run in group_of(record).runs if run.seed == record.seed]:
+            warnings.append(f"{record.folder.path} repeats {same[0].folder.path}, and is left out.")
         else:
-            group.runs.append(record)
+            group_of(record).runs.append(record)
     return list(groups.values())
-
-
-def _same_seed(record: Record, runs: Sequence[Record]) -> Record | None:
-    return next((run for run in runs if run.result["seed"] == record.result["seed"]), None)
 
 
 def _evaluation_name(record: Record, source: Record, names: dict[tuple[str, str], str]) -> str:
@@ -129,5 +121,6 @@ def _evaluation_name(record: Record, source: Record, names: dict[tuple[str, str]
         words = [f"{key}={value}" for key, value in changed.items() if key.startswith("dataset.")]
     words += [f"{key}={value}" for key, value in changed.items() if not key.startswith("dataset.")]
     name = without_paths(" ".join(words)) or "eval"
-    rivals = sum(taken == name for taken, _ in names)
-    return names.setdefault((name, record.yardstick), f"{name} ({rivals + 1})" if rivals else name)
+    same_name = sum(taken == name for taken, _ in names)
+    numbered = f"{name} ({same_name + 1})" if same_name else name
+    return names.setdefault((name, record.scoring_key), numbered)

@@ -2,17 +2,19 @@
 
 import base64
 import hashlib
+import struct
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from importlib.resources import files
+from pathlib import Path
 
 from expframe.gate.summaries import COLUMNS, rows_of, sentences_of
 from expframe.redaction import without_paths
 from expframe.report.tables import Cell, Report, Table
-from expframe.runs.pictures import latest_pictures
+from expframe.runs.folder import RunFolder
 
 _ROWS_WITH_PICTURES = 3
-_MOST_VERDICTS = 50
+_MAX_VERDICTS = 50
 
 
 def as_html(report: Report) -> str:
@@ -60,10 +62,10 @@ def _cell(cell: Cell) -> str:
 
 
 def _curves(table: Table) -> Iterator[str]:
-    from expframe.report.curves import COLOURS, draw_curves  # matplotlib is slow to import
+    from expframe.report.curves import COLOURS, curves_svg  # matplotlib is slow to import
 
     groups = [group for group in table.groups[: len(COLOURS)] if group.runs]
-    charts = {name: draw_curves(groups, name) for name in (table.metric, "loss")}
+    charts = {name: curves_svg(groups, name) for name in (table.metric, "loss")}
     if not any(charts.values()):
         return
     yield "<h3>Curves</h3>"
@@ -79,7 +81,7 @@ def _curves(table: Table) -> Iterator[str]:
 
 def _pictures(table: Table) -> Iterator[str]:
     shown = enumerate(table.groups[:_ROWS_WITH_PICTURES])
-    by_row = {row: latest_pictures(group.runs[0].folder) for row, group in shown if group.runs}
+    by_row = {row: _latest_pictures(group.runs[0].folder) for row, group in shown if group.runs}
     if any(by_row.values()):
         yield "<h3>Samples</h3>"
     for row, pictures in by_row.items():
@@ -88,23 +90,50 @@ def _pictures(table: Table) -> Iterator[str]:
             yield f"<figure><figcaption>{escape(table.name_of(row))}</figcaption>{images}</figure>"
 
 
+def _latest_pictures(folder: RunFolder) -> list[bytes]:
+    """The PNG files that the run's last evaluation drew into TensorBoard's events."""
+    from google.protobuf.message import DecodeError
+    from tensorboard.compat.proto.event_pb2 import Event
+
+    by_tag: dict[str, bytes] = {}
+    for stage in folder.read_result().get("stages", {}):
+        for file in sorted((folder.tensorboard / stage).glob("events.out.tfevents.*")):
+            for record in _picture_records(file):
+                try:
+                    values = Event.FromString(record).summary.value
+                except DecodeError:
+                    break
+                by_tag |= {v.tag: v.image.encoded_image_string for v in values if v.image.width}
+    return list(by_tag.values())
+
+
+def _picture_records(file: Path) -> Iterator[bytes]:
+    """The TFRecords that hold a picture. TensorBoard's reader checksums each byte in Python, which
+    takes over a second for 5 MB."""
+    size = file.stat().st_size
+    with file.open("rb") as stream:
+        while len(header := stream.read(12)) == 12:
+            (length,) = struct.unpack_from("<Q", header)
+            record = stream.read(min(length, size) + 4)[:-4]  # each part is followed by a checksum
+            if b"samples/" in record[:200]:
+                yield record
+
+
 def _verdicts(table: Table) -> Iterator[str]:
     verdicts = [
-        (f"{table.name_of(row)}, seed {run.result['seed']}", verdict)
+        (f"{table.name_of(row)}, seed {run.seed}", verdict)
         for row, group in enumerate(table.groups)
         for run in group.runs
         if (verdict := run.result.get("gate"))
     ]
     if verdicts:
         yield "<h3>Gates</h3>"
-    for name, verdict in sorted(verdicts, key=lambda named: named[1]["passed"])[:_MOST_VERDICTS]:
+    for name, verdict in sorted(verdicts, key=lambda named: named[1]["passed"])[:_MAX_VERDICTS]:
         outcome = "passed" if verdict["passed"] else "failed"
         yield f'<details class="{outcome}"><summary>{escape(name)}: {outcome}</summary>'
-        if has_details := "rule" in verdict:  # a verdict by margin alone may have been stored
-            rows = (list(map(Cell, row)) for row in rows_of(verdict, with_curves=False))
-            yield _table(COLUMNS, rows, sortable=False)
-        notes = [*verdict["failures"], *(sentences_of(verdict) if has_details else ())]
-        yield _list(without_paths(notes), "note")
+        rows = (list(map(Cell, row)) for row in rows_of(verdict, with_curves=False))
+        yield _table(COLUMNS, rows, sortable=False)
+        yield _list(without_paths([*verdict["failures"], *sentences_of(verdict)]), "note")
         yield "</details>"
 
 

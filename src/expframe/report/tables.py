@@ -1,30 +1,32 @@
-"""A report's content: a table a task, with a row a setting, the best first."""
+"""A report's content: one table per task, one row per setting, the best first."""
 
 import json
+import math
 import os
 import re
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
+from statistics import fmean, mode, stdev
 from typing import Any
+from warnings import catch_warnings
 
 from expframe.errors import InputError
 from expframe.redaction import map_texts, redact, without_paths
-from expframe.report.estimates import CONFIDENCE, Difference, Estimate
-from expframe.report.groups import Group, Record, gather, read_records
+from expframe.report.groups import Group, Record, group_runs, read_records
 from expframe.runs.markup import shown
 from expframe.runs.search import find_runs
+
+_CONFIDENCE = 0.95
 
 
 @dataclass(frozen=True)
 class Cell:
     text: str
-    number: float | None = None
-    """To sort by."""
+    number: float | None = None  # to sort by
     parts: Mapping[str, Any] = field(default_factory=dict)
-    """For a spreadsheet, the plain values that the text joins, by the ending of their column."""
+    """For CSV: the numbers that the text joins, by the suffix of their column's name."""
 
 
 @dataclass(frozen=True)
@@ -32,23 +34,21 @@ class Table:
     task: str
     metric: str
     caption: str
-    keys: list[str]
-    """Those that differ."""
+    keys: list[str]  # the config keys that differ between rows
     columns: list[str]
     groups: list[Group]
     cells: list[list[Cell]]
 
     def name_of(self, row: int) -> str:
-        own = zip(self.keys, self.cells[row], strict=False)
-        return " ".join(f"{key}={cell.text}" for key, cell in own if cell.text) or self.task
+        cells = zip(self.keys, self.cells[row], strict=False)
+        return " ".join(f"{key}={cell.text}" for key, cell in cells if cell.text) or self.task
 
 
 @dataclass(frozen=True)
 class Report:
     tables: list[Table]
     warnings: list[str]
-    problems: list[str]
-    """Runs that failed, did not end, or cannot be read."""
+    problems: list[str]  # runs that failed or did not end
 
 
 def build_report(folders: Sequence[Path]) -> Report:
@@ -57,78 +57,68 @@ def build_report(folders: Sequence[Path]) -> Report:
     if not records:
         raise InputError("\n".join(["No run can be read:", *warnings]))
     by_kind: dict[tuple[str, bool], list[Group]] = {}
-    for group in gather(records, warnings):
+    for group in group_runs(records, warnings):
         is_speed = group.settings["benchmark.mode"] == "performance"
         by_kind.setdefault((group.settings["task.name"], is_speed), []).append(group)
     tables = [_table(task, groups, warnings) for (task, _), groups in by_kind.items()]
-    problems = [_problem(record) for record in records if not record.is_completed]
+    problems = [_describe_unfinished(record) for record in records if not record.is_completed]
     return Report(tables, _for_sharing(warnings, folders), _for_sharing(problems, folders))
 
 
 def _for_sharing(messages: Sequence[str], folders: Sequence[Path]) -> list[str]:
     """Runs are named from the folders that were given, and other paths by their last name."""
-    above = Path(os.path.commonpath([folder.resolve().parent for folder in folders]))
-    prefix = re.compile(rf"(?<![^\s\"']){re.escape(str(above).rstrip('/'))}/")
+    parent = Path(os.path.commonpath([folder.resolve().parent for folder in folders]))
+    prefix = re.compile(rf"(?<![^\s\"']){re.escape(str(parent).rstrip('/'))}/")
     return [redact(without_paths(prefix.sub("", message))) for message in messages]
 
 
 def _with_short_paths(groups: Sequence[Group], key: str) -> list[dict[str, Any]]:
     """Each group's value of the key. Paths keep as many last names as tell them apart."""
     values = [{key: group.settings[key]} if key in group.settings else {} for group in groups]
-    paths = {
-        text for value in values if isinstance(text := value.get(key), str) and text[:1] == "/"
-    }
+    paths = {v for g in groups if isinstance(v := g.settings.get(key), str) and v.startswith("/")}
     depth = 1
     while len({Path(path).parts[1:][-depth:] for path in paths}) < len(set(map(Path, paths))):
         depth += 1
     short = {path: "/".join(Path(path).parts[1:][-depth:]) for path in paths}
-    return [
-        map_texts(value, lambda _, text: short.get(text) or without_paths(text)) for value in values
-    ]
+    return list(map_texts(values, lambda _, text: short.get(text) or without_paths(text)))
 
 
 def _table(task: str, groups: list[Group], warnings: list[str]) -> Table:
     runs = [run for group in groups for run in group.runs]
-    monitors = Counter(run.result["monitor"] for run in runs)
-    metric = next(iter(monitors.most_common(1)), ("", 0))[0]
-    directions = {k: way for run in runs for k, way in run.result["directions"].items()}
+    metric = mode([run.result["monitor"] for run in runs] or [""])
+    usual_scoring = mode([run.scoring_key for run in runs] or [""])
+    directions = {name: way for run in runs for name, way in run.result["directions"].items()}
     sign = -1 if directions.get(metric) == "lower" else 1
-    usual = next(iter(Counter(run.yardstick for run in runs).most_common(1)), ("", 0))[0]
 
-    def is_comparable(group: Group) -> bool:
-        return bool(group.values(metric)) and all(run.yardstick == usual for run in group.runs)
+    def comparable_values(group: Group) -> list[float]:
+        is_comparable = all(run.scoring_key == usual_scoring for run in group.runs)
+        return group.values(metric) if is_comparable else []
 
-    def rank(group: Group) -> tuple[bool, bool, float]:
-        own = Estimate.of(group.values(metric))
-        return not is_comparable(group), own is None, -sign * own.mean if own else 0
+    def rank(group: Group) -> tuple[bool, float]:
+        values = group.values(metric)
+        return not comparable_values(group), -sign * fmean(values) if values else math.inf
 
     groups = sorted(groups, key=rank)
     keys, metrics = _differing_keys(groups), _metric_names(groups, metric)
     has_gates = any(run.result.get("gate") for run in runs)
-    best = Estimate.of(groups[0].values(metric))
-    settings, cells = {key: _with_short_paths(groups, key) for key in keys}, []
-    for row, group in enumerate(groups):
-        own = Estimate.of(group.values(metric)) if is_comparable(group) else None
-        figures = [_estimate_cell(Estimate.of(group.values(name))) for name in metrics]
-        cells.append(
-            [
-                *(_setting_cell(key, settings[key][row]) for key in keys),
-                Cell(str(len(group.runs)), len(group.runs)),
-                *figures[:1],
-                *_difference_cells(own, best, is_best=group is groups[0]),
-                *figures[1:],
-                _time_cell(group.runs),
-                Cell(str(len(group.unfinished) or ""), len(group.unfinished)),
-                *([_gate_cell(group.runs)] if has_gates else []),
-            ]
-        )
+    best = groups[0].values(metric)
+    settings, rows = {key: _with_short_paths(groups, key) for key in keys}, []
+    for index, group in enumerate(groups):
+        means, failed = [_mean_cell(group.values(name)) for name in metrics], len(group.unfinished)
+        row = [_setting_cell(key, settings[key][index]) for key in keys]
+        row += [Cell(str(len(group.runs)), len(group.runs)), *means[:1]]
+        row += [*_difference_cells(comparable_values(group), best, index == 0), *means[1:]]
+        row += [_time_cell(group.runs), Cell(str(failed or ""), failed)]
+        if has_gates:
+            row.append(_gate_cell(group.runs))
+        rows.append(row)
     columns = [*keys, "seeds", *metrics[:1], "from the best", "verdict", *metrics[1:]]
-    columns += ["time", "failed", *(["gate"] if has_gates else [])]
+    columns += ["time", "failed", "gate"] if has_gates else ["time", "failed"]
     caption = f"{task}: mean ± standard deviation over seeds"
     if metric:
-        caption += f", and the difference in {metric} with its {CONFIDENCE:.0%} interval"
-    table = Table(task, metric, caption, keys, columns, groups, cells)
-    warnings += _protocol_warnings(table, usual)
+        caption += f", and the difference in {metric} with its {_CONFIDENCE:.0%} interval"
+    table = Table(task, metric, caption, keys, columns, groups, rows)
+    warnings += _protocol_warnings(table, usual_scoring)
     return table
 
 
@@ -139,27 +129,24 @@ def _differing_keys(groups: Sequence[Group]) -> list[str]:
 
 
 def _metric_names(groups: Sequence[Group], monitored: str) -> list[str]:
-    own = (name for group in groups for run in group.runs for name in run.result["metrics"])
-    joined = (
-        f"{label}/{name}"
-        for group in groups
-        for label, by_seed in group.evaluations.items()
-        for run in by_seed.values()
-        for name in run.result["metrics"]
-    )
-    return list(dict.fromkeys([*([monitored] if monitored else []), *own, *joined]))
+    names = [monitored] if monitored else []
+    names += (name for group in groups for run in group.runs for name in run.result["metrics"])
+    for group in groups:
+        for label, by_seed in group.evaluations.items():
+            names += (f"{label}/{n}" for run in by_seed.values() for n in run.result["metrics"])
+    return list(dict.fromkeys(names))
 
 
-def _protocol_warnings(table: Table, usual: str) -> Iterator[str]:
-    data, protocol = json.loads(usual or "[null, null]")
+def _protocol_warnings(table: Table, usual_scoring: str) -> Iterator[str]:
     for row, group in enumerate(table.groups):
-        for other in dict.fromkeys(r.yardstick for r in group.runs if r.yardstick != usual):
-            own_data, own = json.loads(other)
-            keys = [
-                k for k in (own or protocol or ()) if (own or {}).get(k) != (protocol or {}).get(k)
-            ]
-            causes = ["on other data"] * (own_data != data)
-            causes += [f"under another protocol ({', '.join(keys)})"] * bool(keys)
+        for scoring in dict.fromkeys(run.scoring_key for run in group.runs):
+            if scoring == usual_scoring:
+                continue
+            (data, protocol), (usual_data, usual) = json.loads(scoring), json.loads(usual_scoring)
+            protocol, usual = protocol or {}, usual or {}
+            causes = ["on other data"] if data != usual_data else []
+            if keys := [key for key in protocol or usual if protocol.get(key) != usual.get(key)]:
+                causes.append(f"under another protocol ({', '.join(keys)})")
             yield f"{table.name_of(row)} was scored {' and '.join(causes)}, so it is not compared."
 
 
@@ -173,34 +160,41 @@ def _setting_cell(key: str, settings: Mapping[str, Any]) -> Cell:
     return Cell(json.dumps(value, ensure_ascii=False))
 
 
-def _estimate_cell(own: Estimate | None) -> Cell:
-    if own is None:
-        return Cell("", parts={"": None, " std": None})
-    text = shown(own.mean) + ("" if own.spread is None else f" ± {shown(own.spread)}")
-    return Cell(text, own.mean, {"": own.mean, " std": own.spread})
+def _mean_cell(values: Sequence[float]) -> Cell:
+    mean, std = fmean(values) if values else None, stdev(values) if len(values) > 1 else None
+    text = shown(mean) if std is None else f"{shown(mean)} ± {shown(std)}"
+    return Cell(text, mean, {"": mean, " std": std})
 
 
-def _difference_cells(own: Estimate | None, best: Estimate | None, is_best: bool) -> list[Cell]:
-    if own is None or best is None:
+def _difference_cells(values: Sequence[float], best: Sequence[float], is_best: bool) -> list[Cell]:
+    if not values or not best:
         return [Cell("", parts={"": None, " low": None, " high": None}), Cell("not compared")]
     if is_best:
         return [Cell("", 0, {"": 0, " low": None, " high": None}), Cell("best")]
-    difference = Difference.of(own, best)
-    low, high = difference.interval or (None, None)
-    text = f"{difference.value:+.4f}" + ("" if low is None else f" [{low:+.4f}, {high:+.4f}]")
-    verdict = "worse" if difference.is_beyond_noise else "within noise"
-    return [
-        Cell(text, difference.value, {"": difference.value, " low": low, " high": high}),
-        Cell("noise unknown" if low is None else verdict),
-    ]
+    difference, low, high = fmean(values) - fmean(best), None, None
+    text, verdict = f"{difference:+.4f}", "noise unknown"
+    if len(values) > 1 and len(best) > 1 and (stdev(values) or stdev(best)):
+        low, high = _welch_interval(values, best)
+        text += f" [{low:+.4f}, {high:+.4f}]"
+        verdict = "within noise" if low <= 0 <= high else "worse"
+    return [Cell(text, difference, {"": difference, " low": low, " high": high}), Cell(verdict)]
+
+
+def _welch_interval(values: Sequence[float], best: Sequence[float]) -> tuple[float, float]:
+    """Welch's test allows unequal variances, and a worse setting is often a noisier one."""
+    from scipy.stats import ttest_ind  # slow to import
+
+    with catch_warnings(action="ignore"):  # SciPy warns when one side's seeds agree exactly
+        low, high = ttest_ind(values, best, equal_var=False).confidence_interval(_CONFIDENCE)
+    return float(low), float(high)
 
 
 def _time_cell(runs: Sequence[Record]) -> Cell:
-    by_run = ([s.get("seconds") for s in run.result["stages"].values()] for run in runs)
-    totals = [sum(sum(s.values()) for s in stages if s) for stages in by_run if all(stages)]
-    if (own := Estimate.of(totals)) is None:
+    if not runs:
         return Cell("", parts={" in seconds": None})
-    return Cell(str(timedelta(seconds=round(own.mean))), own.mean, {" in seconds": own.mean})
+    stages = (stage for run in runs for stage in run.result["stages"].values())
+    mean = sum(sum(stage["seconds"].values()) for stage in stages) / len(runs)
+    return Cell(str(timedelta(seconds=round(mean))), mean, {" in seconds": mean})
 
 
 def _gate_cell(runs: Sequence[Record]) -> Cell:
@@ -209,9 +203,9 @@ def _gate_cell(runs: Sequence[Record]) -> Cell:
     return Cell(f"{failed} of {len(passed)} failed" if failed else "passed" if passed else "")
 
 
-def _problem(record: Record) -> str:
+def _describe_unfinished(record: Record) -> str:
     status, error = record.result.get("status"), (record.result.get("error") or "").strip()
     lines = error.splitlines() or [""]
     cause = lines[-1] if "Traceback" in error else lines[0]
-    told = "running, or killed" if status == "running" else status
-    return f"{record.folder.path}: {told}" + (f": {cause}" if cause else "")
+    state = "running, or killed" if status == "running" else status
+    return f"{record.folder.path}: {state}" + (f": {cause}" if cause else "")

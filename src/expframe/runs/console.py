@@ -21,7 +21,7 @@ class _TerminalFormatter(logging.Formatter):
         self._prefix = prefix
 
     def format(self, record: logging.LogRecord) -> str:
-        erase = _ERASE_LINE if sys.stderr.isatty() else ""  # a progress line may stand there
+        erase = _ERASE_LINE if sys.stderr.isatty() else ""  # a progress line may be showing
         level = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
         return f"{erase}{self._prefix}{level}{redact(record.getMessage())}"
 
@@ -62,18 +62,18 @@ class ProgressLine:
 
     def __init__(self, step: int, total_steps: int, visible: bool) -> None:
         self._first_step, self._total_steps, self._visible = step, total_steps, visible
-        self._started = self._shown = time.monotonic()
+        self._started = self._last_shown = time.monotonic()
         self._is_terminal = sys.stderr.isatty()
 
     def time_left(self, step: int) -> str:
-        pace = (time.monotonic() - self._started) / max(1, step - self._first_step)
-        return f"{timedelta(seconds=round(pace * (self._total_steps - step)))} left"
+        per_step = (time.monotonic() - self._started) / max(1, step - self._first_step)
+        return f"{timedelta(seconds=round(per_step * (self._total_steps - step)))} left"
 
     def show(self, step: int, loss: float) -> None:
         interval = 0.2 if self._is_terminal else 30
-        if not self._visible or time.monotonic() - self._shown < interval:
+        if not self._visible or time.monotonic() - self._last_shown < interval:
             return
-        self._shown = time.monotonic()
+        self._last_shown = time.monotonic()
         line = f"step {step}/{self._total_steps}  loss {loss:.4f}  {self.time_left(step)}"
         if self._is_terminal:
             bar = "#" * (20 * step // self._total_steps)

@@ -10,8 +10,6 @@ from typing import Any, cast
 from expframe.migration import read_stored
 from expframe.runs.result import Result
 
-GATE_FILES = ("gate.md", "gate.xml", "gate.png")
-
 _CHECKPOINT = re.compile(r"(?P<stage>.+)-(?P<step>\d{8,})-(?P<checksum>[0-9a-f]{16})\.pt")
 _EVENTS = re.compile(r"events\.out\.tfevents\.\d+\.\d{6}")  # other writers add a host's name
 
@@ -75,7 +73,7 @@ class RunFolder:
         )
 
     def event_files(self) -> list[Path]:
-        """Those that expframe wrote. A user's code may put its own beside them."""
+        """TensorBoard's files that expframe wrote. A user's code may put others beside them."""
         return [path for path in self.tensorboard.glob("*/*") if _EVENTS.fullmatch(path.name)]
 
     def has_progress(self) -> bool:
@@ -90,9 +88,9 @@ class RunFolder:
         )
 
     def outputs(self) -> list[Path]:
-        """What is there under a name that a run writes to, apart from its config and script."""
+        """The existing paths that a run would write to, apart from its config and script."""
         files = [self.result_file, self.provenance_file, self.log_file, self.stacks_file]
-        files += [self.reports, *(self.path / name for name in GATE_FILES)]
+        files += [self.reports, *(self.path / f"gate.{suffix}" for suffix in ("md", "xml", "png"))]
         files += [*self.path.glob("start-*.diff"), *self.path.glob("*-profile.json")]
         return [path for path in [*self._training_outputs(), *files] if os.path.lexists(path)]
 

@@ -1,4 +1,4 @@
-"""Figures and users' text as table cells. In every format, text stays text."""
+"""Formatting numbers for tables, and escaping users' text for Markdown."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -15,6 +15,10 @@ def markdown_text(text: str) -> str:
     # An underscore inside a word is plain already, and most names have one.
     special = r"[\\`*\[\]<>|#~&$@!]|(?<![^\W_])_|_(?![^\W_])"
     return re.sub(special, r"\\\g<0>", " ".join(text.split()))
+
+
+def markdown_list(items: Iterable[str]) -> str:
+    return "".join(f"- {markdown_text(item)}\n" for item in items)
 
 
 def markdown_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

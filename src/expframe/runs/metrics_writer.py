@@ -1,4 +1,4 @@
-"""metrics.jsonl and TensorBoard's events, which go back with the run to a checkpoint."""
+"""Writes metrics.jsonl and TensorBoard's events, and rewinds them when a run resumes."""
 
 import io
 import os
@@ -25,8 +25,7 @@ class MetricsWriter:
     """Writes are not threaded, so that a full disk is an error in the step that met it."""
 
     def __init__(self, folder: RunFolder, enabled: bool = True) -> None:
-        """It is not `enabled` on ranks other than the first."""
-        self._folder, self._enabled = folder, enabled
+        self._folder, self._enabled = folder, enabled  # only the first rank writes
         self._kept_sizes: FileSizes = {}
         self._entered_stages: set[str] = set()
         self._is_replaying = False
@@ -41,15 +40,15 @@ class MetricsWriter:
         self._is_replaying = bool(begun - self._entered_stages)
 
     def rewind_to(self, sizes: FileSizes) -> None:
-        """The files are cut back to a checkpoint's sizes at the first write, and not yet: a later
-        stage's checkpoint may have larger ones."""
+        """The files are truncated to these sizes only at the first write, because a later stage's
+        checkpoint may yet be restored, with larger ones."""
         self._kept_sizes = sizes
 
     def add_scalars(self, stage: str, step: int, epoch: int, scalars: Mapping[str, float]) -> None:
         line = with_version("metrics", {"stage": stage, "step": step, "epoch": epoch, **scalars})
         self._append(self._folder.metrics_file, f"{to_json(line)}\n".encode())
         values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
-        self._summarize(stage, step, Summary(value=values))
+        self._write_summary(stage, step, Summary(value=values))
 
     def add_pictures(self, stage: str, step: int, pictures: Sequence[Image]) -> None:
         for number, picture in enumerate(pictures):
@@ -58,20 +57,20 @@ class MetricsWriter:
                 width=picture.width, height=picture.height, encoded_image_string=png.getvalue()
             )
             value = Summary.Value(tag=f"samples/{number}", image=image)
-            self._summarize(stage, step, Summary(value=[value]))
+            self._write_summary(stage, step, Summary(value=[value]))
 
     def add_hyperparameters(self, stage: str, values: Mapping[str, Any]) -> None:
         plain = {k: v if isinstance(v, int | float | str) else str(v) for k, v in values.items()}
-        self._summarize(stage, 0, hparams_pb(plain))
+        self._write_summary(stage, 0, hparams_pb(plain))
 
     def file_sizes(self) -> FileSizes:
-        """For a checkpoint. All that they count is on the disk."""
+        """Syncs the files to the disk, and returns their sizes for a checkpoint to store."""
         self._append(self._folder.metrics_file, b"")
         for file in self._open_files.values():
             os.fsync(file.fileno())
         return {self._name(path): path.stat().st_size for path in self._files()}
 
-    def _summarize(self, stage: str, step: int, summary: Summary) -> None:
+    def _write_summary(self, stage: str, step: int, summary: Summary) -> None:
         # Each start has a file of its own, since a running TensorBoard never reads backwards.
         path = self._folder.tensorboard / stage / self._events_name
         events = [Event(step=step, summary=summary)]

@@ -1,6 +1,5 @@
 """The rule for every output: a command replaces its own earlier output, and nothing else."""
 
-import hashlib
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ from tempfile import TemporaryDirectory
 
 from expframe.errors import InputError, abridge
 from expframe.migration import read_stored, write_stored
+from expframe.utils.files import sha256_of
 
 _MANIFEST = ".expframe-files.json"
 
@@ -19,7 +19,7 @@ def require_replaceable(
     """`is_of_kind` recognises expframe's own output, by a mark in it or by its form."""
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file for the {kind}.")
-    if os.path.lexists(path) and not overwrite and not _recognises(is_of_kind, path):
+    if os.path.lexists(path) and not _may_replace(path, is_of_kind, overwrite):
         raise InputError(
             f"{path} is no {kind} of expframe's, and would be lost. "
             "Name another file, or add --overwrite."
@@ -37,26 +37,21 @@ def staged_files(folder: Path, is_ours: Callable[[Path], bool], overwrite: bool)
     with TemporaryDirectory(prefix=".partial", dir=folder) as name:
         yield (staging := Path(name))
         files = sorted(path for path in staging.rglob("*") if path.is_file())
-        checksums = {str(path.relative_to(staging)): _sha256(path) for path in files}
+        checksums = {str(path.relative_to(staging)): sha256_of(path) for path in files}
 
         def is_replaceable(path: Path) -> bool:
             name = str(path.relative_to(folder))
             if name in known:
-                return _sha256(path) in (known[name], checksums[name])
-            return _sha256(path) == checksums[name] or is_ours(path)
+                return sha256_of(path) in (known[name], checksums[name])
+            return sha256_of(path) == checksums[name] or is_ours(path)
 
-        taken = [folder / name for name in checksums if os.path.lexists(folder / name)]
-        foreign = [
-            str(path)
-            for path in taken
-            if path.is_dir() or not (overwrite or _recognises(is_replaceable, path))
-        ]
-        if foreign:
+        existing = [folder / name for name in checksums if os.path.lexists(folder / name)]
+        if foreign := [str(p) for p in existing if not _may_replace(p, is_replaceable, overwrite)]:
             raise InputError(
                 f"expframe did not write these files, and they would be lost: {abridge(foreign, 5)}"
                 ". Name another folder, or add --overwrite."
             )
-        for path in taken:  # first, so that a kill leaves no file that the manifest misdescribes
+        for path in existing:  # first, so that a kill leaves no file that the manifest misdescribes
             path.unlink()
         write_stored("manifest", folder / _MANIFEST, {"sha256": known | checksums})
         for name in checksums:
@@ -64,13 +59,10 @@ def staged_files(folder: Path, is_ours: Callable[[Path], bool], overwrite: bool)
             (staging / name).replace(folder / name)
 
 
-def _recognises(is_of_kind: Callable[[Path], bool], path: Path) -> bool:
+def _may_replace(path: Path, is_of_kind: Callable[[Path], bool], overwrite: bool) -> bool:
+    if overwrite:
+        return not path.is_dir()
     try:
         return path.is_file() and is_of_kind(path)
     except Exception:  # a foreign file can fail a reader in any way
         return False
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

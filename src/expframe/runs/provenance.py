@@ -39,13 +39,13 @@ class Environment(BaseModel):
         return f"{self.processor} with {self.cores} cores"
 
     def differences(self, baseline: "Environment") -> list[str]:
-        """Those that can change the bits."""
+        """The differences that can change the weights, in words."""
         new, old = ({"the processor": e.processor, **e.versions} for e in (self, baseline))
         return [f"{k} was {old.get(k)}, and is {new[k]}" for k in new if new[k] != old.get(k)]
 
 
 def read_environment(folder: RunFolder) -> Environment | None:
-    """That of the run's last start."""
+    """The environment of the run's last start or resume."""
     if not (starts := _read_starts(folder)):
         return None
     hardware = starts[-1]["hardware"]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, NotRequired, TypedDict
 
 Metrics = dict[str, float]
-Figures = Mapping[str, float | None]
+MetricValues = Mapping[str, float | None]
 Direction = Literal["higher", "lower"]
 
 TRAINING_SPEED, INFERENCE_SPEED = "train_samples_per_second", "inference_samples_per_second"
@@ -17,8 +17,7 @@ PERFORMANCE_DIRECTIONS: dict[str, Direction] = {
 
 
 class Epoch(TypedDict):
-    epoch: int
-    """Counted from 1."""
+    epoch: int  # counted from 1
     step: int
     loss: float | None
     """The mean over the epoch's samples; None if every step was skipped."""
@@ -42,21 +41,21 @@ class StageResult(TypedDict):
     seconds: dict[str, float]
     """Where the first rank's time went."""
     bytes_held: NotRequired[int]
-    """By the first rank, in parameters, gradients and the optimiser's state."""
+    """The first rank's memory in parameters, gradients and the optimiser's state."""
     step_rates: NotRequired[list[float]]
     quartiles: NotRequired[dict[str, list[float]]]
-    """Of each speed under benchmark=performance, which sums up the `step_rates` as they end."""
+    """Each speed's lower and upper quartile, under benchmark=performance."""
 
 
 class Quantization(TypedDict):
-    """What the stages' metrics do not say. Sizes and times are by stage."""
+    """Facts about a quantised model. File sizes and latencies are by stage."""
 
     bytes: dict[str, int]
     latency_seconds: dict[str, float]
     unoptimized_metrics: Metrics
-    """Of the same file, with ONNX Runtime's graph optimisations off."""
+    """The ONNX file's metrics with ONNX Runtime's graph optimisations off."""
     layer_errors: dict[str, float]
-    """The largest, each as a share of its layer's output."""
+    """The largest quantisation errors, each as a fraction of its layer's output."""
     max_drop: NotRequired[float | None]
 
 
@@ -67,10 +66,10 @@ class Comparison(TypedDict):
     expected: float
     measured: float | None
     limit: float | None
-    """None where the figure is only shown."""
+    """None where the metric is only shown."""
     detectable: float | None
     band: list[float]
-    """The range of luck, from low to high."""
+    """The range that noise between seeds explains, from low to high."""
     passed: bool
     improved: bool
 
@@ -91,7 +90,7 @@ class Verdict(TypedDict):
 
 
 class Result(TypedDict, total=False):
-    """A run's outcome. The fields of its last stage stand here too."""
+    """A run's outcome. The fields of its last stage are repeated at the top level."""
 
     format: int
     status: Literal["running", "completed", "interrupted", "failed"]
@@ -152,18 +151,16 @@ def untrained_stage(metrics: Metrics, exact: bool, seconds: float) -> StageResul
     )
 
 
-def epoch_figures(result: Result) -> list[Figures]:
-    """Through all stages."""
+def epoch_metrics(result: Result) -> list[MetricValues]:
+    """Each epoch's loss and metrics, through all stages."""
     stages = result.get("stages", {}).values()
-    epochs = (
-        [e for stage in stages for e in stage["history"]] if len(stages) > 1 else result["history"]
-    )
-    return [{"loss": entry["loss"], **entry["metrics"]} for entry in epochs]
+    histories = [stage["history"] for stage in stages] if len(stages) > 1 else [result["history"]]
+    return [{"loss": e["loss"], **e["metrics"]} for history in histories for e in history]
 
 
-def final_figures(result: Result) -> Figures:
+def final_metrics(result: Result) -> MetricValues:
     """The validation metrics and, if anything was trained, the last epoch's loss."""
-    epochs = [] if "quartiles" in result else epoch_figures(result)
+    epochs = [] if "quartiles" in result else epoch_metrics(result)
     loss = {"loss": epochs[-1]["loss"]} if epochs else {}
     return loss | {name: v for name, v in result["metrics"].items() if name in result["directions"]}
 
@@ -177,8 +174,8 @@ def protocol_of(result: Result) -> dict[str, Any]:
 def quantization_drop(result: Result) -> float:
     """By how much the ONNX file's monitored metric is worse than float."""
     name, stages = result["monitor"], result["stages"]
-    loss = stages["float"]["metrics"][name] - stages["onnx"]["metrics"][name]
-    return loss if result["directions"][name] == "higher" else -loss
+    drop = stages["float"]["metrics"][name] - stages["onnx"]["metrics"][name]
+    return drop if result["directions"][name] == "higher" else -drop
 
 
 def gate_failures(result: Result) -> list[str]:

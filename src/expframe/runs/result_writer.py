@@ -10,25 +10,18 @@ from expframe.runs.result import Result, StageResult, Verdict
 
 class ResultWriter:
     def __init__(self, folder: RunFolder, enabled: bool = True) -> None:
-        """It is not `enabled` on ranks other than the first."""
-        self._folder, self._enabled = folder, enabled
+        self._folder, self._enabled = folder, enabled  # only the first rank writes
 
     def reset(self) -> None:
         self._write({})
 
     def record_start(self, task: str, seed: int, ranks: int, tags: list[str], note: str) -> None:
         """At every start and resume."""
-        first: Result = {
-            "id": uuid.uuid4().hex,
-            "steps": 0,
-            "metrics": {},
-            "history": [],
-            "stages": {},
-        }
+        defaults = Result(id=uuid.uuid4().hex, steps=0, metrics={}, history=[], stages={})
         running = Result(status="running", error=None, weights_sha256=None)
         running |= Result(folder=str(self._folder.path), task=task)
         running |= Result(seed=seed, ranks=ranks, tags=tags, note=note)
-        self._write(first | self._folder.read_result() | running)
+        self._write(defaults | self._folder.read_result() | running)
 
     def record(self, fields: Result) -> None:
         if self._enabled:
@@ -63,7 +56,7 @@ class ResultWriter:
             self.record(Result(quantization={**quantization, "max_drop": limit}))
 
     def _with_stage(self, name: str, stage: StageResult) -> Result:
-        """The latest stage's fields also stand at the top."""
+        """The latest stage's fields are repeated at the top level."""
         result = self._folder.read_result()
         return {**result, **stage, "stages": {**result.get("stages", {}), name: stage}}
 

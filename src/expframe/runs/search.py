@@ -26,9 +26,9 @@ def _runs_under(folder: Path, visited: set[Path]) -> Iterator[Path]:
     visited.add(folder)
     if is_run := (folder / "result.json").is_file() and (folder / "config.yaml").is_file():
         yield folder
-    own = {"checkpoints", "reports", "tensorboard"} if is_run else set()
+    skip = {"checkpoints", "reports", "tensorboard"} if is_run else set()
     with os.scandir(folder) as entries:
-        children = [e for e in entries if e.is_dir() and e.name[0] != "." and e.name not in own]
+        children = [e for e in entries if e.is_dir() and e.name[0] != "." and e.name not in skip]
     for child in sorted(children, key=lambda entry: (len(entry.name), entry.name)):
         path = Path(child.path)
         yield from _runs_under(path.resolve() if child.is_symlink() else path, visited)

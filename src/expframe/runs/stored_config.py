@@ -1,8 +1,6 @@
 """A run's config.yaml."""
 
-import yaml
-from omegaconf._utils import get_omega_conf_dumper
-
+from expframe.config.hydra_compat import to_yaml
 from expframe.config.schema import Config
 from expframe.config.stored import config_from_stored, config_to_stored
 from expframe.errors import InputError
@@ -18,7 +16,4 @@ def read_config(folder: RunFolder) -> Config:
 
 
 def write_config(folder: RunFolder, config: Config) -> None:
-    # OmegaConf's dumper also quotes text such as 1e3, which Hydra would read as a number.
-    dumper = get_omega_conf_dumper()
-    text = yaml.dump(config_to_stored(config), Dumper=dumper, sort_keys=False, allow_unicode=True)
-    write_atomically(folder.config_file, text)
+    write_atomically(folder.config_file, to_yaml(config_to_stored(config)))

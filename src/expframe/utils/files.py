@@ -1,6 +1,7 @@
 """Writing files so that a kill leaves them whole, and reading text as people save it."""
 
 import codecs
+import hashlib
 import json
 import math
 import os
@@ -9,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from platformdirs import user_cache_path
 
 from expframe.errors import InputError
-from expframe.utils.limits import FAST_YAML, require_modest_yaml, require_text_size
+from expframe.utils.limits import FAST_YAML, require_text_size, require_yaml_size
 
 
 def write_atomically(path: Path, content: bytes | memoryview | str) -> None:
@@ -36,20 +38,24 @@ def write_atomically(path: Path, content: bytes | memoryview | str) -> None:
 
 
 def cache_folder() -> Path:
-    """For what can be fetched or computed again."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "expframe"
+    return user_cache_path("expframe")
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def to_json(value: Any, indent: int | None = None) -> str:
     """Strict JSON, which has no NaN or infinity: they become null."""
-    return json.dumps(_nulled(value), indent=indent, allow_nan=False)
+    return json.dumps(_finite_or_none(value), indent=indent, allow_nan=False)
 
 
-def _nulled(value: Any) -> Any:
+def _finite_or_none(value: Any) -> Any:
     if isinstance(value, Mapping):
-        return {key: _nulled(item) for key, item in value.items()}
+        return {key: _finite_or_none(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_nulled(item) for item in value]
+        return [_finite_or_none(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
@@ -67,16 +73,15 @@ def read_text(path: Path) -> str:
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError as error:
-        raise InputError(
-            f"{path} is not UTF-8 text (byte {error.start}). Save it again as UTF-8."
-        ) from None
+        message = f"{path} is not UTF-8 text (byte {error.start}). Save it again as UTF-8."
+        raise InputError(message) from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_yaml(path: Path, as_text: bool = False) -> Any:
     """Plain containers. With `as_text`, every value stays a string."""
     try:
-        require_modest_yaml(path, text := read_text(path))
+        require_yaml_size(path, text := read_text(path))
         return yaml.load(text, yaml.BaseLoader if as_text else FAST_YAML)
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{path} is not valid YAML. Correct it:\n{error}") from None

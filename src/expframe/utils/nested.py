@@ -16,9 +16,10 @@ def flatten(node: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def walk(node: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Every key with its value: those of sections and of list items too."""
+    """Every dotted key with its value, including whole sections and list items."""
     if isinstance(node, Mapping | list):
-        for name, value in node.items() if isinstance(node, Mapping) else enumerate(node):
+        items = node.items() if isinstance(node, Mapping) else enumerate(node)
+        for name, value in items:
             yield f"{prefix}{name}", value
             yield from walk(value, f"{prefix}{name}.")
 

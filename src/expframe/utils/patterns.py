@@ -14,8 +14,7 @@ def select_names(key: str, patterns: Iterable[str], names: Collection[str]) -> s
         found = {n for n in names if fnmatchcase(n, pattern) or fnmatchcase(n, f"{module}.*")}
         if not found:
             modules = {".".join(name.split(".")[: module.count(".") + 1]) for name in names}
-            raise InputError(
-                f"{key}: '{pattern}' matches nothing. {suggest(pattern, modules)}", key
-            )
+            hint = suggest(pattern, modules)
+            raise InputError(f"{key}: '{pattern}' matches nothing. {hint}", key)
         selected |= found
     return selected

@@ -1,4 +1,4 @@
-"""Telling all that is wrong with a data set at once, and not one fault a run."""
+"""Reporting all of a data set's problems at once, instead of one per run."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,43 +7,43 @@ from types import TracebackType
 
 from expframe.errors import InputError, abridge
 
-_MOST_SHOWN = 1000
-_noted: ContextVar[dict[str, InputError] | None] = ContextVar("problems", default=None)
+_MAX_SHOWN = 1000
+_problems: ContextVar[dict[str, InputError] | None] = ContextVar("problems", default=None)
 
 
 class reading_on:
-    """Around one line, file or sample. Where problems are being collected, an `InputError` in it is
-    noted and the reading goes on. Elsewhere it is raised."""
+    """Wraps the reading of one line, file or sample. Inside `collecting_problems`, an `InputError`
+    is recorded and reading continues. Elsewhere it is raised."""
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> bool:
-        if not isinstance(error, InputError) or (noted := _noted.get()) is None:
+        if not isinstance(error, InputError) or (problems := _problems.get()) is None:
             return False
-        noted.setdefault(str(error), InputError(str(error), error.key))  # without its frames
+        problems.setdefault(str(error), InputError(str(error), error.key))  # drops the traceback
         return True
 
 
 @contextmanager
 def collecting_problems() -> Iterator[None]:
-    """Raises what was noted when the outermost of these ends."""
-    if _noted.get() is not None:
+    """Raises the recorded problems as one error when the outermost such block ends."""
+    if _problems.get() is not None:
         yield
         return
-    noted: dict[str, InputError] = {}
-    token = _noted.set(noted)
+    problems: dict[str, InputError] = {}
+    token = _problems.set(problems)
     try:
         yield
     except Exception as error:
-        if not noted:
+        if not problems:
             raise
-        own = error if isinstance(error, InputError) else InputError(f"Then: {error!r}")
-        noted.setdefault(str(own), own)
+        last = error if isinstance(error, InputError) else InputError(f"Then: {error!r}")
+        problems.setdefault(str(last), last)
     finally:
-        _noted.reset(token)
-    if len(noted) == 1:
-        raise next(iter(noted.values()))
-    if noted:
-        listing = abridge([told.replace("\n", "\n  ") for told in noted], _MOST_SHOWN, "\n  ")
-        raise InputError(f"The data has {len(noted)} problems:\n  {listing}")
+        _problems.reset(token)
+    if len(problems) == 1:
+        raise next(iter(problems.values()))
+    if problems:
+        listing = abridge([text.replace("\n", "\n  ") for text in problems], _MAX_SHOWN, "\n  ")
+        raise InputError(f"The data has {len(problems)} problems:\n  {listing}")

@@ -10,17 +10,13 @@ import torch
 
 
 def derive_seed(*key: int | str) -> int:
-    return _hashed("/".join(map(str, key)))
+    text = "/".join(map(str, key))
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little")
 
 
 def derive_seeds(key: Sequence[int | str], endings: Iterable[int]) -> list[int]:
-    """`derive_seed(*key, ending)` for each."""
-    stem = "/".join(map(str, key))
-    return [_hashed(f"{stem}/{ending}") for ending in endings]
-
-
-def _hashed(text: str) -> int:
-    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "little")
+    prefix = "/".join(map(str, key))
+    return [derive_seed(prefix, ending) for ending in endings]
 
 
 def generator(*key: int | str) -> np.random.Generator:

@@ -1,4 +1,4 @@
-"""What a run's processes ask of the operating system: signals, cores, memory, a common end."""
+"""Operating-system helpers: signals, child processes, cores and memory."""
 
 import ctypes
 import gc
@@ -26,7 +26,8 @@ def die_with_parent(parent: int, by: signal.Signals = signal.SIGKILL) -> None:
 
 
 def end_forks_with_this_process() -> None:
-    """Covers loader workers and whatever a user's code forks, each of which inherits the lock."""
+    """Loader workers and whatever a user's code forks inherit the folder's lock, so they must not
+    outlive this process."""
     forker = [os.getpid()]
     os.register_at_fork(
         before=lambda: forker.__setitem__(0, os.getpid()),
@@ -36,7 +37,7 @@ def end_forks_with_this_process() -> None:
 
 @contextmanager
 def stop_signals_blocked() -> Iterator[None]:
-    """A process forked in here is safe from them until it calls `ignore_stop_signals`."""
+    """A process forked in here gets no stop signal before it calls `ignore_stop_signals`."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
         yield
@@ -53,7 +54,7 @@ def ignore_stop_signals() -> None:
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """For imports, which make many objects that all stay, and would be searched again and again."""
+    """Pauses garbage collection during imports, whose many objects are never garbage."""
     gc.disable()
     try:
         yield
@@ -67,7 +68,7 @@ def keep_freed_memory(keeps: bool = True) -> None:
     for the next step. Keeping them is faster; not keeping them lowers the peak."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 2**25 if keeps else 2**18)  # it accepts no more
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**25 if keeps else 2**18)  # 2**25 is glibc's maximum
         libc.mallopt(_M_TRIM_THRESHOLD, 2**30 if keeps else 2**24)
 
 

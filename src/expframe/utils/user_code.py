@@ -14,7 +14,7 @@ from pathlib import Path
 
 
 def allow_imports_from(folder: Path) -> None:
-    """It comes last, so that a user's file shadows no package."""
+    """Appends it to `sys.path`, so that a user's file shadows no package."""
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
 
@@ -26,25 +26,25 @@ def package_path(package: str) -> Path | None:
     spec = importlib.util.find_spec(package) or PathFinder.find_spec(package, [str(Path.cwd())])
     if spec is None:
         return None
-    places = spec.submodule_search_locations or [str(spec.origin)]
-    return Path(next(iter(places))).resolve() if spec.origin != "frozen" else None
+    locations = spec.submodule_search_locations or [str(spec.origin)]
+    return Path(next(iter(locations))).resolve() if spec.origin != "frozen" else None
 
 
-def is_users(path: Path) -> bool:
+def is_user_code(path: Path) -> bool:
     """False for the standard library, for installed packages and for expframe."""
-    return not is_installed(path) and not path.is_relative_to(Path(__file__).parents[1].resolve())
+    return not _is_installed(path) and not path.is_relative_to(Path(__file__).parents[1].resolve())
 
 
-def is_installed(path: Path) -> bool:
+def _is_installed(path: Path) -> bool:
     return any(path.is_relative_to(folder) for folder in _installation_folders())
 
 
 def imported_files() -> set[Path]:
-    """Those of the modules that this process has loaded, apart from installed ones."""
+    """The source files of the loaded modules, except installed ones."""
     installed = tuple(f"{folder}/" for folder in _installation_folders())
     names = (getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()])
     paths = (Path(n).resolve() for n in names if isinstance(n, str) and not n.startswith(installed))
-    return {path for path in paths if path.is_file() and not is_installed(path)}
+    return {path for path in paths if path.is_file() and not _is_installed(path)}
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Hydra's and OmegaConf's exceptions, retold with the file, the key and a remedy."""
+"""Translating Hydra's and OmegaConf's exceptions into messages with a key, a file and a remedy."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -11,20 +11,14 @@ from hydra.types import RunMode
 from omegaconf import Container, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from expframe.config.catalog import Catalog
+from expframe.config.catalog import Catalog, file_of
+from expframe.config.hydra_compat import config_at_failure
 from expframe.config.identity import unknown_key_message
 from expframe.errors import InputError, suggest
 from expframe.utils.nested import all_keys, is_under
 
-_OPEN_SECTIONS = (
-    "model",
-    "dataset",
-    "data",
-    "optimizer",
-    "loss",
-    "callbacks",
-    "parameter_groups",
-    "script.options",
+_SECTION_WITH_FREE_KEYS = re.compile(
+    r"(model|dataset|data|optimizer|loss|callbacks|parameter_groups|script\.options)\."
 )
 
 
@@ -52,57 +46,42 @@ def translating_hydra_errors(
         raise InputError(f"A config file is not valid YAML. Correct it:\n{error}") from None
     except (HydraException, OmegaConfBaseException, ValueError) as error:
         if unknown := re.match(r"Could not override '([^']+)'\.\nTo append", str(error)):
-            raise _unknown_override(unknown[1], catalog, _composed_so_far(error)) from None
+            raise _unknown_override(unknown[1], catalog, config_at_failure(error)) from None
         if doubled := re.match(r"Multiple values for (\S+)\. To override", str(error)):
             raise InputError(f"{doubled[1]} is a group with a default. Drop the '+'.") from None
-        told = [str(e).split("\n    full_key")[0] for e in (error, error.__cause__) if e]
+        lines = [str(e).split("\n    full_key")[0] for e in (error, error.__cause__) if e]
         key = getattr(error, "full_key", "")
-        raise InputError((f"{key}: " if key else "") + "\n".join(filter(None, told))) from None
-
-
-def _key_of(override: str) -> str:
-    return override.partition("=")[0].lstrip("+~")
-
-
-def _composed_so_far(error: Exception) -> Container:
-    """Hydra applies the groups, and then the values in order until one fails."""
-    node: Container = getattr(error.__cause__, "parent_node")  # noqa: B009
-    return node._get_root()
+        raise InputError((f"{key}: " if key else "") + "\n".join(filter(None, lines))) from None
 
 
 def _unknown_override(key: str, catalog: Catalog, composed: Container) -> InputError:
-    groups = catalog.groups()
-    known = [
-        k
-        for k in all_keys(OmegaConf.to_container(composed))
-        if key.startswith("hydra") or not k.startswith("hydra.")
-    ]
     if key == "dataset.root":
-        nodes = {
-            c: catalog.values_under("dataset", f"dataset/{c}") for c in catalog.choices("dataset")
-        }
         task = OmegaConf.select(composed, "task.name")
         choices = ", ".join(
-            c for c, n in nodes.items() if "root" in n and n.get("task", task) == task
+            choice
+            for choice in catalog.choices("dataset")
+            if "root" in (node := catalog.values_under("dataset", f"dataset/{choice}"))
+            and node.get("task", task) == task
         )
         return InputError(f"This data set takes no dataset.root. Pick one that does: {choices}.")
-    message = unknown_key_message(key, [*known, *groups])
-    if any(key.startswith(f"{section}.") for section in _OPEN_SECTIONS):
+    keys = all_keys(OmegaConf.to_container(composed))
+    known = [k for k in keys if key.startswith("hydra") or not k.startswith("hydra.")]
+    message = unknown_key_message(key, [*known, *catalog.groups()])
+    if _SECTION_WITH_FREE_KEYS.match(key):
         message += f"\nTo add a key that the config does not list, write +{key}=..."
     return InputError(message)
 
 
-def with_origin(
-    error: InputError, catalog: Catalog, config_name: str, overrides: Sequence[str]
-) -> InputError:
-    origin = _origin(error.key, catalog, config_name, overrides) if error.key else None
-    return InputError(f"{error}\n{origin}") if origin else error
-
-
-def _origin(key: str, catalog: Catalog, config_name: str, overrides: Sequence[str]) -> str | None:
+def find_origin(
+    key: str | None, catalog: Catalog, config_name: str, overrides: Sequence[str]
+) -> str | None:
+    """The override, or else the user's YAML file, that last set `key`."""
+    if not key:
+        return None
     for override in reversed(overrides):
-        if is_under(_key_of(override), key) and _key_of(override) not in catalog.groups():
-            return f"It comes from the override {override}"
+        overridden = override.partition("=")[0].lstrip("+~")
+        if is_under(overridden, key) and overridden not in catalog.groups():
+            return f"the override {override}"
     with suppress(HydraException):
         found = catalog.loader.compute_defaults_list(config_name, list(overrides), RunMode.MULTIRUN)
         for default in reversed(found.defaults):
@@ -111,7 +90,6 @@ def _origin(key: str, catalog: Catalog, config_name: str, overrides: Sequence[st
                 continue
             content: Any = OmegaConf.to_container(loaded.config)
             keys = all_keys(content, f"{default.package}." if default.package else "")
-            if any(is_under(found, key) for found in keys):
-                name = str(default.config_path).removesuffix(".yaml")
-                return f"It comes from {loaded.path.removeprefix('user://')}/{name}.yaml"
+            if any(is_under(file_key, key) for file_key in keys):
+                return str(file_of(str(default.config_path), loaded))
     return None
