@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import expframe
-from expframe.config.identity import unknown_key_message
+from expframe.config.messages import unknown_key_message
 from expframe.utils.nested import all_keys
 
 KEYS = list(all_keys(expframe.compose().plain()))

@@ -113,7 +113,9 @@ def test_evaluations_join_their_run_and_problems_are_listed(cli, train, tmp_path
 
 
 def test_markdown_and_latex_need_no_torch(cli, sweep, tmp_path):
-    without_torch = "import sys; sys.modules['torch'] = None; import expframe.__main__"
+    (hidden := tmp_path / "hidden").mkdir()
+    (hidden / "torch.py").write_text("raise ImportError('torch is not installed')")
+    without_torch = f"import sys; sys.path.insert(0, '{hidden}'); import expframe.__main__"
     for name in ("report.md", "report.tex", "report.html"):
         cli("report", sweep, "--out", name, launcher=[sys.executable, "-c", without_torch])
     assert r"a\_b \& 5\% \textbar{}x\textbar{} & 0.2 & 3 &" in (tmp_path / "report.tex").read_text()

@@ -19,7 +19,7 @@ from expframe.config import secrets
 from expframe.config.catalog import Catalog
 from expframe.config.hydra_compat import BasicSweeper, to_yaml
 from expframe.config.hydra_errors import find_origin, translating_hydra_errors
-from expframe.config.identity import unknown_key_message
+from expframe.config.messages import unknown_key_message
 from expframe.config.paths import with_absolute_paths
 from expframe.config.schema import Config
 from expframe.config.scripts import script_defaults, with_script_pinned

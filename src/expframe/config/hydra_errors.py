@@ -13,7 +13,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from expframe.config.catalog import Catalog, file_of
 from expframe.config.hydra_compat import config_at_failure
-from expframe.config.identity import unknown_key_message
+from expframe.config.messages import unknown_key_message
 from expframe.errors import InputError, suggest
 from expframe.utils.nested import all_keys, is_under
 

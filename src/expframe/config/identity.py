@@ -1,13 +1,11 @@
-"""Setting and comparing config values by dotted key, and suggestions for misspelt keys."""
+"""Setting config values by dotted key, and telling which of them change a run's result."""
 
-import difflib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from operator import attrgetter
 from typing import Any, TypeVar
 
 from expframe.config.schema import Benchmark, Config
 from expframe.config.secrets import digests
-from expframe.errors import suggest
 from expframe.redaction import map_texts
 from expframe.utils.nested import flatten, is_under
 
@@ -84,24 +82,3 @@ def result_changes(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:
         if set(old_order) == set(new_order) and old_order != new_order:
             changes[key] = (old_order, new_order)
     return changes
-
-
-def unknown_key_message(key: str, known: Iterable[str]) -> str:
-    """Looks for a misspelt part first, then for the same name in another section."""
-    keys = set(known) - {key}
-    parts = key.split(".")
-    depth = next(n for n in range(len(parts)) if ".".join(parts[: n + 1]) not in keys)
-    parent = "".join(f"{part}." for part in parts[:depth])
-    siblings = {k.removeprefix(parent).split(".")[0] for k in keys if k.startswith(parent)}
-    elsewhere = sorted(
-        (k for k in keys if k.split(".")[-1] == parts[-1]),
-        key=lambda k: (k.startswith("quantize."), len(k)),
-    )
-    if near := difflib.get_close_matches(parts[depth], sorted(siblings), n=1):
-        corrected = ".".join([*parts[:depth], near[0], *parts[depth + 1 :]])
-        hint = f"Did you mean '{corrected if corrected in keys else parent + near[0]}'?"
-    elif elsewhere:
-        hint = f"Did you mean '{elsewhere[0]}'?"
-    else:
-        hint = suggest(parts[depth], siblings)
-    return f"Unknown key '{key}'. {hint}"

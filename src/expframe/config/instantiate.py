@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
-from expframe.config.validate import translate_validation_error
+from expframe.config.messages import translate_validation_error
 from expframe.errors import InputError, suggest
 from expframe.utils.nested import all_keys
 from expframe.utils.user_code import allow_imports_from, is_user_code, package_path
@@ -97,9 +97,7 @@ def _instantiate_nested(key: str, value: Any, offered: Mapping[str, Any] | None)
         return [_instantiate_nested(f"{key}.{n}", item, offered) for n, item in enumerate(value)]
     if "_target_" in value:
         return instantiate(key, value, offered=offered)
-    return {
-        name: _instantiate_nested(f"{key}.{name}", item, offered) for name, item in value.items()
-    }
+    return {k: _instantiate_nested(f"{key}.{k}", item, offered) for k, item in value.items()}
 
 
 def _type_hints(target: Callable[..., Any]) -> dict[str, Any]:

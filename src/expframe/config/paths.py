@@ -61,12 +61,9 @@ def require_roots(config: Config) -> None:
             continue
         if node["root"] is None:
             name = node.get("name")
-            remedy = f"Pass {key}.root=FOLDER"
-            if name:
-                remedy += (
-                    f", set {_root_variable(name)}, or add '{name}: FOLDER' to {_roots_file()}"
-                )
-            raise InputError(f"{key}.root is not set. {remedy}.")
+            others = f", set {_root_variable(name)}, or add '{name}: FOLDER' to {_roots_file()}"
+            remedy = f"Pass {key}.root=FOLDER{others if name else ''}."
+            raise InputError(f"{key}.root is not set. {remedy}")
         if not Path(node["root"]).exists() and not node.get("download"):
             download = f", or add {key}.download=true" if "download" in node else ""
             raise InputError(

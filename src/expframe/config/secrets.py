@@ -94,10 +94,8 @@ def stored_form(config: Config) -> dict[str, Any]:
 def with_stored_secrets(config: Config, stored_digests: Mapping[str, str]) -> Config:
     """Marks the secrets of a config that was just read. Only keys with a stored digest hold
     references: a `${` in any other is text."""
-    config, texts = (
-        mask_secrets(with_secrets_marked(config, {}, {})),
-        _strings_by_key(config.plain()),
-    )
+    config = mask_secrets(with_secrets_marked(config, {}, {}))
+    texts = _strings_by_key(config.plain())
     listed = {key: Secret(texts[key], d) for key, d in stored_digests.items() if key in texts}
     return config.with_sources(secrets={**config.sources.secrets, **listed})
 
@@ -110,8 +108,7 @@ def without_secrets(config: Config) -> Config:
 
 def secret_values(config: Config) -> dict[str, str]:
     """The secrets whose real value is known, by key."""
-    secrets = config.sources.secrets
-    texts = _strings_by_key(config.plain()) if secrets else {}
+    secrets, texts = config.sources.secrets, _strings_by_key(config.plain())
     return {key: texts[key] for key, secret in secrets.items() if texts[key] != secret.placeholder}
 
 
@@ -130,8 +127,8 @@ def with_environment(config: Config) -> Config:
 
 
 def require_secrets(config: Config, sections: Collection[str] | None = None) -> None:
-    """Raises if a secret in `sections` (by default, all) has only its placeholder. A URL that may
-    not be fetched again is checked when it is fetched."""
+    """Raises if a secret in `sections` (by default, all) has only its placeholder. A URL whose
+    download may be on disk already is checked only when it is fetched."""
     unneeded = ["note", "tags", "init.weights"]
     for key, node in config.datasets().items():
         if "download" in node and (not node["download"] or Path(str(node.get("root"))).exists()):
@@ -146,12 +143,8 @@ def require_secrets(config: Config, sections: Collection[str] | None = None) -> 
 
 def digests(config: Config, keys: Collection[str]) -> dict[str, str]:
     """A hash of each key's value, by which secrets are compared without being shown."""
-    texts, secrets, known = (
-        _strings_by_key(config.plain()),
-        config.sources.secrets,
-        secret_values(config),
-    )
-    stored = {key: secret.digest for key, secret in secrets.items() if key not in known}
+    texts, known = _strings_by_key(config.plain()), secret_values(config)
+    stored = {key: s.digest for key, s in config.sources.secrets.items() if key not in known}
     return {key: stored.get(key) or _digest(texts[key]) for key in keys if key in texts}
 
 

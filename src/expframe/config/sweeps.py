@@ -5,8 +5,8 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import Field, ValidationError
 
+from expframe.config.messages import translate_validation_error
 from expframe.config.schema import Count, Names, Natural, Positive, Section
-from expframe.config.validate import translate_validation_error
 from expframe.utils.nested import walk
 
 S = TypeVar("S", bound=Section)

@@ -7,57 +7,28 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from expframe.config.identity import unknown_key_message
+from expframe.config.messages import translate_validation_error
 from expframe.config.plugins import installed_tasks
 from expframe.config.schema import Config, ParameterGroup, Quantize, Script
 from expframe.errors import InputError, suggest
-from expframe.utils.nested import all_keys, is_under, walk
+from expframe.utils.nested import all_keys, walk
 
 
 def check_config(plain: Mapping[str, Any], groups: Iterable[str] = ()) -> Config:
+    if "experiment" in plain:
+        message = "An experiment's file must have the line '# @package _global_'."
+        raise InputError(message, "experiment")
     try:
         config = Config.model_validate(plain)
     except ValidationError as error:
-        raise translate_validation_error(error, dict(walk(plain)), known=groups) from None
+        values, known = dict(walk(plain)), list(groups)
+        for key in values:
+            if key.startswith("parameter_groups.") and key.count(".") == 1:
+                known += (f"{key}.{name}" for name in ParameterGroup.model_fields)
+        raise translate_validation_error(error, values, known=known) from None
     for key, problem in _problems(config):
         raise InputError(f"{key}: {problem}", key)
     return config
-
-
-def translate_validation_error(
-    error: ValidationError, values: Mapping[str, Any], section: str = "", known: Iterable[str] = ()
-) -> InputError:
-    """Describes pydantic's first complaint. `values` are what was validated, by dotted key, and all
-    lie under `section`. `known` adds keys to suggest for a misspelt one."""
-    by_key: dict[str, list[str]] = {}
-    unknown = []
-    for detail in error.errors():
-        key = location = ".".join(map(str, (section, *detail["loc"]))).lstrip(".")
-        while key and key not in values:  # pydantic appends the name of a union's member
-            key = key.rpartition(".")[0]
-        if detail["type"] == "extra_forbidden" and key == location:
-            unknown.append(key)
-        elif detail["type"] == "missing":
-            by_key.setdefault(location, [])
-        else:
-            reason = detail["msg"].replace("Value error,", "it").replace("Input ", "it ")
-            by_key.setdefault(key, []).append(reason)
-    if unknown:
-        return _unknown_key_error(unknown[0], {*values, *known} - set(unknown[1:]))
-    key, reasons = next(iter(by_key.items()))
-    if not reasons:
-        return InputError(f"The key '{key}' is missing. Set it.", key.rpartition(".")[0])
-    demand = ", or ".join(dict.fromkeys(reasons))
-    return InputError(f"{key}={values.get(key)!r} is impossible: {demand}.", key)
-
-
-def _unknown_key_error(key: str, keys: set[str]) -> InputError:
-    if key == "experiment":
-        return InputError("An experiment's file must have the line '# @package _global_'.", key)
-    below = {k for k in keys if is_under(k, key)}
-    if key.startswith("parameter_groups."):
-        keys |= {f"{key.rpartition('.')[0]}.{name}" for name in ParameterGroup.model_fields}
-    return InputError(unknown_key_message(max(below, key=len), keys - below), key)
 
 
 def _is_number(value: Any) -> bool:

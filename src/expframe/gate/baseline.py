@@ -11,11 +11,11 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from expframe.config.identity import result_changes, with_values
+from expframe.config.messages import translate_validation_error
 from expframe.config.paths import data_paths
 from expframe.config.schema import Config
 from expframe.config.secrets import stored_form, without_secrets
 from expframe.config.stored import config_from_stored, config_to_stored
-from expframe.config.validate import translate_validation_error
 from expframe.errors import InputError
 from expframe.gate.nvidia import from_nvidia, is_nvidia
 from expframe.migration import upgrade, with_version

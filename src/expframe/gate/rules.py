@@ -75,12 +75,10 @@ class SeedNoise:
     def __init__(
         self, values: Sequence[float], better: Direction, samples: int, may_be_fraction: bool = True
     ) -> None:
-        """`samples` is the size of the validation set, whose inverse is an accuracy's finest
-        step."""
+        """A metric that counts `samples`, as accuracy does, moves in steps of their inverse."""
         self._sign = 1 if better == "lower" else -1
-        self._is_fraction = (
-            may_be_fraction and better == "higher" and all(0 <= v <= 1 for v in values)
-        )
+        is_in_unit_range = all(0 <= value <= 1 for value in values)
+        self._is_fraction = may_be_fraction and better == "higher" and is_in_unit_range
         self._is_logarithmic = min(values) >= 0
         error = statistics.fmean(map(self._error, values))
         # Seeds that agree exactly say only that the spread is below the metric's finest step.
@@ -102,7 +100,7 @@ class SeedNoise:
         return self._from_test_scale(statistics.fmean(map(self._to_test_scale, values)))
 
     def band(self, alpha: float, candidates: int) -> Band:
-        """For the mean of `candidates` new seeds, which passes each end with the chance `alpha`."""
+        """For the mean of `candidates` new seeds, which is beyond each end with chance `alpha`."""
         from scipy.special import stdtrit  # Student's quantile; slow to import, and rarely needed
 
         t_limit, t_power = (float(stdtrit(len(self._values) - 1, p)) for p in (1 - alpha, _POWER))
