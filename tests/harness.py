@@ -48,8 +48,8 @@ TINY_DENSE = ["experiment=demo_dense", *_BRIEF, *_FEW]
 _WARM = multiprocessing.get_context("forkserver")
 _WARM.set_forkserver_preload(
     [
-        "expframe.cli.dispatch",
-        "expframe.cli.starting",
+        "expframe.cli.main",
+        "expframe.cli.commands.train",
         "expframe.launch.worker",
         "torchvision",
         "timm",

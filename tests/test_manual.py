@@ -23,7 +23,7 @@ from harness import (
 from release.manuals import RELEASED, TODAY, commands_in, distinct_manuals, for_each_wording
 from safetensors.torch import load_file
 
-from expframe.cli.dispatch import VERBS
+from expframe.cli.main import VERBS
 from expframe.config.catalog import Catalog
 from expframe.config.compose import Composer
 

@@ -1,22 +1,40 @@
-"""expframe from Python."""
+"""What expframe can do, for Python and the command line alike. `compose` and `run` are public."""
 
 import sys
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from expframe.config.catalog import Catalog
-from expframe.config.compose import Composer
+from expframe.config.compose import Composer, OutputDir
+from expframe.config.identity import with_values
+from expframe.config.mistakes import with_origin
+from expframe.config.paths import restored
+from expframe.config.resolve import resolve
 from expframe.config.schema import Config
-from expframe.errors import GateFailed, InputError
+from expframe.config.sweeps import Slurm
+from expframe.config.trust import code_references, require_trusted
+from expframe.errors import GateFailed, InputError, require_extra
+from expframe.gate.comparable import require_comparable
 from expframe.launch.detached import run_detached
-from expframe.launch.job import Job
-from expframe.launch.output_dir import create_output_dir
+from expframe.launch.job import Job, run_job
+from expframe.launch.job_folder import create_output_dir
 from expframe.launch.preflight import check_before_start
+from expframe.runs.console import log
+from expframe.runs.folder import RunFolder
 from expframe.runs.result import Result, gate_failures
+from expframe.runs.stored_config import read_config
+from expframe.sweeps import manifest
+from expframe.sweeps.manifest import SweepJob, expand_candidates, expand_grid, expand_seeds
+from expframe.sweeps.runner import SweepResult, check_jobs, run_grid, run_sweep
+from expframe.utils.system import restrict_visible_gpus
+
+_LOCAL_LAUNCHER = "hydra/launcher=basic"
 
 
 def compose(*overrides: str, config_dir: str | Path | None = None) -> Config:
     """The checked config that these overrides give on the command line."""
-    return _composer(config_dir).config(overrides)
+    return Composer(Catalog([config_dir] if config_dir else [])).config(overrides)
 
 
 def run(*overrides: str, config_dir: str | Path | None = None) -> Result:
@@ -26,19 +44,159 @@ def run(*overrides: str, config_dir: str | Path | None = None) -> Result:
     processes of its own, so a `_target_` must be importable: not defined in the calling script.
     Under torchrun or srun, every rank but the first gets an empty result.
     """
-    composer = _composer(config_dir)
-    config = composer.config(overrides)
-    with composer.naming_origins(overrides):
-        if config.benchmark.candidates > 1:
-            raise InputError("benchmark.candidates makes a sweep. Use the command line for it.")
-        check_before_start(config)
-        folder = create_output_dir(composer.place(overrides, sweep=False))
-        command = [*sys.argv[:1], "expframe.run", *overrides]
-        result = run_detached(Job(config, folder, command=command)) or {}
-    if failures := gate_failures(result):
-        raise GateFailed(f"{folder} failed its gate: {'; '.join(failures)}.")
+    composer = Composer(Catalog([config_dir] if config_dir else []))
+    result = _start_run(composer, overrides, from_python=True)
+    assert not isinstance(result, SweepResult)
+    raise_on_failure(result)
     return result
 
 
-def _composer(config_dir: str | Path | None) -> Composer:
-    return Composer(Catalog([config_dir] if config_dir else []))
+def start(composer: Composer, overrides: Sequence[str], multirun: bool) -> Result | SweepResult:
+    if multirun or composer.asks_for_sweep(overrides):
+        return _start_sweep(composer, overrides)
+    return _start_run(composer, overrides, from_python=False)
+
+
+def raise_on_failure(result: Result | SweepResult) -> None:
+    """Failed jobs and gates are returned, not raised, so that a caller can show them first."""
+    if isinstance(result, SweepResult):
+        if result.error:
+            raise result.error
+    elif failures := gate_failures(result):
+        raise GateFailed(f"The gate failed: {'; '.join(failures)}. See {result['folder']}")
+
+
+def resume(
+    folder: Path, overrides: Sequence[str], composer: Composer, trust: bool
+) -> Result | SweepResult:
+    if any(override.startswith("benchmark.candidates=") for override in overrides):
+        raise InputError("resume adds no seeds. Repeat the command with benchmark.candidates.")
+    if (folder / manifest.STUDY_FILE).exists():
+        require_extra("optuna", "A search")
+        from expframe.sweeps.optuna_search import read_command
+
+        composer, stored = read_command(folder, trust)
+        if _LOCAL_LAUNCHER in overrides:
+            stored = [override for override in stored if not _is_for_launcher(override)]
+        return _start_sweep(composer, [*stored, *overrides], folder)
+
+    launcher = [override for override in overrides if _is_for_launcher(override)]
+    others = [override for override in overrides if override not in launcher]
+
+    def restore(stored: Config) -> Config:
+        require_trusted(code_references(stored), folder, trust)
+        if not others:
+            return restored(stored)
+        return Composer.from_stored(composer.catalog, restored(stored), others).config(others)
+
+    if (folder / manifest.SWEEP_FILE).exists():
+        slurm = manifest.read_slurm(folder)
+        if slurm is not None and _LOCAL_LAUNCHER not in overrides:
+            require_trusted(slurm.code_references, folder, trust)
+        jobs = [SweepJob(job.overrides, restore(job.config)) for job in manifest.read_jobs(folder)]
+        slurm = _override_slurm(slurm, launcher, composer)
+        return run_grid(jobs, OutputDir(folder, dated=False), slurm, is_resume=True)
+
+    if launcher:
+        raise InputError(f"{folder} is one run, and a launcher is for sweeps. Drop {launcher[0]}.")
+    config = restore(read_config(RunFolder(folder)))
+    if config.benchmark.candidates > 1:
+        log.warning("This is one seed of a gate. For the verdict, resume %s.", folder.parent)
+    return run_job(Job(config, folder))
+
+
+def check(composer: Composer, overrides: Sequence[str], show: Callable[..., None]) -> None:
+    """Builds everything and reads every sample. `show` gets the scans and a contact sheet."""
+    config = composer.config(overrides)
+    with composer.naming_origins(overrides):
+        check_before_start(config)
+        config = resolve(config, config.ranks)
+        restrict_visible_gpus(config.cuda.devices)
+        from expframe.workflows.check import check_experiment  # imports torch
+
+        check_experiment(config, partial(require_comparable, config), show)
+
+
+def run_baseline_seeds(composer: Composer, overrides: Sequence[str]) -> SweepResult:
+    # The gate is switched off, so that a gated command's overrides may be given as they are.
+    ungated = ["benchmark.file=null", "benchmark.candidates=1", "benchmark.identical=false"]
+    if {"benchmark=performance", "benchmark.mode=performance"} & set(overrides):
+        overrides, may_vary = [*overrides, *ungated], {"ranks", "train.batch_size"}
+    else:
+        overrides, may_vary = [*overrides, "benchmark=none", *ungated], set()
+    settings = expand_grid(composer, overrides)
+    varied = {override.partition("=")[0] for job in settings for override in job.overrides}
+    if varied - may_vary:
+        raise InputError(
+            f"A baseline is of one recipe, and this sweeps {', '.join(sorted(varied))}. Set the "
+            "seeds with benchmark.seeds. Only benchmark=performance sweeps ranks and "
+            "train.batch_size."
+        )
+    jobs: list[SweepJob] = []
+    for setting in settings:
+        config = _with_first_epoch_evaluated(setting.config)
+        jobs += expand_seeds(SweepJob(setting.overrides, config), config.benchmark.seeds)
+    return run_grid(jobs, composer.place(overrides, sweep=True), composer.slurm(overrides))
+
+
+def _start_run(
+    composer: Composer, overrides: Sequence[str], from_python: bool
+) -> Result | SweepResult:
+    config = composer.config(overrides)
+    with composer.naming_origins(overrides):
+        if from_python and config.benchmark.candidates > 1:
+            raise InputError("benchmark.candidates makes a sweep. Use the command line for it.")
+        check_before_start(config)
+        output_dir = composer.place(overrides, sweep=False)
+        if from_python:
+            command = [*sys.argv[:1], "expframe.run", *overrides]
+            return run_detached(Job(config, create_output_dir(output_dir), command=command))
+        if config.benchmark.candidates == 1:
+            return run_job(Job(config, create_output_dir(output_dir)))
+        sweep = run_grid(expand_candidates([SweepJob([], config)]), output_dir, slurm=None)
+    if isinstance(error := sweep.outcomes[0].error, InputError):  # exit as a single run would
+        sweep.error = with_origin(error, composer.catalog, composer.config_name, overrides)
+    return sweep
+
+
+def _start_sweep(
+    composer: Composer, overrides: Sequence[str], folder: Path | None = None
+) -> SweepResult:
+    slurm, output_dir = composer.slurm(overrides), composer.place(overrides, sweep=True)
+    if (settings := composer.search(overrides)) is None:
+        return run_grid(expand_candidates(expand_grid(composer, overrides)), output_dir, slurm)
+    require_extra("optuna", "hydra/sweeper=optuna")
+    from expframe.sweeps.optuna_search import OptunaSearch
+
+    search = OptunaSearch(composer, overrides, settings)
+    check_jobs(search.boundary_jobs(), slurm)
+    if folder is not None:  # a search that resumes may have been moved
+        output_dir = OutputDir(folder, dated=False)
+    sweep = run_sweep(search.next_jobs, output_dir, slurm)
+    search.record_best(sweep)
+    return sweep
+
+
+def _override_slurm(stored: Slurm | None, overrides: list[str], composer: Composer) -> Slurm | None:
+    if not overrides:
+        return stored
+    if stored is None:
+        return composer.slurm(overrides)
+    if (given := composer.slurm(["hydra/launcher=slurm", *overrides])) is None:
+        return None
+    keys = (o.partition("=")[0].split(".")[2] for o in overrides if "hydra.launcher." in o)
+    return stored.model_copy(update={key: getattr(given, key) for key in keys})
+
+
+def _is_for_launcher(override: str) -> bool:
+    return override.lstrip("+").startswith(("hydra/launcher=", "hydra.launcher."))
+
+
+def _with_first_epoch_evaluated(config: Config) -> Config:
+    """Lets one baseline serve benchmark=epoch_accuracy too."""
+    every, listed = config.eval.every_epochs, config.eval.epochs
+    if every == 1 and not listed:
+        return config
+    max_epochs = config.train.epochs or config.train.max_steps or 0
+    epochs = listed or (range(every, max_epochs + 1, every) if every else [])
+    return with_values(config, {"eval.epochs": sorted({1, *epochs})})

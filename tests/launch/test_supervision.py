@@ -83,7 +83,7 @@ def test_a_killed_rank_is_named(start, tmp_path, rank):
     assert result_of(tmp_path / "run")["status"] == "failed"
 
 
-def test_only_the_first_cause_is_told(start, tmp_path):
+def test_only_the_first_cause_is_reported(start, tmp_path):
     output = ended(start(*RECIPE, "ranks=4", *strike(2, "fail", rank=2)), 1)
     assert "error: rank 2 failed" in output
     assert output.count("Traceback") == 1
@@ -91,10 +91,10 @@ def test_only_the_first_cause_is_told(start, tmp_path):
     assert "the first cause" in (tmp_path / "run/run.log").read_text()
 
 
-@pytest.mark.parametrize(("action", "told"), [("suspend", "suspended"), ("hang", "stuck")])
-def test_a_stall_ends_the_run_with_the_rank_and_its_stack(start, tmp_path, action, told):
+@pytest.mark.parametrize(("action", "message"), [("suspend", "suspended"), ("hang", "stuck")])
+def test_a_stall_ends_the_run_with_the_rank_and_its_stack(start, tmp_path, action, message):
     output = ended(start(*RECIPE, *strike(2, action, rank=1), "launch.timeout=4"), 1)
-    assert f"No progress for 4 s: rank 1 is {told}." in output
+    assert f"No progress for 4 s: rank 1 is {message}." in output
     first, second = (tmp_path / "run/stacks.txt").read_text().split("== rank 1")
     assert f"in {action}" in second
     assert "in ordered_sum" in first
@@ -115,11 +115,12 @@ def test_no_process_outlives_a_killed_supervisor(start, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("action", "told"), [("exhaust_memory", "ran out of memory"), ("fill_disk", "Free some space")]
+    ("action", "message"),
+    [("exhaust_memory", "ran out of memory"), ("fill_disk", "Free some space")],
 )
-def test_an_exhausted_machine_is_told_plainly(start, cli, tmp_path, unbroken, action, told):
+def test_an_exhausted_machine_is_reported_plainly(start, cli, tmp_path, unbroken, action, message):
     output = ended(start(*RECIPE, "train.workers=0", *strike(7, action)), 1)
-    assert told in output
+    assert message in output
     assert "Traceback" not in output
     assert "-00000005-" in checkpoints_of(tmp_path / "run")[-1].name
     cli("resume", "run")

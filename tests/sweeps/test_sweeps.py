@@ -10,10 +10,11 @@ from functools import partial
 
 import pytest
 from harness import EXPFRAME, TINY, has_logged_step, outcome_of, result_of, strike, wait_until
-from hydra.core.override_parser.overrides_parser import OverridesParser
 
+from expframe.config.catalog import Catalog
+from expframe.config.compose import Composer
 from expframe.config.sweeps import Search
-from expframe.sweeps.optuna_search import Study
+from expframe.sweeps.optuna_search import OptunaSearch
 
 SWEEP = ["-m", *TINY, "hydra.sweep.dir=sweep"]
 
@@ -31,12 +32,12 @@ def test_each_job_equals_the_same_run_alone(cli, train, tmp_path):
     assert jobs_in(tmp_path / "sweep") == ["0", "1", "2", "3"]
     grid = [[f"optimizer.lr={lr}", f"seed={seed}"] for lr in (0.05, 0.1) for seed in (0, 1)]
     rows = [line.split() for line in output.splitlines() if " done " in line]
-    for number, point in enumerate(grid):
-        alone = outcome_of(train(f"alone{number}", *point, "train.shards=2"))
+    for number, overrides in enumerate(grid):
+        alone = outcome_of(train(f"alone{number}", *overrides, "train.shards=2"))
         assert outcome_of(tmp_path / f"sweep/{number}") == alone
         assert rows[number][:5] == [
             str(number),
-            *point,
+            *overrides,
             "done",
             f"{alone['metrics']['accuracy']:.4f}",
         ]
@@ -88,22 +89,22 @@ def test_jobs_run_side_by_side_each_on_gpus_of_its_own(start, tmp_path):
     env = {"PATH": f"{listing.parent}:{os.environ['PATH']}", "CUDA_VISIBLE_DEVICES": "97,98,99"}
     words = [*SWEEP, "device=auto", "train.shards=2", "seed=0,1", "ranks=1,2"]
     command = start(*words, *strike(1, "tell_gpus_and_await_go"), env=env)
-    told = [tmp_path / f"sweep/{number}/gpus" for number in range(4)]
-    wait_until(lambda: told[0].exists() and told[1].exists())
+    gpu_files = [tmp_path / f"sweep/{number}/gpus" for number in range(4)]
+    wait_until(lambda: gpu_files[0].exists() and gpu_files[1].exists())
     assert jobs_in(tmp_path / "sweep") == ["0", "1"]
     for number in range(4):
-        wait_until(told[number].exists)
-        told[number].with_name("go").touch()
+        wait_until(gpu_files[number].exists)
+        gpu_files[number].with_name("go").touch()
     command.wait()
-    assert [file.read_text() for file in told[:2]] == ["97", "98,99"]
+    assert [file.read_text() for file in gpu_files[:2]] == ["97", "98,99"]
 
 
 def test_a_terminal_gets_a_live_table(tmp_path):
-    terminal, own_end = pty.openpty()
+    terminal, command_end = pty.openpty()
     words = [EXPFRAME, *SWEEP, "optimizer.lr=1e30,0.1"]
     env = {**os.environ, "TERM": "xterm", "COLUMNS": "120"}
-    process = subprocess.Popen(words, cwd=tmp_path, env=env, stdout=own_end, stderr=own_end)
-    os.close(own_end)
+    process = subprocess.Popen(words, cwd=tmp_path, env=env, stdout=command_end, stderr=command_end)
+    os.close(command_end)
     seen = b""
     with suppress(OSError):  # when the command has closed its end
         while chunk := os.read(terminal, 4096):
@@ -171,18 +172,20 @@ def test_a_killed_search_goes_on_to_the_same_trials(start, cli, tmp_path):
 
 
 @pytest.mark.parametrize("direction", ["higher", "lower"])
-def test_the_search_closes_in_on_the_optimum(tmp_path, direction):
-    space = OverridesParser.create().parse_overrides(["x=interval(-10,10)"])
-    study, results = Study(tmp_path, None, Search(n_trials=40), space), []
+def test_the_search_closes_in_on_the_optimum(direction):
+    overrides = ["hydra/sweeper=optuna", "+x=interval(-10,10)"]
+    search, results = OptunaSearch(Composer(Catalog([])), overrides, Search(n_trials=40)), []
     for _ in range(40):
-        study.propose(results)
-        value = abs(study.trials[-1]["x"] - 3) * (1 if direction == "lower" else -1)
+        search.propose(results)
+        value = abs(search.trials[-1]["+x"] - 3) * (1 if direction == "lower" else -1)
         results.append({"monitor": "m", "directions": {"m": direction}, "metrics": {"m": value}})
-    assert statistics.median(abs(trial["x"] - 3) for trial in study.trials[20:]) < 2.5  # chance: 5
+    assert (
+        statistics.median(abs(trial["+x"] - 3) for trial in search.trials[20:]) < 2.5
+    )  # chance: 5
 
 
 @pytest.mark.parametrize(
-    ("words", "told"),
+    ("words", "message"),
     [
         (["-m", "optimizer.lr=interval(0,1)"], "hydra/sweeper=optuna"),
         (["-m", "hydra/sweeper=optuna"], "nothing to search"),
@@ -191,8 +194,8 @@ def test_the_search_closes_in_on_the_optimum(tmp_path, direction):
         (["-m", "hydra/launcher=slurm", "+hydra.launcher.node=2"], "Did you mean 'nodes'"),
     ],
 )
-def test_a_mistake_in_the_launcher_or_sweeper_is_named(cli, words, told):
-    assert told in cli(*words, status=2)
+def test_a_mistake_in_the_launcher_or_sweeper_is_named(cli, words, message):
+    assert message in cli(*words, status=2)
 
 
 def test_a_sweep_planned_for_slurm_can_be_finished_here(cli, tmp_path):

@@ -1,1 +1,1 @@
-"""Verbs and messages. Only `check`, `predict` and `export` import torch into this process."""
+"""Parses the command line and prints results. Start reading at main.py."""

@@ -1,9 +1,7 @@
-"""Hydra's flags, and the questions that they ask without starting a run."""
+"""The command line's flags: Hydra's, and four of expframe's."""
 
 import argparse
 import sys
-from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -15,7 +13,6 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from expframe.config.catalog import Catalog
 from expframe.config.compose import Composer
 from expframe.config.scripts import known_scripts
-from expframe.config.trust import CodeReferences, require_trusted
 from expframe.errors import InputError
 
 USAGE = """\
@@ -48,71 +45,46 @@ Exit status: 0 done, 1 the run failed, 2 bad config or data, 3 the gate failed, 
 """
 
 
-@dataclass
-class Arguments:
-    flags: argparse.Namespace
+class Arguments(argparse.Namespace):
+    overrides: list[str]  # Hydra's name for all positional arguments, a verb's paths included
     parser: argparse.ArgumentParser
-
-    @property
-    def words(self) -> list[str]:
-        """The verb's operands and the overrides."""
-        return list(self.flags.overrides)
 
     @cached_property
     def composer(self) -> Composer:
-        folders = [folder for folder in (self.flags.config_path, self.flags.config_dir) if folder]
-        name = (self.flags.config_name or "config").removesuffix(".yaml")
-        return Composer(Catalog(folders), name)
+        folders = [folder for folder in (self.config_path, self.config_dir) if folder]
+        return Composer(Catalog(folders), (self.config_name or "config").removesuffix(".yaml"))
 
-    def operand(self, usage: str) -> tuple[Path, list[str]]:
-        """A verb's first word, and the words after it."""
-        if not self.words or ("=" in self.words[0] and not Path(self.words[0]).exists()):
+    def split_path(self, usage: str) -> tuple[Path, list[str]]:
+        """The path that follows the verb, and the arguments after it."""
+        path = next(iter(self.overrides), None)
+        if path is None or ("=" in path and not Path(path).exists()):
             raise InputError(f"A path must follow the verb: expframe {usage}")
-        return Path(self.words[0]).expanduser().resolve(), self.words[1:]
+        return Path(path).expanduser().resolve(), self.overrides[1:]
 
-    def require_trusted(self, references: CodeReferences, folder: Path) -> None:
-        require_trusted(references, folder, self.flags.trust)
-
-    def name_script(self) -> None:
-        """`expframe script NAME` is short for `expframe script.name=NAME`."""
-        if self.words and "=" not in self.words[0]:
-            self.flags.overrides[0] = (
-                f"script.name={QuotedString(self.words[0], Quote.single).with_quotes()}"
-            )
-        elif not self.flags.help:
-            raise InputError(
-                "Name an experiment: expframe script MODULE/NAME [overrides]. "
-                f"Choose from: {', '.join(known_scripts())}."
-            )
-
-    def answer_question(self) -> bool:
-        """Whether a flag such as --cfg was given, and has been answered."""
-        flags = self.flags
-        if not any([flags.help, flags.hydra_help, flags.cfg, flags.info, flags.shell_completion]):
-            return False
+    def print_info(self) -> None:
+        """Answers --help, --cfg and the other flags that start no run."""
         catalog, name = self.composer.catalog, self.composer.config_name
         hydra = Hydra("expframe", catalog.loader)
-        if flags.help:
+        if self.help:
             groups = (f"  {g}: {', '.join(catalog.choices(g))}" for g in catalog.groups())
             print(USAGE + "Groups:", *groups, sep="\n")
-        elif flags.hydra_help:
-            hydra.hydra_help(name, self.parser, flags)
-        elif flags.shell_completion:
-            hydra.shell_completion(name, self.words)
+        elif self.hydra_help:
+            hydra.hydra_help(name, self.parser, self)
+        elif self.shell_completion:
+            hydra.shell_completion(name, self.overrides)
         else:
-            self.composer.config(self.words)  # a mistake is told here as it would be in a run
-            overrides = self.composer.with_implied_overrides(self.words)
-            if flags.cfg == "job" and not (flags.package or flags.resolve):
-                print(self.composer.as_yaml(self.words), end="")
-            elif flags.cfg:
-                hydra.show_cfg(name, overrides, flags.cfg, flags.package, flags.resolve)
+            self.composer.config(self.overrides)  # reports a mistake as a run would
+            overrides = self.composer.with_implied_overrides(self.overrides)
+            if self.cfg == "job" and not (self.package or self.resolve):
+                print(self.composer.as_yaml(self.overrides), end="")
+            elif self.cfg:
+                hydra.show_cfg(name, overrides, self.cfg, self.package, self.resolve)
             else:
-                hydra.show_info(flags.info, name, overrides)
-        return True
+                hydra.show_info(self.info, name, overrides)
 
 
-def parse_arguments(words: Sequence[str]) -> Arguments:
-    if "--version" in words:  # Hydra's parser would answer with Hydra's
+def parse_arguments(verb: str | None, argv: list[str]) -> Arguments:
+    if "--version" in argv:  # Hydra's parser would print Hydra's version
         print("expframe", version("expframe"))
         sys.exit(0)
     parser = get_args_parser()
@@ -121,7 +93,22 @@ def parse_arguments(words: Sequence[str]) -> Arguments:
     parser.add_argument("--overwrite", action="store_true", help="Replace a foreign file")
     parser.add_argument("--check", action="store_true", help="export only checks its file")
     parser.add_argument("--trust", action="store_true", help="Run any code that a run names")
-    flags = parser.parse_intermixed_args(words)
-    if flags.experimental_rerun:
+    args = parser.parse_intermixed_args(argv, Arguments(parser=parser))
+    if args.experimental_rerun:
         raise InputError("expframe has no --experimental-rerun. Use: expframe resume DIR")
-    return Arguments(flags, parser)
+    if args.out and verb not in ("check", "export", "predict", "report"):
+        raise InputError("This command takes no --out. A run's folder is hydra.run.dir=FOLDER.")
+    if args.overwrite and verb not in ("baseline", "check", "export", "predict", "report"):
+        raise InputError("This command never overwrites. Drop --overwrite, and name a new folder.")
+    if args.check and verb != "export":
+        raise InputError("Only export takes --check. For a config and its data: expframe check")
+    if verb == "script":  # `expframe script NAME` is short for `expframe script.name=NAME`
+        if args.overrides and "=" not in args.overrides[0]:
+            name = QuotedString(args.overrides[0], Quote.single).with_quotes()
+            args.overrides[0] = f"script.name={name}"
+        elif not args.help:
+            raise InputError(
+                "Name an experiment: expframe script MODULE/NAME [overrides]. "
+                f"Choose from: {', '.join(known_scripts())}."
+            )
+    return args

@@ -1,12 +1,67 @@
-"""The entry point."""
+"""The entry point: picks the verb, and turns errors into messages and exit statuses."""
 
+import io
+import os
+import signal
 import sys
-from typing import NoReturn
+from pkgutil import resolve_name
 
+from expframe.errors import InputError, Interrupted, suggest
+from expframe.launch.failures import explain_error
+from expframe.runs.console import log, log_to_terminal
 from expframe.utils.system import collector_paused
 
+# Functions in commands/, imported when used, so that --help or a typo is answered at once.
+VERBS = {
+    "resume": "train:resume",
+    "check": "check:check",
+    "eval": "train:evaluate",
+    "predict": "inference:predict",
+    "export": "inference:export",
+    "baseline": "baseline:baseline",
+    "report": "report:report",
+    "script": "train:train",
+    "list": "choices:list_choices",
+    "new": "new:new",
+}
 
-def main() -> NoReturn:
+
+def main() -> None:
+    log_to_terminal()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # names may not fit the locale
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        _dispatch(sys.argv[1:])
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except BrokenPipeError:  # as with `expframe list | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
+    except Interrupted as error:
+        log.info("The run was %s. %s", error, " ".join(getattr(error, "__notes__", [])))
+        sys.exit(error.exit_status)
+    except Exception as error:
+        explained = explain_error(error, "expframe")
+        log.error("%s", explained)
+        sys.exit(explained.exit_status)
+
+
+def _dispatch(argv: list[str]) -> None:
     with collector_paused():
-        from expframe.cli.dispatch import run_command
-    sys.exit(run_command(sys.argv[1:]))
+        from expframe.cli.arguments import parse_arguments
+    verb = None
+    if argv and not argv[0].startswith(("-", "~")) and "=" not in argv[0]:
+        verb, *argv = argv
+        if verb not in VERBS:
+            hint = suggest(verb, VERBS)
+            raise InputError(f"'{verb}' is no verb, and an override needs a '='. {hint}")
+    args = parse_arguments(verb, argv)
+    if verb is None and (misplaced := VERBS.keys() & args.overrides):
+        raise InputError(f"The verb comes first: expframe {misplaced.pop()} ...")
+    if args.help or args.hydra_help or args.cfg or args.info or args.shell_completion:
+        args.print_info()
+        return
+    if verb is None:
+        args.composer.asks_for_sweep(args.overrides)  # finds a typo before more is imported
+    resolve_name(f"expframe.cli.commands.{VERBS[verb] if verb else 'train:train'}")(args)

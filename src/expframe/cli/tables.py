@@ -1,9 +1,8 @@
 """The tables that commands end with. Users' text in them is never read as markup."""
 
 import sys
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rich import box
@@ -15,35 +14,22 @@ from expframe.gate.baseline import Baseline
 from expframe.gate.rules import Rule
 from expframe.gate.summaries import COLUMNS, rows_of, sentences_of
 from expframe.runs.markup import shown
-from expframe.runs.result import Result, Verdict, quantization_drop
-from expframe.sweeps.runner import JobOutcome
+from expframe.runs.result import Result, Verdict, gate_failures, quantization_drop
+from expframe.sweeps.runner import SweepResult
 
 if TYPE_CHECKING:
     from expframe.data.scan import DatasetScan
-    from expframe.report.tables import Report
 
-_MOST_CLASSES = 40
-_MOST_METRICS = 6
+_MAX_CLASSES = 40
+_MAX_METRICS = 6
 _LARGE_DROP = 0.02  # as a share of the float figure
-_ACTIVITIES = {
-    "data": "data",
-    "compute": "forward, backward and update",
-    "communication": "communication",
-    "evaluation": "evaluation",
-    "saving": "saving",
-}
-_SCORED = {
-    "last": "the last weights",
-    "best": "the best weights",
-    "ema": "the averaged weights",
-    "best_ema": "the best averaged weights",
-}
+_WEIGHTS = {"last": "last", "best": "best", "ema": "averaged", "best_ema": "best averaged"}
 
 
-def show_result(result: Result) -> None:
+def show_run(result: Result) -> None:
     if quartiles := result.get("quartiles"):
         rows = [(name, v, *quartiles.get(name, ())) for name, v in result["metrics"].items()]
-        _show(["figure", "median", "lower quartile", "upper quartile"], rows)
+        print_table(["figure", "median", "lower quartile", "upper quartile"], rows)
     elif "quantization" in result:
         _show_quantization(result)
     else:
@@ -56,24 +42,23 @@ def show_result(result: Result) -> None:
 
 
 def _show_times(result: Result) -> None:
-    seconds: dict[str, float] = defaultdict(float)
+    seconds = Counter[str]()
     for stage in result["stages"].values():
-        for name, own in stage.get("seconds", {}).items():
-            seconds[name] += own
+        seconds.update(stage["seconds"])
     if "compute" not in seconds:
         return
-    shares = (f"{told} {seconds[n] / sum(seconds.values()):.0%}" for n, told in _ACTIVITIES.items())
+    names = ("data", "compute", "communication", "evaluation", "saving")
+    labels = {"compute": "forward, backward and update"}
+    shares = (f"{labels.get(name, name)} {seconds[name] / seconds.total():.0%}" for name in names)
     print(f"Time:    {', '.join(shares)}")
     if seconds["data"] > max(seconds["compute"] / 2, 1):
         print("The loader is the limit. Raise train.workers if cores are free, or data.cache_mb.")
 
 
 def _show_scores(result: Result) -> None:
-    _show(["metric", "value"], result["metrics"].items())
-    print(
-        f"Scored {_SCORED[result['scored_weights']]}, of step {result['scored_step']}, "
-        f"on {result['eval_samples']} samples."
-    )
+    print_table(["metric", "value"], result["metrics"].items())
+    weights, step = _WEIGHTS[result["scored_weights"]], result["scored_step"]
+    print(f"Scored the {weights} weights, of step {step}, on {result['eval_samples']} samples.")
     if result["stopped_early"]:
         print(f"Stopped early, after step {result['steps']}.")
     if result["skipped_steps"]:
@@ -81,31 +66,30 @@ def _show_scores(result: Result) -> None:
 
 
 def _show_quantization(result: Result) -> None:
-    own, monitor, drop = result["quantization"], result["monitor"], quantization_drop(result)
+    report, monitor, drop = result["quantization"], result["monitor"], quantization_drop(result)
     stages = ["float", "quantized", "onnx"]
-    metrics = [
-        *(result["stages"][stage]["metrics"] for stage in stages),
-        own["unoptimized_metrics"],
-    ]
-    rows = [[name, *(figures.get(name) for figures in metrics)] for name in result["metrics"]]
-    sizes = {stage: f"{size / 1e6:.2f} MB" for stage, size in own["bytes"].items()}
-    times = {stage: f"{1e3 * seconds:.2f} ms" for stage, seconds in own["latency_seconds"].items()}
+    columns = [result["stages"][stage]["metrics"] for stage in stages]
+    columns.append(report["unoptimized_metrics"])
+    rows = [[name, *(metrics.get(name) for metrics in columns)] for name in result["metrics"]]
+    sizes = {stage: f"{size / 1e6:.2f} MB" for stage, size in report["bytes"].items()}
+    times = {stage: f"{1e3 * time:.2f} ms" for stage, time in report["latency_seconds"].items()}
     rows += [["size", *map(sizes.get, stages)], ["latency", *map(times.get, stages)]]
-    _show(["", "float", "simulated", "ONNX", "ONNX, not optimised"], rows)
-    usual = _LARGE_DROP * abs(metrics[0][monitor])
-    if drop > min(usual, usual if (limit := own.get("max_drop")) is None else limit):
+    print_table(["", "float", "simulated", "ONNX", "ONNX, not optimised"], rows)
+    limit = report.get("max_drop")
+    if drop > _LARGE_DROP * abs(columns[0][monitor]) or (limit is not None and drop > limit):
         print(f"Quantisation costs {drop:.4f} in {monitor}. These layers have the most error:")
-        _show(["layer", "error"], [(name, f"{e:.1%}") for name, e in own["layer_errors"].items()])
+        errors = report["layer_errors"].items()
+        print_table(["layer", "error"], [(name, f"{error:.1%}") for name, error in errors])
 
 
 def _show_verdict(verdict: Verdict, with_curves: bool = True) -> None:
-    _show(COLUMNS, rows_of(verdict, with_curves))
+    print_table(COLUMNS, rows_of(verdict, with_curves))
     print(*sentences_of(verdict), sep="\n")
     print(f"The gate {'passed' if verdict['passed'] else 'failed'} against {verdict['file']}")
 
 
 def show_baseline(baseline: Baseline, samples: int) -> None:
-    """What a gate with the default keys will be able to see."""
+    """The limits that a gate with the default settings will apply."""
     if baseline.kind == "speed":
         return
     finals = [run.final for run in baseline.runs]
@@ -113,56 +97,52 @@ def show_baseline(baseline: Baseline, samples: int) -> None:
     rule = Rule.of(Benchmark(), len(finals), 1, len(names), samples)
     bands = {n: rule.band([final[n] for final in finals], baseline.directions[n]) for n in names}
     rows = [(name, band.expected, band.limit, band.detectable) for name, band in bands.items()]
-    _show(["name", "expected", "limit", "detects a drop of"], rows)
+    print_table(["name", "expected", "limit", "detects a drop of"], rows)
     print(f"The rule will be {rule.description}.")
 
 
-def show_report(report: "Report") -> None:
-    for table in report.tables:
-        print(table.caption)
-        _show(table.columns, ([cell.text for cell in row] for row in table.cells))
-    print(*report.problems, sep="\n", end="\n" if report.problems else "")
-
-
-def show_sweep(endings: Sequence[JobOutcome], folder: Path) -> None:
-    results = [ending.result for ending in endings if ending.result]
+def show_sweep(sweep: SweepResult) -> None:
+    results = [outcome.result for outcome in sweep.outcomes if outcome.result]
     names = list(dict.fromkeys(name for result in results for name in result["metrics"]))
-    if len({result["task"] for result in results}) > 1 or len(names) > _MOST_METRICS:
+    if len({result["task"] for result in results}) > 1 or len(names) > _MAX_METRICS:
         monitored = {result["monitor"] for result in results}
-        names = [n for place, n in enumerate(names) if n in monitored or place < _MOST_METRICS // 2]
-    rows = []
-    for ending in endings:
-        status = "failed" if ending.error else "failed the gate" if ending.failed_gate else "done"
-        metrics = {} if ending.error else ending.result["metrics"]
-        overrides = " ".join(ending.point.overrides)
-        rows.append([ending.number, overrides, status, *(metrics.get(name) for name in names)])
-    for ending in {id(e.verdict): e for e in endings if e.verdict}.values():
-        assert ending.verdict is not None
-        seeds = ending.verdict["seeds"]
-        print(f"\n{ending.name}" + (f", judged with the seeds {seeds}" if seeds[1:] else ""))
-        _show_verdict(ending.verdict, with_curves=False)
-    _show(["job", "overrides", "status", *names], rows)
-    print(f"Folder: {folder}")
+        names = [n for index, n in enumerate(names) if n in monitored or index < _MAX_METRICS // 2]
+    rows, verdicts = [], {}
+    for job in sweep.outcomes:
+        status = "failed" if job.error else "done"
+        if gate_failures(job.result):
+            status = "failed the gate"
+        label, metrics = " ".join(job.overrides), job.result.get("metrics", {})
+        rows.append([job.number, label, status, *map(metrics.get, names)])
+        if verdict := job.result.get("gate"):  # shown once, though several seeds may share it
+            verdicts[id(verdict)] = label or f"job {job.number}", verdict
+    for title, verdict in verdicts.values():
+        seeds = verdict["seeds"]
+        print(f"\n{title}" + (f", judged with the seeds {seeds}" if len(seeds) > 1 else ""))
+        _show_verdict(verdict, with_curves=False)
+    print_table(["job", "overrides", "status", *names], rows)
+    print(f"Folder: {sweep.folder}")
+    if sweep.best:
+        job, name = sweep.best
+        score = job.result["metrics"][name]
+        print(f"Best: job {job.number}, {name} {score:.4f}, {' '.join(job.overrides)}")
 
 
-def show_censuses(censuses: Mapping[str, "DatasetScan"]) -> None:
-    for split, census in censuses.items():
-        unfit = census.size - len(census.usable)
-        print(f"  {split}: {census.size}" + (f", of which {unfit} cannot be used" if unfit else ""))
-    counts = [census.classes for census in censuses.values()]
+def show_scans(scans: Mapping[str, "DatasetScan"]) -> None:
+    for split, scan in scans.items():
+        bad = scan.size - len(scan.usable)
+        print(f"  {split}: {scan.size}" + (f", of which {bad} cannot be used" if bad else ""))
+    counts = [scan.classes for scan in scans.values()]
     names = [name for name, _ in sum(counts, Counter[str]()).most_common()]
-    if len(names) > _MOST_CLASSES:
+    if len(names) > _MAX_CLASSES:
         print(f"The most and the least frequent of {len(names)} classes:")
-        names = names[: _MOST_CLASSES // 2] + names[-_MOST_CLASSES // 2 :]
+        names = names[: _MAX_CLASSES // 2] + names[-_MAX_CLASSES // 2 :]
     if names:
-        totals = [(own, max(own.total(), 1)) for own in counts]
-        rows = (
-            [name, *(f"{own[name]} ({own[name] / n:.1%})" for own, n in totals)] for name in names
-        )
-        _show(["class", *censuses], rows)
+        rows = ([n, *(f"{c[n]} ({c[n] / max(c.total(), 1):.1%})" for c in counts)] for n in names)
+        print_table(["class", *scans], rows)
 
 
-def _show(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     table = Table(box=box.SIMPLE_HEAD)
     for column in columns:
         table.add_column(column, overflow="fold")

@@ -1,1 +1,1 @@
-"""Starts and watches the ranks of a run and the jobs of a sweep."""
+"""Starts and watches the processes of one run. Start reading at job.py."""

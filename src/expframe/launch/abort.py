@@ -1,53 +1,46 @@
 """Calling the callbacks' `on_abort`, which a rank that is dead or stuck cannot do."""
 
-import logging
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
 
 from expframe.config.instantiate import instantiate, locate
 from expframe.config.schema import Config
 from expframe.errors import InputError, Interrupted
-from expframe.launch.process import Child
-from expframe.launch.stop import listening_for_stop
+from expframe.launch.process import POLL_SECONDS, ChildProcess, StopSignals
+from expframe.runs.console import log
 from expframe.runs.folder import RunFolder
 
-log = logging.getLogger(__name__)
-
-_PATIENCE_SECONDS = 120
-_POLL_SECONDS = 0.02
+_TIMEOUT_SECONDS = 120
 
 
 @contextmanager
-def reporting_abort(config: Config, folder: RunFolder) -> Iterator[None]:
+def calling_on_abort(config: Config, folder: RunFolder) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        status = "interrupted" if isinstance(error, Interrupted) else "failed"
-        # A full disk keeps these out of result.json.
-        ending = {"status": status, "error": str(error), "folder": str(folder.path)}
-        with listening_for_stop() as stop:
-            for name, node in config.callbacks.items():
+        with StopSignals() as stop:
+            for name in config.callbacks:
                 # In a child, since a user's module may compute, crash or hang.
-                child = Child(f"callbacks.{name}", partial(_call, name, node, folder, ending))
-                deadline = time.monotonic() + _PATIENCE_SECONDS
-                while not (child.has_ended() or stop.interrupts or time.monotonic() > deadline):
-                    time.sleep(_POLL_SECONDS)
-                if not child.has_ended():
+                call = partial(_call_on_abort, name, config, folder, error)
+                child = ChildProcess(f"callbacks.{name}", call)
+                deadline = time.monotonic() + _TIMEOUT_SECONDS
+                while child.is_alive() and not stop.ctrl_c_count and time.monotonic() < deadline:
+                    time.sleep(POLL_SECONDS)
+                if child.is_alive():
                     child.kill()
                     log.warning("The on_abort of %s was cut short.", child.name)
-                elif failure := child.failure():
-                    log.warning("In on_abort, %s", failure[1])
+                elif child.exit_code:
+                    log.warning("In on_abort, %s", child.error())
         raise
 
 
-def _call(name: str, node: Mapping[str, Any], folder: RunFolder, ending: Mapping[str, str]) -> None:
+def _call_on_abort(name: str, config: Config, folder: RunFolder, error: Exception) -> None:
     from expframe.engine import checkpoint_files
     from expframe.interfaces.callback import Callback  # imports torch
 
-    key = f"callbacks.{name}"
+    key, node = f"callbacks.{name}", config.callbacks[name]
     try:
         target = locate(key, node["_target_"])
         if getattr(target, "on_abort", Callback.on_abort) is Callback.on_abort:
@@ -59,4 +52,7 @@ def _call(name: str, node: Mapping[str, Any], folder: RunFolder, ending: Mapping
         newest = max(files, key=lambda file: file.path.stat().st_mtime_ns)
         with suppress(Exception):  # a damaged checkpoint may be why the run failed
             callback.load_state_dict(checkpoint_files.read(newest.path)["callbacks"][name])
-    callback.on_abort({**folder.read_result(), **ending})
+    # On a full disk, result.json lacks these fields.
+    status = "interrupted" if isinstance(error, Interrupted) else "failed"
+    fields = {"status": status, "error": str(error), "folder": str(folder.path)}
+    callback.on_abort({**folder.read_result(), **fields})

@@ -1,4 +1,4 @@
-"""This process's place in a job that torchrun or Slurm's srun has started."""
+"""This process's rank in a job that torchrun or Slurm's srun has started."""
 
 import math
 import os
@@ -13,17 +13,15 @@ from expframe.utils.system import usable_cores
 @dataclass(frozen=True)
 class RankInfo:
     rank: int
-    size: int
+    world_size: int
     local_rank: int
-    neighbours: int
-    """How many ranks, this one included, share the cores that this process may use."""
+    ranks_sharing_cores: int  # this one included
     host: str
     port: int
-    listener: int | None = None
-    """A socket already bound to `port`, so that no other process can take a free port first."""
+    listen_fd: int | None = None  # already bound to `port`, so no other process can take it first
 
 
-def is_external() -> bool:
+def has_external_launcher() -> bool:
     return _is_torchrun() or _is_srun()
 
 
@@ -33,24 +31,24 @@ def external_rank(parallel: Parallel) -> RankInfo | None:
     if _is_torchrun():
         return RankInfo(
             rank=int(env["RANK"]),
-            size=int(env["WORLD_SIZE"]),
+            world_size=int(env["WORLD_SIZE"]),
             local_rank=int(env["LOCAL_RANK"]),
-            neighbours=int(env.get("LOCAL_WORLD_SIZE", 1)),
+            ranks_sharing_cores=int(env.get("LOCAL_WORLD_SIZE", 1)),
             host=parallel.host or env["MASTER_ADDR"],
             port=parallel.port or int(env["MASTER_PORT"]),
         )
     if _is_srun():
-        size = int(env["SLURM_STEP_NUM_TASKS"])
-        has_own_cores = usable_cores() <= int(env.get("SLURM_CPUS_PER_TASK", 1))
+        size, nodes = int(env["SLURM_STEP_NUM_TASKS"]), int(env["SLURM_STEP_NUM_NODES"])
+        is_pinned = usable_cores() <= int(env.get("SLURM_CPUS_PER_TASK", 1))
         # Steps that share a node must not share a port; the range lies below the ephemeral ports.
-        own_port = 15000 + (int(env["SLURM_JOB_ID"]) * 101 + int(env["SLURM_STEP_ID"])) % 15000
+        step_port = 15000 + (int(env["SLURM_JOB_ID"]) * 101 + int(env["SLURM_STEP_ID"])) % 15000
         return RankInfo(
             rank=int(env["SLURM_PROCID"]),
-            size=size,
+            world_size=size,
             local_rank=int(env["SLURM_LOCALID"]),
-            neighbours=1 if has_own_cores else math.ceil(size / int(env["SLURM_STEP_NUM_NODES"])),
+            ranks_sharing_cores=1 if is_pinned else math.ceil(size / nodes),
             host=parallel.host or env.get("MASTER_ADDR") or _first_node(env["SLURM_STEP_NODELIST"]),
-            port=parallel.port or int(env.get("MASTER_PORT", own_port)),
+            port=parallel.port or int(env.get("MASTER_PORT", step_port)),
         )
     return None
 

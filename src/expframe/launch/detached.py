@@ -6,23 +6,22 @@ import signal
 import subprocess
 import sys
 import tempfile
-from typing import BinaryIO
 
 from expframe.errors import ExpframeError, RunFailed
-from expframe.launch.failures import as_failure
+from expframe.launch.failures import explain_error
 from expframe.launch.job import Job, run_job
 from expframe.runs.console import log_to_terminal
 from expframe.runs.result import Result
 from expframe.utils.system import die_with_parent
 
 
-def run_detached(job: Job) -> Result | None:
+def run_detached(job: Job) -> Result:
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     # The job holds secrets, so these files have no name, and no kill can leave them behind.
-    with tempfile.TemporaryFile() as request, tempfile.TemporaryFile() as answer:
+    with tempfile.TemporaryFile() as request, tempfile.TemporaryFile() as response:
         pickle.dump((os.getpid(), job), request)
         request.seek(0)
-        files = (request.fileno(), answer.fileno())
+        files = (request.fileno(), response.fileno())
         command = [sys.executable, "-P", "-m", __name__, *map(str, files)]
         with subprocess.Popen(command, env=environment, pass_fds=files) as process:
             try:
@@ -31,27 +30,22 @@ def run_detached(job: Job) -> Result | None:
                 process.send_signal(signal.SIGTERM)
                 process.wait()
                 raise
-        answer.seek(0)
-        if not (pickled := answer.read()):
+        response.seek(0)
+        if not (pickled := response.read()):
             raise RunFailed(f"The run's process ended with status {process.returncode}.")
-        outcome: Result | ExpframeError | None = pickle.loads(pickled)
+        outcome: Result | ExpframeError = pickle.loads(pickled)
     if isinstance(outcome, ExpframeError):
         raise outcome
     return outcome
 
 
-def _serve(request: BinaryIO, answer: BinaryIO) -> None:
-    parent, job = pickle.load(request)
+if __name__ == "__main__":
+    request, response = os.fdopen(int(sys.argv[1]), "rb"), os.fdopen(int(sys.argv[2]), "wb")
+    parent, received_job = pickle.load(request)
     die_with_parent(parent)
     log_to_terminal()
-    outcome: Result | ExpframeError | None
-    try:
-        outcome = run_job(job)
-    except Exception as error:
-        outcome = as_failure(error, "The run")
-    with answer:
-        pickle.dump(outcome, answer)
-
-
-if __name__ == "__main__":
-    _serve(os.fdopen(int(sys.argv[1]), "rb"), os.fdopen(int(sys.argv[2]), "wb"))
+    with response:
+        try:
+            pickle.dump(run_job(received_job), response)
+        except Exception as error:
+            pickle.dump(explain_error(error, "The run"), response)

@@ -1,16 +1,17 @@
-"""Retelling an exception for the user. Only a fault in code keeps its traceback."""
+"""Turning an exception into a message for the user. Only a bug keeps its traceback."""
 
 import errno
 import re
+import sys
 import traceback
 
 from expframe.errors import ExpframeError, InputError, RunFailed
 
 _PATH_ERRORS = (errno.EACCES, errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.EROFS)
-_LONGEST_TRACEBACK = 100_000
+_MAX_TRACEBACK_LENGTH = 100_000
 
 
-def as_failure(error: BaseException, who: str) -> ExpframeError:
+def explain_error(error: BaseException, source: str) -> ExpframeError:
     if isinstance(error, ExpframeError):
         return error
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
@@ -21,19 +22,21 @@ def as_failure(error: BaseException, who: str) -> ExpframeError:
     if isinstance(error, OSError) and error.errno in _PATH_ERRORS and error.filename:
         remedy = "Choose another path, or change its permissions."
         return InputError(f"Cannot use {error.filename}: {error.strerror}. {remedy}")
-    told = str(error)
-    if isinstance(error, MemoryError) or re.search("out of memory|allocate memory|bad_alloc", told):
+    torch_error = getattr(sys.modules.get("torch"), "OutOfMemoryError", MemoryError)
+    # torch has no class for the CPU allocator, NCCL's memory, determinism or a lost gloo peer.
+    is_out_of_memory = re.search("allocate memory|bad_alloc|(?i:cuda).*out of memory", str(error))
+    if isinstance(error, (MemoryError, torch_error)) or is_out_of_memory:
         return RunFailed(
-            f"{who} ran out of memory. The last checkpoint is whole. Resume with a lower "
+            f"{source} ran out of memory. The last checkpoint is whole. Resume with a lower "
             "eval.batch_size or train.workers, or start again with more train.shards."
         )
-    if found := re.match("(.+?) does not have a deterministic implementation", told):
+    if found := re.match("(.+?) does not have a deterministic implementation", str(error)):
         return InputError(
             f"The operation {found[1]} has no deterministic kernel on this device, so the run "
             "cannot be exact. Set train.exact=false, or replace the operation.",
             "train.exact",
         )
-    if re.search("gloo.*Connection (closed|reset) by peer", told):
-        return RunFailed(f"{who} lost contact with another rank, whose output has the cause.")
-    trace = "".join(traceback.format_exception(error))[-_LONGEST_TRACEBACK:]
-    return RunFailed(f"{who} failed:\n{trace.rstrip()}")
+    if re.search("gloo.*Connection (closed|reset) by peer", str(error)):
+        return RunFailed(f"{source} lost contact with another rank, whose output has the cause.")
+    trace = "".join(traceback.format_exception(error))[-_MAX_TRACEBACK_LENGTH:]
+    return RunFailed(f"{source} failed:\n{trace.rstrip()}")

@@ -1,103 +1,103 @@
-"""One run from start to verdict: its folder, its restarts and its gate. No torch is needed here."""
+"""One run from start to verdict, in the parent process of its ranks."""
 
-import logging
 import os
 import signal
 import sys
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from expframe.config.identity import result_changes, with_values
+from expframe.config.identity import with_values
 from expframe.config.resolve import ResolvedConfig, resolve
 from expframe.config.schema import Config
-from expframe.config.scripts import checksum
-from expframe.config.secrets import mask_secrets, require_secrets, stored_form
-from expframe.config.trust import code_references, mark_trusted
-from expframe.errors import BadStep, ExpframeError, InputError, RunFailed
+from expframe.config.secrets import mask_secrets, require_secrets
+from expframe.errors import ExpframeError, InputError, RunFailed
+from expframe.gate.baseline import Baseline
 from expframe.gate.record import record_verdict
-from expframe.launch.abort import reporting_abort
+from expframe.launch import job_folder
+from expframe.launch.abort import calling_on_abort
 from expframe.launch.cluster import RankInfo, external_rank
-from expframe.launch.job_config import as_in_baseline, require_same_result
 from expframe.launch.preflight import check_before_start, check_components
-from expframe.launch.process import preload
-from expframe.launch.script_copy import keep_script
-from expframe.launch.stop import listening_for_stop
 from expframe.launch.supervisor import supervise
 from expframe.redaction import redact
-from expframe.runs.console import log_to_file
+from expframe.runs.console import log, log_to_file
 from expframe.runs.folder import RunFolder
-from expframe.runs.lock import locked
 from expframe.runs.result import Result
 from expframe.runs.result_writer import ResultWriter
-from expframe.runs.stored_config import read_config, write_config
-from expframe.utils.system import die_with_parent, restrict_visible_gpus, usable_cores
-
-log = logging.getLogger(__name__)
+from expframe.utils.nested import flatten
+from expframe.utils.system import die_with_parent, usable_cores
 
 
 @dataclass(frozen=True)
 class Job:
     config: Config
     folder: Path
-    neighbours: int = 1
-    """How many ranks of a sweep share the machine's cores."""
-    is_judged: bool = True
-    """False where the sweep judges, once it has all the seeds."""
+    in_sweep: bool = False  # a sweep judges its jobs itself, once it has all the seeds
+    ranks_sharing_cores: int = 1  # counts those of a sweep's other jobs too
     command: Sequence[str] = field(default_factory=lambda: ["expframe", *map(redact, sys.argv[1:])])
 
 
-def run_job(job: Job) -> Result | None:
-    """Start, resume or only judge the run in the job's folder. A failed gate is in the result.
-    Under torchrun or srun, only the first rank's process keeps the folder and gets a result."""
+def run_job(job: Job) -> Result:
+    """Starts, resumes or only judges the run in the job's folder. A failed gate is in the result.
+    The result is empty in a sweep, and on every rank but the first under torchrun or srun."""
     folder, rank_info = RunFolder(job.folder), external_rank(job.config.parallel)
     require_secrets(mask_secrets(job.config), ["benchmark"])
-    owns_folder = rank_info is None or rank_info.rank == 0
     if rank_info is not None:
         die_with_parent(os.getppid(), by=signal.SIGTERM)  # torchrun would leave its ranks behind
-    with locked(folder.path) if owns_folder else nullcontext():
+    owns_folder = rank_info is None or rank_info.rank == 0
+    with job_folder.resumable(folder.path, lock=owns_folder):
         if owns_folder:
-            _require_own(folder, job.config)
-        config = _config_for(job, folder, rank_info)
+            job_folder.require_run_folder(folder, job.config)
+        config = _resolve_config(job, folder, rank_info)
         if folder.is_completed():
             log.info("%s is complete, and is not trained again.", folder.path)
         elif owns_folder:
             check_before_start(config)
             if config.parallel.ranks_per_replica > 1:
                 check_components([config])
-            _prepare(folder, config)
-            with log_to_file(folder.log_file), reporting_abort(config, folder):
-                _run_and_record(config, folder, rank_info, job.command)
+            job_folder.prepare(folder, config)
+            with log_to_file(folder.log_file), calling_on_abort(config, folder):
+                _supervise_and_record(config, folder, rank_info, job.command)
         else:
-            _run_with_restarts(config, folder, rank_info, job.command)
-        if not owns_folder:
-            return None
+            supervise(config, folder, rank_info, job.command)
+        if job.in_sweep or not owns_folder:
+            return {}
+        return judge_runs([folder], config, has_all_seeds=config.benchmark.candidates == 1)[0]
+
+
+def judge_runs(folders: Sequence[RunFolder], config: Config, has_all_seeds: bool) -> list[Result]:
+    """Applies the config's gates to finished seeds of one recipe, which share one verdict."""
+    for folder in folders:
         ResultWriter(folder).record_max_drop(config.quantize.max_drop)
-        is_judged = job.is_judged and config.benchmark.file and config.benchmark.candidates == 1
-        verdict = record_verdict([folder], config) if is_judged else None
-        return {**folder.read_result(), "folder": str(folder.path), "gate": verdict}
+    verdict = record_verdict(folders, config) if config.benchmark.file and has_all_seeds else None
+    return [{**run.read_result(), "folder": str(run.path), "gate": verdict} for run in folders]
 
 
-def _require_own(folder: RunFolder, config: Config) -> None:
-    foreign = folder.outputs()
-    if config.script.name and checksum(folder.script_file) not in (None, config.script.sha256):
-        foreign.append(folder.script_file)
-    if foreign and not folder.config_file.exists():
-        raise InputError(
-            f"{folder.path} is no run's folder, and a run would overwrite its {foreign[0].name}. "
-            "Choose another folder with hydra.run.dir."
+def match_baseline(config: Config, stored: Config | None, may_drop_ranks: bool) -> Config:
+    """A gate of accuracy takes the baseline's shards and threads, so that only the code differs."""
+    if config.benchmark.file is None or config.benchmark.mode == "performance":
+        return config
+    baseline, requested = Baseline.read(config.benchmark.file), flatten(config.plain())
+    values = {
+        key: flatten(stored.plain())[key] if stored else value
+        for key in ("train.shards", "train.threads")
+        if requested[key] == "auto" and isinstance(value := baseline.setting(key), int)
+    }
+    shards = values.get("train.shards", config.ranks)
+    replica_size = config.parallel.ranks_per_replica
+    if shards % (replicas := max(config.ranks // replica_size, 1)) and may_drop_ranks:
+        values["ranks"] = replica_size * max(n for n in range(1, replicas) if shards % n == 0)
+        log.warning(
+            f"{config.ranks} ranks cannot share the baseline's train.shards={shards}, so the gate "
+            f"runs on {values['ranks']}. To gate on all, write the baseline with "
+            f"train.shards={replicas}."
         )
-    if folder.has_progress() and not (folder.result_file.exists() or folder.checkpoint_files()):
-        raise InputError(
-            f"{folder.path} has a run's outputs, and neither its result.json nor a checkpoint. "
-            "`eval`, `predict` and `export` need only its config.yaml and "
-            "model.safetensors. To train again, choose another folder with hydra.run.dir."
-        )
+    return with_values(config, values)
 
 
-def _config_for(job: Job, folder: RunFolder, rank_info: RankInfo | None) -> ResolvedConfig:
-    config = job.config
+def _resolve_config(job: Job, folder: RunFolder, rank_info: RankInfo | None) -> ResolvedConfig:
+    config, stored = job.config, job_folder.config_to_resume(folder)
     if rank_info is not None:
         if config.launch.restarts:
             raise InputError(
@@ -105,63 +105,29 @@ def _config_for(job: Job, folder: RunFolder, rank_info: RankInfo | None) -> Reso
                 "Use torchrun's --max-restarts or Slurm's --requeue.",
                 "launch.restarts",
             )
-        config = with_values(config, {"ranks": rank_info.size})
-    stored = read_config(folder) if folder.config_file.exists() else None
-    if stored is not None and not folder.has_progress():
-        stored = None
-    config = as_in_baseline(config, stored, may_drop_ranks=rank_info is None)
-    local_ranks = max(rank_info.neighbours if rank_info else config.ranks, job.neighbours)
+        config = with_values(config, {"ranks": rank_info.world_size})
+    config = match_baseline(config, stored, may_drop_ranks=rank_info is None)
+    local_ranks = rank_info.ranks_sharing_cores if rank_info else config.ranks
+    local_ranks = max(local_ranks, job.ranks_sharing_cores)
     config = resolve(config, local_ranks, stored)
     if stored is not None:
-        require_same_result(stored, config, folder)
+        job_folder.require_same_result(stored, config, folder)
     if (threads := config.train.threads) > max(1, usable_cores() // local_ranks):
         log.warning("train.threads=%d on each rank is more than the cores, and is slow.", threads)
     return config
 
 
-def _prepare(folder: RunFolder, config: ResolvedConfig) -> None:
-    results = ResultWriter(folder)
-    if folder.config_file.exists() and not folder.has_progress():
-        # A first try failed. What the user has mended since, in config, code or data, must count.
-        folder.clear_failed_start()
-        if result_changes(read_config(folder), config):
-            results.reset()
-    keep_script(config.script, folder)
-    write_config(folder, config)
-    mark_trusted(code_references(config))
-    shown = stored_form(config)
-    results.record_start(
-        config.task["name"], config.seed, config.ranks, shown["tags"], shown["note"]
-    )
-
-
-def _run_and_record(
+def _supervise_and_record(
     config: ResolvedConfig, folder: RunFolder, rank_info: RankInfo | None, command: Sequence[str]
 ) -> None:
     try:
-        _run_with_restarts(config, folder, rank_info, command)
+        supervise(config, folder, rank_info, command)
     except ExpframeError as error:
         log.debug("The run ended: %s", error)
-        if folder.is_completed():  # only the ranks' farewell was cut short
+        if folder.is_completed():  # the error came while the ranks were shutting down
             return
         with suppress(OSError):  # the disk may be full
             ResultWriter(folder).record_error(error)
         raise
     if not folder.is_completed():
         raise RunFailed("The ranks exited before the run was complete. Does your code call exit?")
-
-
-def _run_with_restarts(
-    config: ResolvedConfig, folder: RunFolder, rank_info: RankInfo | None, command: Sequence[str]
-) -> None:
-    restrict_visible_gpus(config.cuda.devices)
-    with listening_for_stop() as stop:
-        preload(1 if rank_info else config.ranks, config.parallel.is_model_sharded)
-        for restarts_left in reversed(range(config.launch.restarts + 1)):
-            try:
-                supervise(config, folder, rank_info, stop, command)
-                return
-            except RunFailed as error:
-                if isinstance(error, BadStep) or not restarts_left or stop.signal_number:
-                    raise
-                log.warning("%s\nRestarting from the last checkpoint.", error)

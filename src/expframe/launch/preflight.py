@@ -11,11 +11,11 @@ from expframe.config.secrets import require_secrets
 from expframe.errors import require_extra
 from expframe.gate.baseline import Baseline
 from expframe.gate.comparable import require_fitting_config
-from expframe.launch.process import Child, preload
+from expframe.launch.process import ChildProcess, preload
 
 
 def check_before_start(config: Config) -> None:
-    """What can be refused without torch."""
+    """The checks that need no torch."""
     require_secrets(config)
     require_roots(config)
     if config.quantize.mode != "none":
@@ -25,13 +25,13 @@ def check_before_start(config: Config) -> None:
 
 
 def check_components(configs: Sequence[Config]) -> None:
-    """Arguments against their targets' signatures. A child process imports the targets, because a
-    user's module may compute, and this process would then not be safe to fork."""
+    """Checks each `_target_`'s arguments against its signature. A child imports the targets, since
+    a user's module may compute, and this process would then not be safe to fork."""
     preload()
-    child = Child("the check of the configs", lambda: list(map(_check_components, configs)))
+    child = ChildProcess("the check of the configs", lambda: list(map(_check_components, configs)))
     child.wait()
-    if failure := child.failure():
-        raise failure[1]
+    if error := child.error():
+        raise error
 
 
 def _check_components(config: Config) -> None:

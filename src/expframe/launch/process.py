@@ -1,12 +1,12 @@
-"""A forked process that reports how it ended.
+"""Forked processes that report their errors, and the signals that stop them.
 
 Forking spares each rank and job the seconds that importing torch takes. It is safe because the
 parent imports torch and never computes with it, so no OpenMP pool or CUDA context exists yet.
 """
 
+import ctypes
 import gc
 import importlib
-import logging
 import mmap
 import os
 import pickle
@@ -15,35 +15,36 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Self, cast
 
 from expframe.errors import ExpframeError, RunFailed
-from expframe.launch.failures import as_failure
+from expframe.launch.failures import explain_error
+from expframe.runs.console import log
 from expframe.runs.provenance import installed_packages
-from expframe.utils.system import collector_paused, die_with_parent, usable_cores
+from expframe.utils.system import STOP_SIGNALS, collector_paused, die_with_parent, usable_cores
 
-log = logging.getLogger(__name__)
-
-_REPORT_BYTES = 2**20
+POLL_SECONDS = 0.02
 
 
 @collector_paused()
-def preload(processes: int = 1, split_model: bool = False) -> None:
-    """Does once what each of so many processes would otherwise do for itself."""
+def preload(processes: int = 1, is_model_sharded: bool = False) -> None:
+    """Imports once, before forking, what each of the `processes` would import for itself."""
     importlib.import_module("expframe.launch.worker")
-    if split_model:
+    if is_model_sharded:
         importlib.import_module("expframe.engine.layouts.pipelined")
-    if processes > usable_cores():  # fewer can import side by side, and only what they need
+    if processes > usable_cores():  # fewer can import in parallel, and only what they need
         importlib.import_module("timm")
         installed_packages()
 
 
-class Child:
-    def __init__(self, name: str, work: Callable[[], object]) -> None:
+class ChildProcess:
+    def __init__(self, name: str, target: Callable[[], object]) -> None:
         self.name = name
-        self.exit_code: int | None = None
-        """Negative if a signal killed it."""
-        self._report = mmap.mmap(-1, _REPORT_BYTES)  # in memory, since the disk may be the fault
-        _flush()
+        self.exit_code: int | None = None  # negative if a signal killed it
+        # The error travels through shared memory, since the disk may be what failed.
+        self._pickled_error = mmap.mmap(-1, 2**20)
+        self.raised_at = ctypes.c_double.from_buffer(mmap.mmap(-1, 8))  # 0 if it raised nothing
+        _flush_output()
         parent = os.getpid()
         self.pid = os.fork()
         if self.pid == 0:
@@ -51,66 +52,81 @@ class Child:
             try:
                 die_with_parent(parent)
                 gc.freeze()  # so that collecting skips what was inherited
-                code = self._run(work)
+                code = self._run(target)
                 gc.collect()  # closes, and so flushes, files that a user's code left open
-                _flush()
+                _flush_output()
             finally:
                 os._exit(code)  # never back into the parent's stack or exit handlers
 
-    def has_ended(self) -> bool:
-        if self.exit_code is None:
-            pid, status = os.waitpid(self.pid, os.WNOHANG)
-            if pid:
-                self.exit_code = os.waitstatus_to_exitcode(status)
-        return self.exit_code is not None
+    def is_alive(self) -> bool:
+        self.wait(os.WNOHANG)
+        return self.exit_code is None
 
     def is_suspended(self) -> bool:
         flags = os.WSTOPPED | os.WNOHANG | os.WNOWAIT
-        return not self.has_ended() and os.waitid(os.P_PID, self.pid, flags) is not None
+        return self.is_alive() and os.waitid(os.P_PID, self.pid, flags) is not None
 
-    def send(self, signal_number: int) -> None:
-        if not self.has_ended():
+    def send_signal(self, signal_number: int) -> None:
+        if self.is_alive():
             os.kill(self.pid, signal_number)
 
     def kill(self) -> None:
-        self.send(signal.SIGKILL)
+        self.send_signal(signal.SIGKILL)
         self.wait()
 
-    def wait(self) -> None:
-        if not self.has_ended():
-            self.exit_code = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+    def wait(self, flags: int = 0) -> None:
+        if self.exit_code is None:
+            pid, status = os.waitpid(self.pid, flags)
+            if pid:
+                self.exit_code = os.waitstatus_to_exitcode(status)
 
-    def failure(self) -> tuple[float, ExpframeError] | None:
-        """When and why it failed. A death without a report sorts before any error it caused."""
+    def error(self) -> ExpframeError | None:
         if not self.exit_code:
             return None
-        if self._report[0]:
-            report: tuple[float, ExpframeError] = pickle.loads(self._report)
-            return report
+        if self._pickled_error[0]:
+            return cast(ExpframeError, pickle.loads(self._pickled_error))
         if self.exit_code > 0:
-            return 0.0, RunFailed(f"{self.name} exited with status {self.exit_code}.")
+            return RunFailed(f"{self.name} exited with status {self.exit_code}.")
         cause = signal.Signals(-self.exit_code)
-        hint = (
-            " If nobody sent it, memory ran out: lower train.batch_size or train.workers."
-            if cause == signal.SIGKILL
-            else ""
-        )
-        return 0.0, RunFailed(f"{self.name} (pid {self.pid}) was killed by {cause.name}.{hint}")
+        text = f"{self.name} (pid {self.pid}) was killed by {cause.name}."
+        if cause == signal.SIGKILL:
+            text += " If nobody sent it, memory ran out: lower train.batch_size or train.workers."
+        return RunFailed(text)
 
-    def _run(self, work: Callable[[], object]) -> int:
+    def _run(self, target: Callable[[], object]) -> int:
         try:
-            work()
+            target()
         except BaseException as error:
-            happened = time.monotonic()
-            failure = as_failure(error, self.name)
-            self._report.write(pickle.dumps((happened, failure)))
-            if error.__cause__ is not None or failure is not error:
+            self.raised_at.value = time.monotonic()
+            explained = explain_error(error, self.name)
+            self._pickled_error.write(pickle.dumps(explained))
+            if error.__cause__ is not None or explained is not error:
                 log.debug("%s stopped here:", self.name, exc_info=error)
-            return failure.exit_status
+            return explained.exit_status
         return 0
 
 
-def _flush() -> None:
+class StopSignals:
+    """Inside its `with` block, SIGTERM, SIGUSR1 and Ctrl-C are only recorded, to be polled."""
+
+    received = 0  # the number of the first signal that came, if any
+    ctrl_c_count = 0  # other signals are not counted: schedulers often send SIGTERM twice
+
+    def __enter__(self) -> Self:
+        self._previous = {number: signal.signal(number, self._record) for number in STOP_SIGNALS}
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, handler)
+
+    def _record(self, signal_number: int, frame: object) -> None:
+        self.received = self.received or signal_number
+        if signal_number == signal.SIGINT:
+            self.ctrl_c_count += 1
+
+
+def _flush_output() -> None:
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError):
             stream.flush()

@@ -8,7 +8,7 @@ import time
 from collections.abc import Mapping
 from datetime import timedelta
 from pathlib import Path
-from typing import IO, Self
+from typing import IO
 
 from rich import box
 from rich.console import Console
@@ -18,115 +18,106 @@ from rich.table import Table
 from expframe.errors import ExpframeError
 from expframe.runs.console import format_metrics, log, log_to_terminal
 from expframe.runs.folder import RunFolder
-from expframe.sweeps.manifest import SweepJob
 
 _REFRESH_SECONDS = 0.25
-_ORDER = ["running", "failed", "queued", "waiting", "done"]
+_STATES = ["running", "failed", "queued", "waiting", "done"]  # a short terminal shows the first
 
 
 class LiveTable:
-    def __init__(self, jobs: Mapping[int, SweepJob], folder: Path) -> None:
-        self.errors: dict[int, ExpframeError | None] = {}
-        """Of the jobs that have ended."""
-        self._jobs, self._folder = jobs, folder
-        self._states = dict.fromkeys(jobs, "waiting")
-        self._began: dict[int, float] = {}
-        self._seconds: dict[int, float] = {}
-        self._outputs: dict[int, tuple[IO[bytes], int]] = {}
-        """What a job prints, with how much of it has been shown above the table."""
-        self._refreshed = 0.0
-        self._console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+    def __init__(self, labels: Mapping[int, str], folder: Path) -> None:
+        self._labels, self._folder = labels, folder
+        self._states = dict.fromkeys(labels, "waiting")
+        self._started_at: dict[int, float] = {}
+        self._ended_at: dict[int, float] = {}
+        self._outputs: dict[int, tuple[IO[bytes], int]] = {}  # with the count of bytes shown
+        self._refreshed_at = 0.0
+        self._console = console = Console(stderr=True, markup=False, emoji=False, highlight=False)
         self._live = None
-        if sys.stderr.isatty() and not self._console.is_dumb_terminal:
-            self._live = Live(  # without a thread of its own, which would not survive a fork
-                console=self._console,
-                auto_refresh=False,
+        if sys.stderr.isatty() and not console.is_dumb_terminal:
+            self._live = Live(
+                console=console,
+                auto_refresh=False,  # its thread would not survive a fork
                 transient=True,
                 redirect_stdout=False,
                 redirect_stderr=False,
             )
-
-    def __enter__(self) -> Self:
-        if self._live:
             self._live.start()
-        return self
 
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         if self._live:
-            for number in list(self._outputs):
-                self._relay(number)
+            for number in self._outputs:
+                self._print_output(number)
             self._live.stop()
 
-    def queued(self, number: int, told: str) -> None:
+    def mark_queued(self, number: int, message: str) -> None:
         self._states[number] = "queued"
-        self._say(logging.INFO, f"Job {number}: {told}")
+        self._log(logging.INFO, f"Job {number}: {message}")
 
-    def started(self, number: int) -> None:
+    def mark_running(self, number: int) -> None:
         if self._states[number] == "running":
             return
-        self._states[number], self._began[number] = "running", time.monotonic()
+        self._states[number], self._started_at[number] = "running", time.monotonic()
         if self._live:
             self._outputs[number] = tempfile.TemporaryFile("a+b"), 0  # noqa: SIM115
         else:
-            log.info("Job %d: %s", number, " ".join(self._jobs[number].overrides))
+            log.info("Job %d: %s", number, self._labels[number])
 
-    def enter_job(self, number: int, has_neighbours: bool) -> None:
-        """In the job's own process. Its run.log gets everything either way."""
+    def mark_ended(self, number: int, error: ExpframeError | None) -> None:
+        self._states[number] = "failed" if error else "done"
+        self._ended_at[number] = time.monotonic()
+        if number in self._outputs:
+            self._print_output(number)
+            self._outputs.pop(number)[0].close()
+        if error:
+            self._log(logging.ERROR, f"Job {number} failed: {error}")
+
+    def redirect_output(self, number: int, add_prefix: bool) -> None:
+        """Called in the job's process. Its run.log gets everything either way."""
         if self._live:
             for stream in (sys.stdout, sys.stderr):
                 os.dup2(self._outputs[number][0].fileno(), stream.fileno())
             log_to_terminal(logging.WARNING)
-        elif has_neighbours:
+        elif add_prefix:
             log_to_terminal(prefix=f"[{number}] ")
 
-    def ended(self, number: int, error: ExpframeError | None) -> None:
-        self.errors[number], self._states[number] = error, "failed" if error else "done"
-        self._seconds[number] = time.monotonic() - self._began.get(number, time.monotonic())
-        if number in self._outputs:
-            self._relay(number)
-            self._outputs.pop(number)[0].close()
-        if error:
-            self._say(logging.ERROR, f"Job {number} failed: {error}")
-
     def refresh(self) -> None:
-        if self._live and time.monotonic() - self._refreshed > _REFRESH_SECONDS:
-            self._refreshed = time.monotonic()
+        if self._live and time.monotonic() - self._refreshed_at > _REFRESH_SECONDS:
+            self._refreshed_at = time.monotonic()
             for number in self._outputs:
-                self._relay(number)
-            self._live.update(self._table(), refresh=True)
+                self._print_output(number)
+            self._live.update(self._render(), refresh=True)
 
-    def _say(self, level: int, message: str) -> None:
+    def _log(self, level: int, message: str) -> None:
         if self._live:
             self._console.print(message, style="red" if level > logging.INFO else None)
         else:
             log.log(level, "%s", message)
 
-    def _relay(self, number: int) -> None:
-        file, shown = self._outputs[number]
-        new = os.pread(file.fileno(), 2**20, shown)
-        whole = new[: new.rfind(b"\n") + 1]
-        self._outputs[number] = file, shown + len(whole)
-        for line in whole.decode(errors="replace").splitlines():
+    def _print_output(self, number: int) -> None:
+        """Prints a job's new complete lines above the table."""
+        file, offset = self._outputs[number]
+        lines, newline, _ = os.pread(file.fileno(), 2**20, offset).rpartition(b"\n")
+        self._outputs[number] = file, offset + len(lines + newline)
+        for line in (lines + newline).decode(errors="replace").splitlines():
             self._console.print(f"[{number}] {line}")
 
-    def _table(self) -> Table:
+    def _render(self) -> Table:
         states = list(self._states.values())
-        counts = ", ".join(f"{states.count(state)} {state}" for state in _ORDER if state in states)
+        counts = ", ".join(f"{states.count(state)} {state}" for state in _STATES if state in states)
         table = Table(box=box.SIMPLE_HEAD, caption=counts, caption_justify="left")
         for column in ("job", "overrides", "status", "time", "latest"):
             table.add_column(column, no_wrap=column != "overrides")
-        by_interest = sorted(self._jobs, key=lambda number: _ORDER.index(self._states[number]))
-        for number in sorted(by_interest[: max(self._console.height - 8, 3)]):
-            state, overrides = self._states[number], " ".join(self._jobs[number].overrides)
-            since = time.monotonic() - self._began[number] if number in self._began else None
-            seconds = self._seconds.get(number, since)
-            clock = "" if seconds is None else str(timedelta(seconds=round(seconds)))
-            latest = self._latest(number) if state in ("running", "done") else ""
+        by_priority = sorted(self._labels, key=lambda number: _STATES.index(self._states[number]))
+        for number in sorted(by_priority[: max(self._console.height - 8, 3)]):
+            state, end = self._states[number], self._ended_at.get(number, time.monotonic())
+            start = self._started_at.get(number)
+            elapsed = "" if start is None else str(timedelta(seconds=round(end - start)))
+            latest = self._latest_metric(number) if state in ("running", "done") else ""
             style = {"failed": "red", "running": "bold"}.get(state)
-            table.add_row(str(number), overrides, state, clock, latest, style=style)
+            table.add_row(str(number), self._labels[number], state, elapsed, latest, style=style)
         return table
 
-    def _latest(self, number: int) -> str:
+    def _latest_metric(self, number: int) -> str:
         scalars = RunFolder(self._folder / str(number)).latest_scalars()
         step, skipped = scalars.get("step"), ("format", "stage", "step", "epoch")
         first = next(({k: v} for k, v in scalars.items() if k not in skipped), {})

@@ -2,151 +2,144 @@
 
 import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from expframe.config.compose import Composer
 from expframe.config.identity import comparable_values, result_changes, result_values, with_values
 from expframe.config.schema import Config
 from expframe.config.stored import config_from_stored, config_to_stored
 from expframe.config.sweeps import Slurm, checked_section
 from expframe.config.trust import code_references, mark_trusted
 from expframe.errors import InputError
-from expframe.launch.script_copy import keep_script
+from expframe.launch.job_folder import copy_script
 from expframe.migration import read_stored, write_stored
 from expframe.redaction import without_credentials
 from expframe.runs.folder import RunFolder
 
 SWEEP_FILE = "sweep.json"
-STUDY_FILE = "study.json"
-"""Beside it, where the sweep is a search."""
+STUDY_FILE = "study.json"  # only a search has one
 
 
 @dataclass(frozen=True)
 class SweepJob:
-    """One job of a sweep."""
-
-    overrides: list[str]
-    """Those that set it apart from the other jobs."""
+    overrides: list[str]  # only those that differ between the sweep's jobs
     config: Config
 
 
-def with_seeds(point: SweepJob, count: int) -> list[SweepJob]:
-    if (first := point.config.seed) is None:
-        raise InputError("Several seeds count up from seed, so it cannot be null.", "seed")
-    others = [override for override in point.overrides if not override.startswith("seed=")]
+def expand_grid(composer: Composer, overrides: Sequence[str]) -> list[SweepJob]:
+    combinations = composer.expand(overrides)
+    common = set.intersection(*map(set, combinations))
     return [
-        SweepJob([*others, f"seed={seed}"], with_values(point.config, {"seed": seed}))
-        for seed in range(first, first + count)
+        SweepJob([without_credentials(o) for o in job if o not in common], composer.config(job))
+        for job in combinations
     ]
 
 
-def with_candidates(points: Sequence[SweepJob]) -> list[SweepJob]:
+def expand_seeds(job: SweepJob, count: int) -> Iterator[SweepJob]:
+    if (first := job.config.seed) is None:
+        raise InputError("Several seeds count up from seed, so it cannot be null.", "seed")
+    others = [override for override in job.overrides if not override.startswith("seed=")]
+    for seed in range(first, first + count):
+        yield SweepJob([*others, f"seed={seed}"], with_values(job.config, {"seed": seed}))
+
+
+def expand_candidates(jobs: Sequence[SweepJob]) -> list[SweepJob]:
     """A gate over several seeds has a job for each."""
     expanded: list[SweepJob] = []
-    for point in points:
-        count = point.config.benchmark.candidates
-        seeded = with_seeds(point, count) if count > 1 else [point]
-        expanded += [own for own in seeded if count == 1 or own not in expanded]
+    for job in jobs:
+        if (count := job.config.benchmark.candidates) > 1:
+            expanded += [seeded for seeded in expand_seeds(job, count) if seeded not in expanded]
+        else:
+            expanded.append(job)
     return expanded
 
 
-def stored_points(folder: Path) -> list[SweepJob]:
-    """By job number."""
-    jobs = _stored(folder).get("jobs", [])
-    return [
-        SweepJob(
-            list(map(without_credentials, job["overrides"])),
-            config_from_stored(job["config"], folder / SWEEP_FILE, "Use another folder."),
-        )
-        for job in jobs
-    ]
+def read_jobs(folder: Path) -> list[SweepJob]:
+    """A job's index in the list is its number."""
+    jobs = []
+    for entry in _read_manifest(folder).get("jobs", []):
+        config = config_from_stored(entry["config"], folder / SWEEP_FILE, "Use another folder.")
+        jobs.append(SweepJob(list(map(without_credentials, entry["overrides"])), config))
+    return jobs
 
 
-def stored_slurm(folder: Path) -> Slurm | None:
-    plain = _stored(folder).get("slurm")
+def read_slurm(folder: Path) -> Slurm | None:
+    plain = _read_manifest(folder).get("slurm")
     return None if plain is None else checked_section(Slurm, "hydra.launcher", plain)
 
 
+def require_sweep_folder(folder: Path) -> None:
+    """It must be a sweep's folder already, or hold nothing under a name that a sweep writes to."""
+    is_sweep = bool(_read_manifest(folder))
+    for name in ("gate.md", "gate.xml", "slurm/queue.json"):
+        if (folder / name).exists() and not is_sweep:
+            raise InputError(
+                f"{folder} is no sweep's folder, and a sweep would overwrite its {name}. "
+                "Choose another folder with hydra.sweep.dir."
+            )
+
+
 def register_jobs(
-    points: Sequence[SweepJob], folder: Path, slurm: Slurm | None, may_add: bool
+    jobs: Sequence[SweepJob], folder: Path, slurm: Slurm | None, may_add: bool
 ) -> dict[int, SweepJob]:
-    """A job is known by its config and keeps its number; a new one takes the next."""
-    known = stored_points(folder)
-    numbered, unplaced = _recognise(points, known)
-    if unplaced and not may_add:
-        changes = result_changes(known[points.index(unplaced[0])].config, unplaced[0].config)
+    """Numbers the jobs and writes sweep.json. A job that is stored already keeps its number."""
+    stored = read_jobs(folder)
+    numbers = _match_stored(jobs, stored)
+    numbered = {number: jobs[index] for index, number in numbers.items()}
+    new = [job for index, job in enumerate(jobs) if index not in numbers]
+    if new and not may_add:
+        changes = result_changes(stored[jobs.index(new[0])].config, new[0].config)
         raise InputError(
             f"These keys would change the results in {folder}: {', '.join(changes)}. "
             "To add jobs, repeat the sweep's command with the new values."
         )
-    for old, point in itertools.product(known, [p for p in unplaced if p.config.script.name]):
-        if result_changes(old.config, point.config).keys() == {"script.sha256"}:
+    for old, job in itertools.product(stored, [job for job in new if job.config.script.name]):
+        if result_changes(old.config, job.config).keys() == {"script.sha256"}:
             raise InputError(
-                f"{point.config.script.file} was edited after this sweep began. Choose another "
+                f"{job.config.script.file} was edited after this sweep began. Choose another "
                 f"hydra.sweep.dir, or go on with the jobs' own copies: expframe resume {folder}"
             )
-    for number, point in enumerate(unplaced, start=len(known)):
-        numbered[number] = point
-        keep_script(point.config.script, RunFolder(folder / str(number)))
-    for point in points:
-        mark_trusted(code_references(point.config))
+    for number, job in enumerate(new, start=len(stored)):
+        numbered[number] = job
+        copy_script(job.config.script, RunFolder(folder / str(number)))
+    for job in jobs:
+        mark_trusted(code_references(job.config))
     mark_trusted(slurm.code_references if slurm else {})
-    everyone = dict(enumerate(known)) | numbered
-    jobs = [
-        {"overrides": p.overrides, "config": config_to_stored(p.config)} for p in everyone.values()
-    ]
-    content = {"slurm": slurm and slurm.model_dump(), "jobs": jobs}
+    all_jobs = (dict(enumerate(stored)) | numbered).values()
+    entries = [{"overrides": j.overrides, "config": config_to_stored(j.config)} for j in all_jobs]
+    content = {"slurm": slurm and slurm.model_dump(), "jobs": entries}
     write_stored("sweep", folder / SWEEP_FILE, content)
     return dict(sorted(numbered.items()))
 
 
-def _recognise(
-    points: Sequence[SweepJob], known: Sequence[SweepJob]
-) -> tuple[dict[int, SweepJob], list[SweepJob]]:
-    numbered: dict[int, SweepJob] = {}
-    unplaced = list(points)
+def _match_stored(jobs: Sequence[SweepJob], stored: Sequence[SweepJob]) -> dict[int, int]:
+    """By index in `jobs`, the number of the stored job with the same config, if there is one."""
+    numbers: dict[int, int] = {}
+    secret_keys = {key for job in [*jobs, *stored] for key in job.config.sources.secrets}
     # Equal configs first, since jobs may differ only in keys that leave the result alone.
-    secret_keys = {key for point in [*points, *known] for key in point.config.sources.secrets}
-    for values in (comparable_values, result_values):
-        free: dict[str, list[int]] = {}
-        for number, old in enumerate(known):
-            if number not in numbered:
-                free.setdefault(_text(values(old.config, secret_keys)), []).append(number)
-        waiting, unplaced = unplaced, []
-        for point in waiting:
-            twins = free.get(_text(values(point.config, secret_keys)), [])
-            fitting = (n for n in twins if not result_changes(known[n].config, point.config))
-            if (found := next(fitting, None)) is None:
-                unplaced.append(point)
-            else:
-                twins.remove(found)
-                numbered[found] = point
-    return numbered, unplaced
+    for values_of in (comparable_values, result_values):
+        keys = [_canonical_json(values_of(job.config, secret_keys)) for job in jobs]
+        stored_keys = [_canonical_json(values_of(job.config, secret_keys)) for job in stored]
+        for index, number in itertools.product(range(len(jobs)), range(len(stored))):
+            if keys[index] != stored_keys[number] or index in numbers or number in numbers.values():
+                continue
+            if not result_changes(stored[number].config, jobs[index].config):
+                numbers[index] = number
+    return numbers
 
 
-def _text(values: dict[str, Any]) -> str:
-    """Alike for 1 and 1.0."""
+def _canonical_json(values: dict[str, Any]) -> str:
+    """Gives 1 and 1.0 the same text."""
     return json.dumps(json.loads(json.dumps(values), parse_int=float), sort_keys=True)
 
 
-def _stored(folder: Path) -> dict[str, Any]:
+def _read_manifest(folder: Path) -> dict[str, Any]:
     if not (folder / SWEEP_FILE).exists():
         return {}
     content = read_stored("sweep", folder / SWEEP_FILE, "Use another folder.")
     if "jobs" not in content:
         raise InputError(f"{folder / SWEEP_FILE} has no 'jobs', so expframe did not write it.")
     return content
-
-
-def require_sweep_folder(folder: Path) -> None:
-    """It must be a sweep's already, or hold nothing under a name that a sweep writes to."""
-    taken = [
-        name for name in ("gate.md", "gate.xml", "slurm/queue.json") if (folder / name).exists()
-    ]
-    if not _stored(folder) and taken:
-        raise InputError(
-            f"{folder} is no sweep's folder, and a sweep would overwrite its {taken[0]}. "
-            "Choose another folder with hydra.sweep.dir."
-        )

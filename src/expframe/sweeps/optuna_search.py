@@ -1,83 +1,84 @@
-"""A search over a sweep's keys, with Optuna's samplers.
+"""`hydra/sweeper=optuna`: a source of jobs that proposes trials in rounds.
 
-The study is its file and the jobs' results. Optuna's own is rebuilt from those for each proposal,
-with a seed of that proposal, so a search that was killed goes on as it would have.
+A search's state is study.json and the jobs' results. Optuna's study is rebuilt from those for each
+round, with a seed of that round, so a search that was killed goes on as it would have.
 """
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import optuna
-from hydra.core.override_parser.types import (
-    ChoiceSweep,
-    IntervalSweep,
-    Override,
-    RangeSweep,
-)
+from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
+from expframe.config.catalog import Catalog
+from expframe.config.compose import Composer
+from expframe.config.identity import result_changes
 from expframe.config.sweeps import Search
-from expframe.config.trust import mark_trusted
-from expframe.errors import InputError, suggest
+from expframe.config.trust import code_references, mark_trusted, require_trusted
+from expframe.errors import InputError, RunFailed, suggest
 from expframe.migration import read_stored, write_stored
 from expframe.redaction import without_credentials
 from expframe.runs.result import Result
-from expframe.sweeps.manifest import STUDY_FILE
+from expframe.sweeps.manifest import STUDY_FILE, SweepJob, read_jobs
+from expframe.sweeps.runner import JobOutcome, SweepResult
 
-Trial = dict[str, Any]
-"""A value for each key of the space."""
+Trial = dict[str, Any]  # a value for each key of the search space
 
-
-@dataclass(frozen=True)
-class Command:
-    """What it takes to compose more trials."""
-
-    overrides: list[str]
-    config_dirs: list[str]
-    config_name: str
-
-    @property
-    def code_references(self) -> dict[str, list[Any]]:
-        return {f"the command in {STUDY_FILE}": [vars(self)]}
+_MAX_FAILURES = 5  # a search gives up once more trials than this have run, and all have failed
+_COMMAND = f"the command in {STUDY_FILE}"  # as a request for --trust names it
 
 
-class Study:
-    def __init__(
-        self, folder: Path, command: Command, settings: Search, space: Sequence[Override]
-    ) -> None:
+class OptunaSearch:
+    def __init__(self, composer: Composer, overrides: Sequence[str], settings: Search) -> None:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
-        if not space:
+        self._composer, self._settings = composer, settings
+        swept, self._fixed = composer.space(overrides)
+        if not swept:
             raise InputError("There is nothing to search. Add a key such as 'x=interval(0,1)'.")
-        self._file, self._command, self._settings = folder / STUDY_FILE, command, settings
-        self._space = {o.get_key_element(): self._distribution(o) for o in space}
-        self._lines = sorted(str(override.input_line) for override in space)
-        if secret := next(
-            (line for line in self._lines if without_credentials(line) != line), None
-        ):
-            raise InputError(
-                f"{secret} would store a URL's user or query with each trial. "
-                "Write them as ${oc.env:NAME}."
-            )
-        self.trials: list[Trial] = []
-        if self._file.exists():
-            stored = _read(folder)
-            if stored["space"] != self._lines:
+        self._space = {override.get_key_element(): _distribution(override) for override in swept}
+        self._space_text = sorted(str(override.input_line) for override in swept)
+        for line in self._space_text:
+            if without_credentials(line) != line:
                 raise InputError(
-                    f"{folder} searches {' '.join(stored['space'])}. "
-                    "Restore that space, or choose another hydra.sweep.dir."
+                    f"{line} would store a URL's user or query with each trial. "
+                    "Write them as ${oc.env:NAME}."
                 )
-            self.trials = stored["trials"]
-
-    def corners(self) -> list[Trial]:
-        """Trials that between them have every choice and every bound, to be checked up front."""
-        ends = {
-            key: list(getattr(d, "choices", None) or (d.low, d.high))
-            for key, d in self._space.items()
+        self._command = {
+            "overrides": list(map(without_credentials, overrides)),
+            "config_dirs": composer.catalog.config_dirs,
+            "config_name": composer.config_name,
         }
-        first = {key: values[0] for key, values in ends.items()}
-        return [first, *(first | {k: v} for k, values in ends.items() for v in values[1:])]
+        self.trials: list[Trial] = []
+
+    def boundary_jobs(self) -> list[SweepJob]:
+        """Jobs that between them have every choice and every bound, to be checked up front."""
+        bounds = {k: getattr(d, "choices", None) or (d.low, d.high) for k, d in self._space.items()}
+        first = {key: values[0] for key, values in bounds.items()}
+        others = (first | {key: value} for key in bounds for value in bounds[key][1:])
+        jobs = [self._job(trial) for trial in (first, *others)]
+        if jobs[0].config.benchmark.candidates > 1:
+            raise InputError("A trial is one run. Drop benchmark.candidates.")
+        return jobs
+
+    def next_jobs(self, folder: Path, outcomes: Sequence[JobOutcome]) -> list[SweepJob]:
+        if not outcomes and (folder / STUDY_FILE).exists():
+            self._load_trials(folder)
+        # Results go by overrides, because a trial that repeats an earlier one is not run again.
+        finished = {tuple(outcome.overrides): outcome.result for outcome in outcomes}
+        mark_trusted({_COMMAND: [self._command]})
+        while True:
+            content = {"command": self._command, "space": self._space_text, "trials": self.trials}
+            write_stored("study", folder / STUDY_FILE, content)
+            if new := {_overrides(t): t for t in self.trials if _overrides(t) not in finished}:
+                return [self._job(trial) for trial in new.values()]
+            results = [finished[_overrides(trial)] for trial in self.trials]
+            is_hopeless = len(results) > _MAX_FAILURES and not any(results)
+            if is_hopeless or len(results) >= self._settings.n_trials:
+                return []
+            self.propose(results)
 
     def propose(self, results: Sequence[Result]) -> None:
         """Adds the next round. `results` are of all trials so far; a failed one's is empty."""
@@ -89,61 +90,80 @@ class Study:
             else optuna.samplers.RandomSampler(seed)
         )
         study = optuna.create_study(sampler=sampler, direction="maximize")
-        scores = [self.score(result) for result in results]
-        # A failed trial counts as the worst, or the sampler would keep going back there.
-        if (worst := min((s for s in scores if s is not None), default=None)) is not None:
-            study.add_trials(
-                optuna.trial.create_trial(
-                    params=trial, distributions=self._space, value=worst if s is None else s
+        if scores := [self._score(result) for result in results if result]:
+            for trial, result in zip(self.trials, results, strict=True):
+                # A failed trial counts as the worst, or the sampler would keep going back there.
+                value = self._score(result) if result else min(scores)
+                study.add_trial(
+                    optuna.trial.create_trial(params=trial, distributions=self._space, value=value)
                 )
-                for trial, s in zip(self.trials, scores, strict=True)
-            )
         count = min(settings.n_jobs, settings.n_trials - len(self.trials))
         self.trials += [study.ask(self._space).params for _ in range(count)]
 
-    def save(self) -> None:
-        mark_trusted(self._command.code_references)
-        content = {"command": vars(self._command), "space": self._lines, "trials": self.trials}
-        write_stored("study", self._file, content)
+    def record_best(self, sweep: SweepResult) -> None:
+        if completed := [outcome for outcome in sweep.outcomes if outcome.result]:
+            best = max(completed, key=lambda outcome: self._score(outcome.result))
+            sweep.best = best, self._metric_name(best.result)
+        else:
+            sweep.error = RunFailed("Every trial failed. See run.log in their folders.")
 
-    def metric_of(self, result: Result) -> str:
+    def _job(self, trial: Trial) -> SweepJob:
+        overrides = list(_overrides(trial))
+        return SweepJob(overrides, self._composer.config([*self._fixed, *overrides]))
+
+    def _load_trials(self, folder: Path) -> None:
+        study = read_stored("study", folder / STUDY_FILE, "Use another folder.")
+        if study["space"] != self._space_text:
+            raise InputError(
+                f"{folder} searches {' '.join(study['space'])}. "
+                "Restore that space, or choose another hydra.sweep.dir."
+            )
+        self.trials = study["trials"]
+        # Later trials are composed from today's conf/, so it must still give the stored configs.
+        stored = {tuple(job.overrides): job.config for job in read_jobs(folder)}
+        for job in map(self._job, self.trials):
+            if changes := result_changes(stored.get(tuple(job.overrides), job.config), job.config):
+                raise InputError(
+                    f"These keys have changed since the search in {folder} began: "
+                    f"{', '.join(changes)}. Restore them, or choose another hydra.sweep.dir."
+                )
+
+    def _metric_name(self, result: Result) -> str:
         name = self._settings.metric or result["monitor"]
         if name not in (known := result["directions"].keys() & result["metrics"].keys()):
             message = f"hydra.sweeper.metric: there is no validation metric '{name}'."
             raise InputError(f"{message} {suggest(name, known)}")
         return name
 
-    def score(self, result: Result) -> float | None:
+    def _score(self, result: Result) -> float:
         """Higher is better."""
-        if not result:
-            return None
-        name = self.metric_of(result)
+        name = self._metric_name(result)
         return result["metrics"][name] * (1 if result["directions"][name] == "higher" else -1)
 
-    def _distribution(self, override: Override) -> Any:
-        kinds, sweep = optuna.distributions, override.value()
-        try:
-            if isinstance(sweep, IntervalSweep):
-                ends: Any = (sweep.start, sweep.end)
-                is_whole = all(isinstance(end, int) for end in ends)
-                kind = kinds.IntDistribution if is_whole else kinds.FloatDistribution
-                return kind(ends[0], ends[1], log="log" in sweep.tags)
-            if isinstance(sweep, RangeSweep) and isinstance(sweep.step, int) and sweep.step > 0:
-                values = list(sweep.range())
-                return kinds.IntDistribution(values[0], values[-1], step=sweep.step)
-            assert override.is_discrete_sweep() or isinstance(sweep, ChoiceSweep)
-            return kinds.CategoricalDistribution(list(override.sweep_string_iterator()))
-        except (IndexError, ValueError) as error:
-            raise InputError(f"{override.input_line} is no space: {error}. Correct it.") from None
+
+def read_command(folder: Path, trust: bool) -> tuple[Composer, list[str]]:
+    """The composer and the overrides with which a stored search composes more trials."""
+    command = read_stored("study", folder / STUDY_FILE, "Use another folder.")["command"]
+    require_trusted({_COMMAND: [command]}, folder, trust)
+    for job in read_jobs(folder):
+        require_trusted(code_references(job.config), folder, trust)
+    return Composer(Catalog(command["config_dirs"]), command["config_name"]), command["overrides"]
 
 
-def overrides_of(trial: Trial) -> list[str]:
-    return [f"{key}={v if isinstance(v, str) else json.dumps(v)}" for key, v in trial.items()]
+def _distribution(override: Override) -> Any:
+    sweep = override.value()
+    try:
+        if isinstance(sweep, IntervalSweep):
+            bounds: Any = sweep.start, sweep.end
+            kind = IntDistribution if all(isinstance(b, int) for b in bounds) else FloatDistribution
+            return kind(bounds[0], bounds[1], log="log" in sweep.tags)
+        if isinstance(sweep, RangeSweep) and isinstance(sweep.step, int) and sweep.step > 0:
+            values = list(sweep.range())
+            return IntDistribution(values[0], values[-1], step=sweep.step)
+        return CategoricalDistribution(list(override.sweep_string_iterator()))
+    except (IndexError, ValueError) as error:
+        raise InputError(f"{override.input_line} is no space: {error}. Correct it.") from None
 
 
-def stored_command(folder: Path) -> Command:
-    return Command(**_read(folder)["command"])
-
-
-def _read(folder: Path) -> dict[str, Any]:
-    return read_stored("study", folder / STUDY_FILE, "Use another folder.")
+def _overrides(trial: Trial) -> tuple[str, ...]:
+    return tuple(f"{key}={v if isinstance(v, str) else json.dumps(v)}" for key, v in trial.items())

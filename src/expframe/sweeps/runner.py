@@ -1,105 +1,148 @@
 """A sweep: numbered jobs, each a run with its own process, folder and ranks."""
 
-import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 
+from expframe.config.compose import OutputDir
 from expframe.config.identity import with_values
 from expframe.config.resolve import resolve
 from expframe.config.sweeps import Slurm
-from expframe.errors import ExpframeError, InputError, Interrupted
-from expframe.gate.record import record_verdict
+from expframe.errors import ExpframeError, GateFailed, InputError, Interrupted, RunFailed
 from expframe.gate.summaries import write_summaries
-from expframe.launch.cluster import is_external
+from expframe.launch.cluster import has_external_launcher
+from expframe.launch.job import judge_runs
+from expframe.launch.job_folder import create_output_dir, resumable
 from expframe.launch.preflight import check_before_start, check_components
-from expframe.launch.stop import listening_for_stop
+from expframe.launch.process import StopSignals
 from expframe.runs.console import log
 from expframe.runs.folder import RunFolder
 from expframe.runs.result import Result, Verdict, gate_failures
-from expframe.runs.result_writer import ResultWriter
 from expframe.sweeps.live_table import LiveTable
-from expframe.sweeps.local import LocalPool
-from expframe.sweeps.manifest import SweepJob
-from expframe.sweeps.slurm import SlurmPool, check_for_slurm
+from expframe.sweeps.local import run_locally
+from expframe.sweeps.manifest import SweepJob, register_jobs, require_sweep_folder
+from expframe.sweeps.slurm import SlurmQueue, check_for_slurm
 
 
 @dataclass(frozen=True)
 class JobOutcome:
     number: int
-    point: SweepJob
-    result: Result
+    overrides: list[str]
+    result: Result  # empty if the job failed
     error: ExpframeError | None
-    verdict: Verdict | None = None
-
-    @property
-    def failed_gate(self) -> bool:
-        return bool(gate_failures({**self.result, "gate": self.verdict}))
-
-    @property
-    def name(self) -> str:
-        return " ".join(self.point.overrides) or f"job {self.number}"
+    is_gated: bool
 
 
-def check_points(points: Sequence[SweepJob], slurm: Slurm | None) -> None:
-    if is_external():
+@dataclass
+class SweepResult:
+    folder: Path
+    outcomes: list[JobOutcome]
+    error: ExpframeError | None  # what the command ends with, once it has shown the outcomes
+    best: tuple[JobOutcome, str] | None = None  # a search's best trial, and the metric's name
+
+
+JobSource = Callable[[Path, Sequence[JobOutcome]], Sequence[SweepJob]]
+"""From the sweep's folder and the outcomes so far, the next jobs to run. No jobs ends the sweep."""
+
+
+def check_jobs(jobs: Sequence[SweepJob], slurm: Slurm | None) -> None:
+    if has_external_launcher():
         raise InputError(
             "A sweep, like benchmark.candidates, starts its own ranks. "
             "Run it without torchrun or srun."
         )
-    for point in points:
-        check_before_start(point.config)
-        resolve(point.config, point.config.ranks)
+    for job in jobs:
+        check_before_start(job.config)
+        resolve(job.config, job.config.ranks)
         if slurm is not None:
-            check_for_slurm(point.config, slurm)
-    check_components([point.config for point in points])
+            check_for_slurm(job.config, slurm)
+    check_components([job.config for job in jobs])
 
 
-def run_jobs(jobs: Mapping[int, SweepJob], folder: Path, slurm: Slurm | None) -> list[JobOutcome]:
-    """The caller holds the folder's lock. A failed job is reported at once; the others go on."""
-    with listening_for_stop() as stop, LiveTable(jobs, folder) as board:
-        pool = SlurmPool(jobs, folder, board, slurm) if slurm else LocalPool(jobs, folder, board)
-        while pool.advance(stop):
-            board.refresh()
-            time.sleep(pool.POLL_SECONDS)
-        if stop.signal_number:
-            raise Interrupted(stop.signal_number)
-    endings = []
-    for number, point in jobs.items():
-        error, own = board.errors[number], RunFolder(folder / str(number))
-        if error is None:
-            ResultWriter(own).record_max_drop(point.config.quantize.max_drop)
-        endings.append(JobOutcome(number, point, {} if error else own.read_result(), error))
-    return _judged(endings, folder)
+def run_grid(
+    jobs: Sequence[SweepJob], output_dir: OutputDir, slurm: Slurm | None, is_resume: bool = False
+) -> SweepResult:
+    """A grid is a source that gives all its jobs at once."""
+    if slurm or not is_resume:  # when resuming here, finished jobs no longer need their data
+        check_jobs(jobs, slurm)
+    return run_sweep(lambda _, done: [] if done else jobs, output_dir, slurm, may_add=not is_resume)
 
 
-def _judged(endings: Sequence[JobOutcome], folder: Path) -> list[JobOutcome]:
-    """The candidate seeds of one recipe share a verdict."""
-    groups: dict[str | int, list[JobOutcome]] = {}
-    for ending in (e for e in endings if e.point.config.benchmark.file):
-        config = with_values(ending.point.config, {"seed": 0})
-        key = config.model_dump_json() if config.benchmark.candidates > 1 else ending.number
-        groups.setdefault(key, []).append(ending)
+def run_sweep(
+    next_jobs: JobSource, output_dir: OutputDir, slurm: Slurm | None, may_add: bool = True
+) -> SweepResult:
+    """A failed job is reported at once, and the others go on."""
+    folder = create_output_dir(output_dir)
+    require_sweep_folder(folder)
+    outcomes: list[JobOutcome] = []
+    with resumable(folder):
+        while batch := next_jobs(folder, outcomes):
+            jobs = register_jobs(batch, folder, slurm, may_add)
+            outcomes += _judge_jobs(jobs, _run_jobs(jobs, folder, slurm), folder)
+        outcomes.sort(key=lambda outcome: outcome.number)
+        _write_gate_files(outcomes, folder)
+    error: ExpframeError | None = None
+    if failed := [str(outcome.number) for outcome in outcomes if outcome.error]:
+        error = RunFailed(f"These jobs failed: {', '.join(failed)}. See run.log in their folders.")
+    elif failed := [str(outcome.number) for outcome in outcomes if gate_failures(outcome.result)]:
+        error = GateFailed(f"These jobs failed the gate: {', '.join(failed)}.")
+    return SweepResult(folder, outcomes, error)
 
-    judged = {ending.number: ending for ending in endings}
-    for group in (group for group in groups.values() if not any(e.error for e in group)):
-        folders = [RunFolder(folder / str(ending.number)) for ending in group]
-        try:
-            verdict = record_verdict(folders, group[0].point.config)
-        except InputError as error:
-            log.error("Job %d has no verdict: %s", group[0].number, error)
-            judged |= {e.number: replace(e, result={}, error=error) for e in group}
+
+def _run_jobs(
+    jobs: Mapping[int, SweepJob], folder: Path, slurm: Slurm | None
+) -> dict[int, ExpframeError | None]:
+    configs = {number: job.config for number, job in jobs.items()}
+    labels = {number: " ".join(job.overrides) for number, job in jobs.items()}
+    errors = {}
+    with StopSignals() as stop, closing(LiveTable(labels, folder)) as table:
+        if slurm is None:
+            ended = run_locally(configs, folder, table, stop)
         else:
-            judged |= {ending.number: replace(ending, verdict=verdict) for ending in group}
-    return list(judged.values())
+            ended = SlurmQueue(configs, folder, slurm, table).run(stop)
+        for number, error in ended:
+            errors[number] = error
+            table.mark_ended(number, error)
+        if stop.received:
+            raise Interrupted(stop.received)
+    return errors
 
 
-def write_gate_files(endings: Sequence[JobOutcome], folder: Path) -> None:
-    """The sweep's own gate.xml and gate.md, with each verdict once."""
-    outcomes: dict[str, Verdict | str] = {}
-    for ending in (e for e in endings if e.point.config.benchmark.file):
-        is_told = any(ending.verdict is outcome for outcome in outcomes.values())
-        if (outcome := ending.verdict or (ending.error and str(ending.error))) and not is_told:
-            outcomes[" ".join([f"job {ending.number}", *ending.point.overrides])] = outcome
-    if outcomes:
-        write_summaries(folder, outcomes)
+def _judge_jobs(
+    jobs: Mapping[int, SweepJob], errors: dict[int, ExpframeError | None], folder: Path
+) -> Iterator[JobOutcome]:
+    """The candidate seeds of one recipe are judged together, and any other job alone."""
+    groups: dict[str | int, list[int]] = defaultdict(list)
+    for number, job in jobs.items():
+        if job.config.benchmark.candidates > 1:
+            groups[with_values(job.config, {"seed": 0}).model_dump_json()].append(number)
+        else:
+            groups[number].append(number)
+    for numbers in groups.values():
+        config, completed = jobs[numbers[0]].config, [n for n in numbers if not errors[n]]
+        folders = [RunFolder(folder / str(number)) for number in completed]
+        try:
+            judged = judge_runs(folders, config, has_all_seeds=completed == numbers)
+            results = dict(zip(completed, judged, strict=True))
+        except InputError as error:
+            log.error("Job %d has no verdict: %s", numbers[0], error)
+            results, errors = {}, errors | dict.fromkeys(numbers, error)
+        is_gated = bool(config.benchmark.file)
+        for n in numbers:
+            yield JobOutcome(n, jobs[n].overrides, results.get(n, {}), errors[n], is_gated)
+
+
+def _write_gate_files(outcomes: Sequence[JobOutcome], folder: Path) -> None:
+    """The sweep's gate.xml and gate.md. A verdict that several seeds share is listed once."""
+    entries: dict[str, Verdict | str] = {}
+    for outcome in outcomes:
+        name = " ".join([f"job {outcome.number}", *outcome.overrides])
+        verdict = outcome.result.get("gate")
+        if outcome.error and outcome.is_gated:
+            entries[name] = str(outcome.error)
+        elif verdict and not any(verdict is entry for entry in entries.values()):
+            entries[name] = verdict
+    if entries:
+        write_summaries(folder, entries)

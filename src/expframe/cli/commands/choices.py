@@ -1,4 +1,4 @@
-"""`expframe list`"""
+"""`expframe list`: every choice of every config group, by task."""
 
 from collections import defaultdict
 
@@ -6,8 +6,8 @@ from expframe.cli.arguments import Arguments
 from expframe.config.scripts import known_scripts
 
 
-def list_choices(arguments: Arguments) -> None:
-    catalog = arguments.composer.catalog
+def list_choices(args: Arguments) -> None:
+    catalog = args.composer.catalog
     by_task: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for group in catalog.groups():
         for choice in catalog.choices(group):

@@ -10,11 +10,11 @@ from expframe.cli.arguments import Arguments
 from expframe.errors import InputError
 
 
-def new(arguments: Arguments) -> None:
-    if len(arguments.words) != 1:
+def new(args: Arguments) -> None:
+    if len(args.overrides) != 1:
         raise InputError("Name the package: expframe new NAME")
-    folder = Path(arguments.words[0]).expanduser()
-    name, catalog = folder.name.replace("-", "_").lower(), arguments.composer.catalog
+    folder = Path(args.overrides[0]).expanduser()
+    name, catalog = folder.name.replace("-", "_").lower(), args.composer.catalog
     if not re.fullmatch(r"[a-z]([a-z0-9_]*[a-z0-9])?", name) or keyword.iskeyword(name):
         raise InputError(f"'{folder.name}' cannot name a package. Use letters, digits and _.")
     if name in ("null", "true", "false", "yes", "no", "on", "off", "inf", "nan"):
