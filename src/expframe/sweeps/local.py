@@ -83,7 +83,7 @@ class ResourcePool:
     def acquire(self, config: Config) -> Allocation | None:
         """None while too few slots are free."""
         needed, gpus, free = self._slots_needed(config), self._gpus, self._free
-        if has_gpu_per_rank := config.ranks <= min(len(gpus), self._size):
+        if has_gpu_per_rank := config.ranks <= len(set(gpus[: self._size])):
             free = sorted({gpus[slot % len(gpus)]: slot for slot in reversed(free)}.values())
         if len(slots := free[:needed]) < needed:
             return None
