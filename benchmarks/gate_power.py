@@ -37,7 +37,7 @@ def verdict(candidates, baseline: Baseline) -> str:
 
 
 seeds = runs("baseline", "seed=range(10)")
-ten, five, one = Baseline.of(seeds), Baseline.of(seeds[:5]), Baseline.of(seeds[:1])
+ten, five, one = Baseline.from_runs(seeds), Baseline.of(seeds[:5]), Baseline.of(seeds[:1])
 accuracies = [run.final["accuracy"] for run in ten.runs]
 mean, spread = statistics.mean(accuracies), statistics.stdev(accuracies)
 print(f"The baseline's accuracy is {mean:.3f} ± {spread:.4f}.\n")

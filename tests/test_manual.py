@@ -207,7 +207,7 @@ def test_every_command_in_the_manual_is_understood(tmp_path):
         if words[0] in ("eval", "export", "resume") or "hydra/sweeper=optuna" in words:
             assert len(composer.parse(overrides)) == len(overrides)  # the rest depends on a run
         else:
-            assert composer.config(composer.expand(overrides)[0]).task
+            assert composer.config(composer.expand_grid(overrides)[0]).task
 
 
 WALKS = [

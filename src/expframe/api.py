@@ -7,9 +7,9 @@ from pathlib import Path
 
 from expframe.config.catalog import Catalog
 from expframe.config.compose import Composer, OutputDir
+from expframe.config.hydra_errors import with_origin
 from expframe.config.identity import with_values
-from expframe.config.mistakes import with_origin
-from expframe.config.paths import restored
+from expframe.config.paths import with_secrets_restored
 from expframe.config.resolve import resolve
 from expframe.config.schema import Config
 from expframe.config.sweeps import Slurm
@@ -86,8 +86,10 @@ def resume(
     def restore(stored: Config) -> Config:
         require_trusted(code_references(stored), folder, trust)
         if not others:
-            return restored(stored)
-        return Composer.from_stored(composer.catalog, restored(stored), others).config(others)
+            return with_secrets_restored(stored)
+        return Composer.from_stored(composer.catalog, with_secrets_restored(stored), others).config(
+            others
+        )
 
     if (folder / manifest.SWEEP_FILE).exists():
         slurm = manifest.read_slurm(folder)
@@ -108,7 +110,7 @@ def resume(
 def check(composer: Composer, overrides: Sequence[str], show: Callable[..., None]) -> None:
     """Builds everything and reads every sample. `show` gets the scans and a contact sheet."""
     config = composer.config(overrides)
-    with composer.naming_origins(overrides):
+    with composer.adding_error_origin(overrides):
         check_before_start(config)
         config = resolve(config, config.ranks)
         restrict_visible_gpus(config.cuda.devices)
@@ -136,18 +138,18 @@ def run_baseline_seeds(composer: Composer, overrides: Sequence[str]) -> SweepRes
     for setting in settings:
         config = _with_first_epoch_evaluated(setting.config)
         jobs += expand_seeds(SweepJob(setting.overrides, config), config.benchmark.seeds)
-    return run_grid(jobs, composer.place(overrides, sweep=True), composer.slurm(overrides))
+    return run_grid(jobs, composer.output_dir(overrides, sweep=True), composer.slurm(overrides))
 
 
 def _start_run(
     composer: Composer, overrides: Sequence[str], from_python: bool
 ) -> Result | SweepResult:
     config = composer.config(overrides)
-    with composer.naming_origins(overrides):
+    with composer.adding_error_origin(overrides):
         if from_python and config.benchmark.candidates > 1:
             raise InputError("benchmark.candidates makes a sweep. Use the command line for it.")
         check_before_start(config)
-        output_dir = composer.place(overrides, sweep=False)
+        output_dir = composer.output_dir(overrides, sweep=False)
         if from_python:
             command = [*sys.argv[:1], "expframe.run", *overrides]
             return run_detached(Job(config, create_output_dir(output_dir), command=command))
@@ -162,7 +164,7 @@ def _start_run(
 def _start_sweep(
     composer: Composer, overrides: Sequence[str], folder: Path | None = None
 ) -> SweepResult:
-    slurm, output_dir = composer.slurm(overrides), composer.place(overrides, sweep=True)
+    slurm, output_dir = composer.slurm(overrides), composer.output_dir(overrides, sweep=True)
     if (settings := composer.search(overrides)) is None:
         return run_grid(expand_candidates(expand_grid(composer, overrides)), output_dir, slurm)
     require_extra("optuna", "hydra/sweeper=optuna")

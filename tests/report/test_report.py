@@ -37,14 +37,14 @@ def accuracies(sweep, rate):
     return [result_of(sweep / str(n))["metrics"]["accuracy"] for n in range(first, first + 3)]
 
 
-def rows_of(file):
+def verdict_rows(file):
     with file.open(encoding="utf-8-sig", newline="") as stream:
         return list(csv.DictReader(stream))
 
 
 def test_the_figures_are_scipys(cli, sweep, tmp_path):
     cli("report", sweep, sweep / "0", "--out", "report.csv")
-    best, *others = rows = rows_of(tmp_path / "report.csv")
+    best, *others = rows = verdict_rows(tmp_path / "report.csv")
     assert list(best)[:4] == ["task", "model.label", "optimizer.lr", "seeds"]
     assert {row["model.label"] for row in rows} == {HOSTILE[0], "'=1+1", HOSTILE[2]}
     assert float(best["accuracy"]) == max(float(row["accuracy"]) for row in rows)
@@ -106,7 +106,7 @@ def test_evaluations_join_their_run_and_problems_are_listed(cli, train, tmp_path
     assert "runs/damaged/result.json is cut off" in output
     assert "runs/c: failed: The" in output
     cli("report", "runs", "--out", "report.csv")
-    first, second, third = rows_of(tmp_path / "report.csv")
+    first, second, third = verdict_rows(tmp_path / "report.csv")
     joined = result_of(tmp_path / "runs/other")["metrics"]["accuracy"]
     assert (first["seeds"], float(first["dataset.seed=5/accuracy"])) == ("1", joined)
     assert (second["verdict"], third["seeds"], third["failed"]) == ("not compared", "0", "1")

@@ -191,7 +191,10 @@ def test_the_search_closes_in_on_the_optimum(direction):
         (["-m", "hydra/sweeper=optuna"], "nothing to search"),
         (["-m", "hydra/sweeper=optuna", "seed=int(interval(-1,5))"], "seed=-1 is impossible"),
         (["hydra/launcher=slurm"], "Add -m"),
-        (["-m", "hydra/launcher=slurm", "+hydra.launcher.node=2"], "Did you mean 'nodes'"),
+        (
+            ["-m", "hydra/launcher=slurm", "+hydra.launcher.node=2"],
+            "Did you mean 'hydra.launcher.nodes'",
+        ),
     ],
 )
 def test_a_mistake_in_the_launcher_or_sweeper_is_named(cli, words, message):

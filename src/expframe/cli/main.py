@@ -9,7 +9,7 @@ from pkgutil import resolve_name
 from expframe.errors import InputError, Interrupted, suggest
 from expframe.launch.failures import explain_error
 from expframe.runs.console import log, log_to_terminal
-from expframe.utils.system import collector_paused
+from expframe.utils.system import gc_paused
 
 # Functions in commands/, imported when used, so that --help or a typo is answered at once.
 VERBS = {
@@ -48,7 +48,7 @@ def main() -> None:
 
 
 def _dispatch(argv: list[str]) -> None:
-    with collector_paused():
+    with gc_paused():
         from expframe.cli.arguments import parse_arguments
     verb = None
     if argv and not argv[0].startswith(("-", "~")) and "=" not in argv[0]:

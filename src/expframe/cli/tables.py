@@ -12,8 +12,8 @@ from rich.table import Table
 from expframe.config.schema import Benchmark
 from expframe.gate.baseline import Baseline
 from expframe.gate.rules import Rule
-from expframe.gate.summaries import COLUMNS, rows_of, sentences_of
-from expframe.runs.markup import shown
+from expframe.gate.summaries import COLUMNS, verdict_notes, verdict_rows
+from expframe.runs.markup import format_cell
 from expframe.runs.result import Result, Verdict, gate_failures, quantization_drop
 from expframe.sweeps.runner import SweepResult
 
@@ -83,8 +83,8 @@ def _show_quantization(result: Result) -> None:
 
 
 def _show_verdict(verdict: Verdict, with_curves: bool = True) -> None:
-    print_table(COLUMNS, rows_of(verdict, with_curves))
-    print(*sentences_of(verdict), sep="\n")
+    print_table(COLUMNS, verdict_rows(verdict, with_curves))
+    print(*verdict_notes(verdict), sep="\n")
     print(f"The gate {'passed' if verdict['passed'] else 'failed'} against {verdict['file']}")
 
 
@@ -147,6 +147,6 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     for column in columns:
         table.add_column(column, overflow="fold")
     for row in rows:
-        table.add_row(*map(shown, row))
+        table.add_row(*map(format_cell, row))
     width = None if sys.stdout.isatty() else 1000  # in a log, a row stays on one line
     Console(markup=False, emoji=False, highlight=False, width=width).print(table)

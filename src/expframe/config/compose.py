@@ -23,7 +23,7 @@ from expframe.config.messages import unknown_key_message
 from expframe.config.paths import with_absolute_paths
 from expframe.config.schema import Config
 from expframe.config.scripts import script_defaults, with_script_pinned
-from expframe.config.sweeps import S, Search, Slurm, checked_section
+from expframe.config.sweeps import S, Search, Slurm, validate_section
 from expframe.config.validate import check_config
 from expframe.errors import InputError
 from expframe.migration import upgrade
@@ -104,7 +104,7 @@ class Composer:
         if "format" in plain:  # the user's primary config is a copy of a run's config.yaml
             plain = upgrade("config", plain, f"{self.config_name}.yaml", "Remove its 'format'.")
             del plain["format"]
-        with self.naming_origins(overrides):
+        with self.adding_error_origin(overrides):
             config = check_config(plain, self.catalog.groups())
             self._require_one_task(config, choices)
         config = secrets.with_secrets_marked(config, unresolved, variables, self._stored)
@@ -118,7 +118,7 @@ class Composer:
         del plain["hydra"]
         return to_yaml(plain)
 
-    def place(self, overrides: Sequence[str], sweep: bool) -> OutputDir:
+    def output_dir(self, overrides: Sequence[str], sweep: bool) -> OutputDir:
         with self._composed(overrides, RunMode.MULTIRUN if sweep else RunMode.RUN) as composed:
             _refuse_unused_hydra_keys(composed.hydra, sweep)
             section = "hydra.sweep" if sweep else "hydra.run"
@@ -135,7 +135,7 @@ class Composer:
         with self._composed(overrides, RunMode.MULTIRUN if has_grid else RunMode.RUN) as composed:
             return bool(composed.hydra.mode == RunMode.MULTIRUN)
 
-    def expand(self, overrides: Sequence[str]) -> list[list[str]]:
+    def expand_grid(self, overrides: Sequence[str]) -> list[list[str]]:
         """Each job's overrides, in the order of Hydra's basic sweeper."""
         parsed = self._with_sweeper_params(overrides)
         if interval := next((o for o in parsed if o.is_interval_sweep()), None):
@@ -144,7 +144,7 @@ class Composer:
             (jobs,) = BasicSweeper.split_arguments(parsed, max_batch_size=None)
         return jobs
 
-    def space(self, overrides: Sequence[str]) -> tuple[list[Override], list[str]]:
+    def search_space(self, overrides: Sequence[str]) -> tuple[list[Override], list[str]]:
         """The overrides that a search varies, and the others."""
         latest = {o.get_key_element(): o for o in self._with_sweeper_params(overrides)}.values()
         fixed = [str(o.input_line) for o in latest if not o.is_sweep_override()]
@@ -157,7 +157,7 @@ class Composer:
         return self._hydra_section("sweeper", Search, overrides)
 
     @contextmanager
-    def naming_origins(self, overrides: Sequence[str]) -> Iterator[None]:
+    def adding_error_origin(self, overrides: Sequence[str]) -> Iterator[None]:
         """Adds to an `InputError` the override or the file that set its key."""
         try:
             yield
@@ -192,7 +192,7 @@ class Composer:
             plain: Any = OmegaConf.to_container(composed.hydra[part], resolve=True)
             if plain.get("setup"):
                 plain["setup"] = _as_shell_lines(composed.hydra[part], plain["setup"])
-        return None if "_target_" in plain else checked_section(kind, f"hydra.{part}", plain)
+        return None if "_target_" in plain else validate_section(kind, f"hydra.{part}", plain)
 
     def _reset_recipe_keys(self, experiment: str, group: str, choice: str) -> Iterator[str]:
         """Overrides that undo the arguments that an experiment set for its original `group`."""

@@ -44,7 +44,7 @@ def with_absolute_paths(config: Config) -> Config:
     return with_values(config, absolute).with_sources(secrets=secrets)
 
 
-def restored(stored: Config) -> Config:
+def with_secrets_restored(stored: Config) -> Config:
     """A stored config, with the values that today's environment gives its references."""
     if not stored.sources.secrets:
         return stored

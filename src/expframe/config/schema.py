@@ -41,7 +41,7 @@ Components = Annotated[dict[str, Component], BeforeValidator(_without_nulls)]
 # expframe reads these keys of a node itself, and does not pass them to its `_target_`.
 DATASET_KEYS = ("name", "task", "weight")
 OPTIMIZER_KEYS = ("reference_batch",)
-MOST_QAT_EPOCHS = 25
+MAX_QAT_EPOCHS = 25
 
 
 class Section(BaseModel):

@@ -65,7 +65,7 @@ class Search(Section):
     """The search space, if it is not given on the command line."""
 
 
-def checked_section(kind: type[S], key: str, plain: Mapping[str, Any]) -> S:
+def validate_section(kind: type[S], key: str, plain: Mapping[str, Any]) -> S:
     try:
         return kind.model_validate(plain)
     except ValidationError as error:

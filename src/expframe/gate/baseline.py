@@ -63,7 +63,7 @@ class Baseline(BaseModel):
     recipe: dict[str, Any]
 
     @classmethod
-    def of(cls, folders: Sequence[RunFolder]) -> "Baseline":
+    def from_runs(cls, folders: Sequence[RunFolder]) -> "Baseline":
         configs, results = [read_config(f) for f in folders], [f.read_result() for f in folders]
         _require_distinct_seeds(folders, configs, results)
         first, is_speed = results[0], configs[0].benchmark.mode == "performance"

@@ -12,7 +12,7 @@ from expframe.utils.nested import flatten
 from expframe.utils.system import usable_cores
 
 
-def require_fitting_config(baseline: Baseline, config: Config) -> None:
+def require_compatible_config(baseline: Baseline, config: Config) -> None:
     settings, task = config.benchmark, config.task["name"]
     if task != baseline.task:
         mismatch = f"is a baseline for {baseline.task}, and the model is for {task}"

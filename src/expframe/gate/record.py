@@ -22,7 +22,7 @@ def record_verdict(folders: Sequence[RunFolder], config: Config) -> Verdict:
     # The stored config has numbers in place of `auto`. The gate's keys may have changed since.
     config = read_config(folders[0]).model_copy(update={"benchmark": config.benchmark})
     results, environment = [f.read_result() for f in folders], read_environment(folders[0])
-    comparable.require_fitting_config(baseline, config)
+    comparable.require_compatible_config(baseline, config)
     for result in results:
         comparable.require_data(baseline, result["data"])
         comparable.require_protocol(baseline, protocol_of(result))

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from xml.etree import ElementTree
 
-from expframe.runs.markup import markdown_list, markdown_table, markdown_text, shown
+from expframe.runs.markup import format_cell, markdown_list, markdown_table, markdown_text
 from expframe.runs.result import Comparison, Verdict
 from expframe.utils.files import write_atomically
 
 COLUMNS = ["epoch", "name", "expected", "measured", "limit", "detects a drop of", "verdict"]
 
 
-def rows_of(verdict: Verdict, with_curves: bool) -> list[list[str]]:
+def verdict_rows(verdict: Verdict, with_curves: bool) -> list[list[str]]:
     """Every metric of the judged epoch and, `with_curves`, the tested ones of earlier epochs."""
     comparisons = verdict["comparisons"]
     tested = {c["name"] for c in comparisons if c["limit"] is not None and with_curves}
@@ -23,7 +23,7 @@ def rows_of(verdict: Verdict, with_curves: bool) -> list[list[str]]:
     ]
 
 
-def sentences_of(verdict: Verdict) -> Iterator[str]:
+def verdict_notes(verdict: Verdict) -> Iterator[str]:
     yield f"The rule is {verdict['rule']}."
     for key, (old, new) in verdict["changed"].items():
         yield f"Changed since the baseline: {key}: {old} -> {new}"
@@ -46,15 +46,15 @@ def _row(c: Comparison) -> list[str]:
     outcome = "better" if c["improved"] else "passed" if c["limit"] is not None else ""
     numbers = c["expected"], c["measured"], c["limit"], c["detectable"]
     cells = c["epoch"] or None, c["name"], *numbers, outcome if c["passed"] else "FAILED"
-    return list(map(shown, cells))
+    return list(map(format_cell, cells))
 
 
 def _markdown(name: str, outcome: Verdict | str) -> str:
     if isinstance(outcome, str):
         return f"### {markdown_text(name)}: no verdict\n\n{markdown_text(outcome)}\n"
     heading = f"### {markdown_text(name)}: the gate {'passed' if outcome['passed'] else 'FAILED'}"
-    table = markdown_table(COLUMNS, rows_of(outcome, with_curves=False))
-    return f"{heading}\n\n{table}\n{markdown_list([*outcome['failures'], *sentences_of(outcome)])}"
+    table = markdown_table(COLUMNS, verdict_rows(outcome, with_curves=False))
+    return f"{heading}\n\n{table}\n{markdown_list([*outcome['failures'], *verdict_notes(outcome)])}"
 
 
 def _suite(name: str, outcome: Verdict | str) -> ElementTree.Element:
@@ -68,6 +68,6 @@ def _suite(name: str, outcome: Verdict | str) -> ElementTree.Element:
         return suite
     if failed:
         ElementTree.SubElement(case, "failure", message="; ".join(outcome["failures"]))
-    rows = ["\t".join(row) for row in [COLUMNS, *rows_of(outcome, with_curves=False)]]
-    ElementTree.SubElement(case, "system-out").text = "\n".join([*rows, *sentences_of(outcome)])
+    rows = ["\t".join(row) for row in [COLUMNS, *verdict_rows(outcome, with_curves=False)]]
+    ElementTree.SubElement(case, "system-out").text = "\n".join([*rows, *verdict_notes(outcome)])
     return suite

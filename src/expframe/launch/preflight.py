@@ -10,7 +10,7 @@ from expframe.config.schema import DATASET_KEYS, OPTIMIZER_KEYS, Config
 from expframe.config.secrets import require_secrets
 from expframe.errors import require_extra
 from expframe.gate.baseline import Baseline
-from expframe.gate.comparable import require_fitting_config
+from expframe.gate.comparable import require_compatible_config
 from expframe.launch.process import ChildProcess, preload
 
 
@@ -21,7 +21,7 @@ def check_before_start(config: Config) -> None:
     if config.quantize.mode != "none":
         require_extra("onnx", f"quantize={config.quantize.mode}")
     if config.benchmark.file:
-        require_fitting_config(Baseline.read(config.benchmark.file), config)
+        require_compatible_config(Baseline.read(config.benchmark.file), config)
 
 
 def check_components(configs: Sequence[Config]) -> None:

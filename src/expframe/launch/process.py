@@ -21,12 +21,12 @@ from expframe.errors import ExpframeError, RunFailed
 from expframe.launch.failures import explain_error
 from expframe.runs.console import log
 from expframe.runs.provenance import installed_packages
-from expframe.utils.system import STOP_SIGNALS, collector_paused, die_with_parent, usable_cores
+from expframe.utils.system import STOP_SIGNALS, die_with_parent, gc_paused, usable_cores
 
 POLL_SECONDS = 0.02
 
 
-@collector_paused()
+@gc_paused()
 def preload(processes: int = 1, is_model_sharded: bool = False) -> None:
     """Imports once, before forking, what each of the `processes` would import for itself."""
     importlib.import_module("expframe.launch.worker")

@@ -8,7 +8,7 @@ from html import escape
 from importlib.resources import files
 from pathlib import Path
 
-from expframe.gate.summaries import COLUMNS, rows_of, sentences_of
+from expframe.gate.summaries import COLUMNS, verdict_notes, verdict_rows
 from expframe.redaction import without_paths
 from expframe.report.tables import Cell, Report, Table
 from expframe.runs.folder import RunFolder
@@ -131,9 +131,9 @@ def _verdicts(table: Table) -> Iterator[str]:
     for name, verdict in sorted(verdicts, key=lambda named: named[1]["passed"])[:_MAX_VERDICTS]:
         outcome = "passed" if verdict["passed"] else "failed"
         yield f'<details class="{outcome}"><summary>{escape(name)}: {outcome}</summary>'
-        rows = (list(map(Cell, row)) for row in rows_of(verdict, with_curves=False))
+        rows = (list(map(Cell, row)) for row in verdict_rows(verdict, with_curves=False))
         yield _table(COLUMNS, rows, sortable=False)
-        yield _list(without_paths([*verdict["failures"], *sentences_of(verdict)]), "note")
+        yield _list(without_paths([*verdict["failures"], *verdict_notes(verdict)]), "note")
         yield "</details>"
 
 

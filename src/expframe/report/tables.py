@@ -15,7 +15,7 @@ from warnings import catch_warnings
 from expframe.errors import InputError
 from expframe.redaction import map_texts, redact, without_paths
 from expframe.report.groups import Group, Record, group_runs, read_records
-from expframe.runs.markup import shown
+from expframe.runs.markup import format_cell
 from expframe.runs.search import find_runs
 
 _CONFIDENCE = 0.95
@@ -162,7 +162,7 @@ def _setting_cell(key: str, settings: Mapping[str, Any]) -> Cell:
 
 def _mean_cell(values: Sequence[float]) -> Cell:
     mean, std = fmean(values) if values else None, stdev(values) if len(values) > 1 else None
-    text = shown(mean) if std is None else f"{shown(mean)} ± {shown(std)}"
+    text = format_cell(mean) if std is None else f"{format_cell(mean)} ± {format_cell(std)}"
     return Cell(text, mean, {"": mean, " std": std})
 
 

@@ -11,7 +11,7 @@ from expframe.config.compose import Composer
 from expframe.config.identity import comparable_values, result_changes, result_values, with_values
 from expframe.config.schema import Config
 from expframe.config.stored import config_from_stored, config_to_stored
-from expframe.config.sweeps import Slurm, checked_section
+from expframe.config.sweeps import Slurm, validate_section
 from expframe.config.trust import code_references, mark_trusted
 from expframe.errors import InputError
 from expframe.launch.job_folder import copy_script
@@ -30,7 +30,7 @@ class SweepJob:
 
 
 def expand_grid(composer: Composer, overrides: Sequence[str]) -> list[SweepJob]:
-    combinations = composer.expand(overrides)
+    combinations = composer.expand_grid(overrides)
     common = set.intersection(*map(set, combinations))
     return [
         SweepJob([without_credentials(o) for o in job if o not in common], composer.config(job))
@@ -68,7 +68,7 @@ def read_jobs(folder: Path) -> list[SweepJob]:
 
 def read_slurm(folder: Path) -> Slurm | None:
     plain = _read_manifest(folder).get("slurm")
-    return None if plain is None else checked_section(Slurm, "hydra.launcher", plain)
+    return None if plain is None else validate_section(Slurm, "hydra.launcher", plain)
 
 
 def require_sweep_folder(folder: Path) -> None:

@@ -35,7 +35,7 @@ class OptunaSearch:
     def __init__(self, composer: Composer, overrides: Sequence[str], settings: Search) -> None:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         self._composer, self._settings = composer, settings
-        swept, self._fixed = composer.space(overrides)
+        swept, self._fixed = composer.search_space(overrides)
         if not swept:
             raise InputError("There is nothing to search. Add a key such as 'x=interval(0,1)'.")
         self._space = {override.get_key_element(): _distribution(override) for override in swept}

@@ -8,8 +8,8 @@ import yaml
 
 from expframe.errors import InputError
 
-MOST_PIXELS = 250_000_000
-MOST_LINE_LENGTH = 10_000
+MAX_PIXELS = 250_000_000
+MAX_LINE_LENGTH = 10_000
 _MAX_BYTES = {".json": 8 * 10**9, ".xml": 50 * 10**6, ".yaml": 10 * 10**6, ".yml": 10 * 10**6}
 _MAX_OTHER_TEXT_BYTES = 2 * 10**9
 _MAX_YAML_DEPTH = 50
@@ -20,8 +20,8 @@ FAST_YAML: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def require_pixels(path: Path, width: int, height: int) -> None:
-    if width * height > MOST_PIXELS:
-        fact = f"{path} has {width} x {height} pixels, and the limit is {MOST_PIXELS:,}."
+    if width * height > MAX_PIXELS:
+        fact = f"{path} has {width} x {height} pixels, and the limit is {MAX_PIXELS:,}."
         raise InputError(f"{fact} Shrink it, or cut it into tiles.")
 
 

@@ -53,7 +53,7 @@ def ignore_stop_signals() -> None:
 
 
 @contextmanager
-def collector_paused() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """Pauses garbage collection during imports, whose many objects are never garbage."""
     gc.disable()
     try:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from expframe.config.catalog import Catalog
 from expframe.config.compose import Composer
 from expframe.config.identity import result_changes, with_values
-from expframe.config.paths import data_paths, require_roots, restored
+from expframe.config.paths import data_paths, require_roots, with_secrets_restored
 from expframe.config.resolve import resolve
-from expframe.config.schema import MOST_QAT_EPOCHS, Config
+from expframe.config.schema import MAX_QAT_EPOCHS, Config
 from expframe.config.secrets import require_secrets
 from expframe.config.trust import code_references, require_trusted
 from expframe.errors import InputError
@@ -99,7 +99,7 @@ class FinishedRun:
         defaults = []
         is_qat = bool({"quantize=qat", "quantize.mode=qat"} & {*self._overrides})
         if is_qat and train.epochs and not train.max_steps:
-            defaults.append(f"quantize.epochs={min(train.epochs, MOST_QAT_EPOCHS)}")
+            defaults.append(f"quantize.epochs={min(train.epochs, MAX_QAT_EPOCHS)}")
         # This one comes last, because a recipe among the overrides brings its own epochs.
         return [*defaults, *self._overrides, "train.epochs=0"]
 
@@ -130,7 +130,7 @@ class FinishedRun:
         require_trusted(used, self._folder.path, trust)
 
     def _with_environment(self, stored: Config) -> Config:
-        config = restored(stored)
+        config = with_secrets_restored(stored)
         for key in result_changes(stored, config):
             is_overridden = any(is_under(key, given) for given in self._given)
             if key.partition(".")[0] in self._sections and not is_overridden:

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from expframe.config.schema import MOST_QAT_EPOCHS
+from expframe.config.schema import MAX_QAT_EPOCHS
 from expframe.data.dataset import SeededIndex
 from expframe.deploy.calibration import layer_errors, mean_shift
 from expframe.deploy.grids import Scheme
@@ -102,7 +102,7 @@ def _qat_stage(parts: Parts, terms: WeightedTerms) -> Stage:
     adam = _optimizer_node(parts, "torch.optim.Adam", settings.lr)
     optimizer = build_optimizer(parts.config, objective, adam, only_frozen)
     optimization = Optimization(optimizer, Cosine(), clip_norm=train.clip_norm, ema_decay=train.ema)
-    epochs = settings.epochs or min(train.epochs or MOST_QAT_EPOCHS, MOST_QAT_EPOCHS)
+    epochs = settings.epochs or min(train.epochs or MAX_QAT_EPOCHS, MAX_QAT_EPOCHS)
     max_steps = None if settings.epochs else train.max_steps
     return build_stage("quantized", parts, objective, optimization, epochs, max_steps)
 

@@ -28,7 +28,7 @@ def baseline(args: Arguments) -> None:
         sweep = api.run_baseline_seeds(args.composer, rest)
         show_and_raise(sweep)
         folders = [RunFolder(sweep.folder / str(outcome.number)) for outcome in sweep.outcomes]
-    new_baseline = Baseline.of(folders)
+    new_baseline = Baseline.from_runs(folders)
     new_baseline.write(file)
     show_baseline(new_baseline, folders[0].read_result()["eval_samples"])
     print(f"Wrote the baseline {file}")

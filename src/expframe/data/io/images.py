@@ -15,7 +15,7 @@ from PIL import ExifTags, Image, ImageOps
 from expframe.data.io.image_cache import ImageCache
 from expframe.data.io.paths import list_files
 from expframe.errors import InputError, abridge
-from expframe.utils.limits import MOST_PIXELS, require_pixels
+from expframe.utils.limits import MAX_PIXELS, require_pixels
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ _SUFFIXES |= {".avif", ".bmp", ".gif", ".pgm", ".ppm"}
 # Pillow detects the format from the content, and some of its others start external programs.
 _FORMATS = ["AVIF", "BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP"]
 if Image.MAX_IMAGE_PIXELS:  # Pillow's own limit is below the photos of today's phones
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 _MIN_CACHED_AGE = 2  # seconds
 _cache: ImageCache | None = None

@@ -8,7 +8,7 @@ from pathlib import Path
 from expframe.data.io.paths import require_file
 from expframe.errors import InputError
 from expframe.utils.files import read_text
-from expframe.utils.limits import MOST_LINE_LENGTH
+from expframe.utils.limits import MAX_LINE_LENGTH
 from expframe.utils.problems import reading_on
 
 _SEPARATORS = "\t;,"
@@ -28,8 +28,8 @@ _COLUMN_TITLES = {
 def read_lines(file: Path) -> list[tuple[int, str]]:
     """The lines that are neither blank nor comments, with their numbers."""
     lines = read_text(file).split("\n")
-    if max(map(len, lines)) > MOST_LINE_LENGTH:
-        message = f"{file} has a line of over {MOST_LINE_LENGTH:,} characters."
+    if max(map(len, lines)) > MAX_LINE_LENGTH:
+        message = f"{file} has a line of over {MAX_LINE_LENGTH:,} characters."
         raise InputError(f"{message} Check that it is the right file, with one entry a line.")
     return [
         (number, line.strip(" "))
