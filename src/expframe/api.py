@@ -7,7 +7,6 @@ from pathlib import Path
 
 from expframe.config.catalog import Catalog
 from expframe.config.compose import Composer, OutputDir
-from expframe.config.hydra_errors import with_origin
 from expframe.config.identity import with_values
 from expframe.config.paths import with_secrets_restored
 from expframe.config.resolve import resolve
@@ -85,11 +84,10 @@ def resume(
 
     def restore(stored: Config) -> Config:
         require_trusted(code_references(stored), folder, trust)
+        config = with_secrets_restored(stored)
         if not others:
-            return with_secrets_restored(stored)
-        return Composer.from_stored(composer.catalog, with_secrets_restored(stored), others).config(
-            others
-        )
+            return config
+        return Composer.from_stored(composer.catalog, config, others).config(others)
 
     if (folder / manifest.SWEEP_FILE).exists():
         slurm = manifest.read_slurm(folder)
@@ -156,8 +154,8 @@ def _start_run(
         if config.benchmark.candidates == 1:
             return run_job(Job(config, create_output_dir(output_dir)))
         sweep = run_grid(expand_candidates([SweepJob([], config)]), output_dir, slurm=None)
-    if isinstance(error := sweep.outcomes[0].error, InputError):  # exit as a single run would
-        sweep.error = with_origin(error, composer.catalog, composer.config_name, overrides)
+        if isinstance(error := sweep.outcomes[0].error, InputError):
+            raise error  # a mistake in the one recipe exits as it would in a single run
     return sweep
 
 

@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import sys
 from collections import Counter
 
 import numpy as np
@@ -88,14 +87,6 @@ def test_large_checkpoints_are_written_in_the_background_and_resume(train):
     assert outcome_of(train("killed", *large, *strike(5, "kill_run_at_once"))) == outcome_of(whole)
     full = train("full", *large, *strike(3, "fill_disk"), status=1)
     assert "Free some space" in result_of(full)["error"]
-
-
-def test_the_default_run_imports_no_torchvision(cli, tmp_path, unbroken):
-    words = [*TINY, "train.shards=4", "hydra.run.dir=run"]
-    output = cli(*words, launcher=[sys.executable, "-X", "importtime", "-m", "expframe"])
-    assert "torch.optim" in output
-    assert "torchvision.transforms" not in output
-    assert outcome_of(tmp_path / "run") == outcome_of(unbroken)
 
 
 def test_a_run_tells_where_its_time_went(cli, tmp_path):

@@ -6,12 +6,11 @@ from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 
-from hydra._internal.hydra import Hydra
-from hydra._internal.utils import get_args_parser
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from expframe.config.catalog import Catalog
 from expframe.config.compose import Composer
+from expframe.config.hydra_compat import Hydra, get_args_parser
 from expframe.config.scripts import known_scripts
 from expframe.errors import InputError
 
@@ -75,9 +74,7 @@ class Arguments(argparse.Namespace):
         else:
             self.composer.config(self.overrides)  # reports a mistake as a run would
             overrides = self.composer.with_implied_overrides(self.overrides)
-            if self.cfg == "job" and not (self.package or self.resolve):
-                print(self.composer.as_yaml(self.overrides), end="")
-            elif self.cfg:
+            if self.cfg:
                 hydra.show_cfg(name, overrides, self.cfg, self.package, self.resolve)
             else:
                 hydra.show_info(self.info, name, overrides)

@@ -6,12 +6,12 @@ import signal
 import sys
 from pkgutil import resolve_name
 
+from expframe.cli.arguments import parse_arguments
 from expframe.errors import InputError, Interrupted, suggest
 from expframe.launch.failures import explain_error
 from expframe.runs.console import log, log_to_terminal
-from expframe.utils.system import gc_paused
 
-# Functions in commands/, imported when used, so that --help or a typo is answered at once.
+# Functions in commands/, imported when used, so that --help is answered at once.
 VERBS = {
     "resume": "train:resume",
     "check": "check:check",
@@ -48,8 +48,6 @@ def main() -> None:
 
 
 def _dispatch(argv: list[str]) -> None:
-    with gc_paused():
-        from expframe.cli.arguments import parse_arguments
     verb = None
     if argv and not argv[0].startswith(("-", "~")) and "=" not in argv[0]:
         verb, *argv = argv
@@ -62,6 +60,4 @@ def _dispatch(argv: list[str]) -> None:
     if args.help or args.hydra_help or args.cfg or args.info or args.shell_completion:
         args.print_info()
         return
-    if verb is None:
-        args.composer.asks_for_sweep(args.overrides)  # finds a typo before more is imported
     resolve_name(f"expframe.cli.commands.{VERBS[verb] if verb else 'train:train'}")(args)

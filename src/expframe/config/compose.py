@@ -17,7 +17,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from expframe.config import secrets
 from expframe.config.catalog import Catalog
-from expframe.config.hydra_compat import BasicSweeper, to_yaml
+from expframe.config.hydra_compat import BasicSweeper
 from expframe.config.hydra_errors import find_origin, translating_hydra_errors
 from expframe.config.messages import unknown_key_message
 from expframe.config.paths import with_absolute_paths
@@ -56,11 +56,8 @@ class Composer:
         groups = catalog.groups()
         composer = cls(catalog, "expframe_stored", stored)
         replaced = {o.key_or_group for o in composer.parse(overrides) if o.package is None}
-        node = {
-            k: v
-            for k, v in _escape_interpolations(stored.plain()).items()
-            if k not in replaced & {*groups}
-        }
+        kept = {k: v for k, v in stored.plain().items() if k not in replaced & {*groups}}
+        node = _escape_interpolations(kept)
         order = sorted(groups, key=lambda group: (group == "experiment", group == "model"))
         node["defaults"] = ["expframe_schema", "_self_", *({group: None} for group in order)]
         ConfigStore.instance().store(composer.config_name, node, provider="expframe")
@@ -110,13 +107,6 @@ class Composer:
         config = secrets.with_secrets_marked(config, unresolved, variables, self._stored)
         config = config.with_sources(files=self.catalog.files_of(self.config_name, choices))
         return with_script_pinned(secrets.mask_secrets(with_absolute_paths(config)))
-
-    def as_yaml(self, overrides: Sequence[str]) -> str:
-        """What Hydra's `--cfg job` prints."""
-        with self._composed(overrides, RunMode.RUN) as composed:
-            plain: Any = OmegaConf.to_container(composed)
-        del plain["hydra"]
-        return to_yaml(plain)
 
     def output_dir(self, overrides: Sequence[str], sweep: bool) -> OutputDir:
         with self._composed(overrides, RunMode.MULTIRUN if sweep else RunMode.RUN) as composed:

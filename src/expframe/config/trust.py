@@ -1,6 +1,6 @@
 """Which code a stored config may name. Someone else may have written it.
 
-Nothing is imported to decide. The classes of plugins, and of torch.optim, torch.nn and
+Nothing is imported to decide. What a plugin defines, and the classes of torch.optim, torch.nn and
 torchvision.transforms, are always allowed. All else must have been run on this account before: a
 Python file from the same path, edited since or not, and anything installed with the same arguments.
 """
@@ -144,12 +144,8 @@ def _defines(statement: ast.stmt, names: list[str], package: str) -> bool:
     if isinstance(statement, ast.Assign):
         return names in ([ast.unparse(target)] for target in statement.targets)
     if isinstance(statement, ast.ImportFrom) and len(names) == 1:
-        is_same_package = (
-            statement.level > 0 or (statement.module or "").partition(".")[0] == package
-        )
-        return is_same_package and names[0] in (
-            alias.asname or alias.name for alias in statement.names
-        )
+        source = package if statement.level else str(statement.module).partition(".")[0]
+        return source == package and names[0] in (a.asname or a.name for a in statement.names)
     return False
 
 

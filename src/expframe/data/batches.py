@@ -13,12 +13,9 @@ from expframe.data.order import BatchPlan
 class GlobalBatch:
     """One step's batch. It is cut into micro-batches, called shards, which the ranks share."""
 
-    step: int
-    """Counted from 0."""
-    size: int
-    """Its samples, over all ranks."""
-    micro_batches: Sequence[MicroBatch]
-    """This rank's."""
+    step: int  # counted from 0
+    size: int  # its samples, over all ranks
+    micro_batches: Sequence[MicroBatch]  # this rank's
 
 
 class BatchSource(Protocol):

@@ -47,10 +47,8 @@ class SeededIndex(int):
 class Subset:
     """Some or all samples of one data set."""
 
-    key: str
-    """Its node in the config, such as `dataset`."""
-    source: Any
-    """The user's data set."""
+    key: str  # its node in the config, such as `dataset`
+    source: Any  # the user's data set
     indices: Indices
     origin: str
     """Where the data is from. Stands in for a fingerprint when the source has none."""
@@ -105,8 +103,7 @@ class SplitDataset(Dataset[Sample]):
     def __init__(self, subsets: Sequence[Subset], pipeline: Callable[[Sample], Sample]) -> None:
         self.subsets = list(subsets)
         self.pipeline = pipeline
-        self.is_stacking = False
-        """Whether the latest batch was read and transformed as one array."""
+        self.is_stacking = False  # whether the latest batch was read and transformed as one array
         self._batched_pipeline = None
         if len(subsets) == 1 and subsets[0].reads_stacked and isinstance(pipeline, Pipeline):
             self._batched_pipeline = pipeline.batched

@@ -35,10 +35,8 @@ class _SentByValue(list[Sample]):
 @dataclass(frozen=True)
 class MicroBatch:
     indices: list[int]
-    batch: Batch
-    """The collated samples."""
-    samples: Sequence[Sample]
-    """Empty unless the loader was asked to keep them."""
+    batch: Batch  # the collated samples
+    samples: Sequence[Sample]  # empty unless the loader was asked to keep them
 
     def pin_memory(self) -> "MicroBatch":
         return replace(self, batch=map_tensors(self.batch, torch.Tensor.pin_memory))

@@ -13,8 +13,7 @@ Facts = Mapping[str, Any]
 @dataclass(frozen=True)
 class Splits:
     facts: Facts
-    train: SplitDataset | None
-    """None in a run that only evaluates."""
+    train: SplitDataset | None  # None in a run that only evaluates
     val: SplitDataset
     extra_val: Mapping[str, SplitDataset] = field(default_factory=dict)
     test: SplitDataset | None = None

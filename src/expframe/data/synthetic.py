@@ -33,12 +33,9 @@ SHAPES = tuple(_OUTLINES)
 
 @dataclass(frozen=True)
 class Scene:
-    image: NDArray[np.uint8]
-    """size x size x 3, RGB."""
-    kinds: list[int]
-    """Indices into `SHAPES`, from the farthest shape to the nearest."""
-    outlines: list[Outline]
-    """Each shape's corners as (x, y) in pixels."""
+    image: NDArray[np.uint8]  # size x size x 3, RGB
+    kinds: list[int]  # indices into `SHAPES`, from the farthest shape to the nearest
+    outlines: list[Outline]  # each shape's corners as (x, y) in pixels
 
 
 class GeneratedDataset:

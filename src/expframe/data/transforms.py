@@ -2,7 +2,7 @@
 
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import cv2
@@ -14,7 +14,6 @@ from expframe.config.instantiate import instantiate
 from expframe.data.batched import StackedPipeline
 from expframe.errors import InputError
 from expframe.interfaces.task import Sample
-from expframe.utils.seeding import host_generators_preserved
 
 Size = PositiveInt | tuple[PositiveInt, PositiveInt]
 """The side of a square, or (height, width)."""
@@ -37,23 +36,11 @@ class SampleTransform(ABC):
 
 class Pipeline:
     def __init__(self, key: str, nodes: Sequence[Mapping[str, Any]], size: Size) -> None:
-        self._key, self._nodes, self._size = key, nodes, size
-        self.batched = StackedPipeline.of(nodes, height_and_width(size))
-        self._transforms = None if self.batched else self._build()
-
-    @property
-    def transforms(self) -> list[Callable[[Any], Any]]:
-        """Where the batched form may serve, they are built only if it turns out not to."""
-        if self._transforms is None:
-            with host_generators_preserved():
-                self._transforms = self._build()
-        return self._transforms
-
-    def _build(self) -> list[Callable[[Any], Any]]:
-        return [
-            instantiate(f"{self._key}.{position}", node, offered={"size": self._size})
-            for position, node in enumerate(self._nodes)
+        self.transforms = [
+            instantiate(f"{key}.{position}", node, offered={"size": size})
+            for position, node in enumerate(nodes)
         ]
+        self.batched = StackedPipeline.of(nodes, height_and_width(size))
 
     def __call__(self, sample: Sample) -> Sample:
         for transform in self.transforms:

@@ -7,8 +7,7 @@ from expframe.runs.result import Epoch, Metrics
 
 @dataclass
 class Progress:
-    step: int = 0
-    """How many steps are done, skipped ones included."""
+    step: int = 0  # how many steps are done, skipped ones included
     reviewed: bool = False
     """Whether the evaluation and history entry that are due after this step are done."""
     exact: bool = True

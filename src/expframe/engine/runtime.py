@@ -29,8 +29,7 @@ class Runtime:
     run_id: str = ""
     hyperparameters: Mapping[str, Any] = field(default_factory=dict)
     """Only shown, to TensorBoard and the callbacks."""
-    steps_by_stage: dict[str, int] = field(default_factory=dict)
-    """For each stage that has finished."""
+    steps_by_stage: dict[str, int] = field(default_factory=dict)  # for each stage that has finished
 
     def __post_init__(self) -> None:
         self.metrics_writer = MetricsWriter(self.folder, enabled=self.group.is_main)

@@ -12,8 +12,7 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 
 @dataclass(frozen=True)
 class Position:
-    step: int
-    """The step about to be taken, counted from 0."""
+    step: int  # the step about to be taken, counted from 0
     total_steps: int
     steps_per_epoch: int
     scores: Sequence[float] = ()
@@ -58,8 +57,7 @@ class Step(Constant):
 
 @dataclass(kw_only=True)
 class Exponential(Constant):
-    gamma: PositiveFloat = 0.95
-    """The factor for each epoch."""
+    gamma: PositiveFloat = 0.95  # the factor for each epoch
     after_step: Annotated[int, Field(ge=0)] | None = None
     """If set, the rate holds until this step, and `gamma` is the factor for each step after it."""
 

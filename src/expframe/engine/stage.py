@@ -22,11 +22,9 @@ class Optimization:
     schedule: Callable[[Position], float] = field(default_factory=Constant)
     """Gives each step's factor on the learning rates."""
     clip_norm: float | None = None
-    larc: float | None = None
-    """The trust coefficient of layer-wise adaptive rate control."""
+    larc: float | None = None  # the trust coefficient of layer-wise adaptive rate control
     larc_clip: bool = True
-    scale_loss: bool = False
-    """Dynamic loss scaling, as fp16 needs."""
+    scale_loss: bool = False  # dynamic loss scaling, as fp16 needs
     ema_decay: float | None = None
     """If set, a moving average of the weights is what gets scored and kept."""
     keep_optimizer_state: bool = False
@@ -84,8 +82,7 @@ class BadStepPolicy:
 class Parallelism:
     """How the model is spread over the ranks. By default, each holds all of it."""
 
-    deterministic: bool = True
-    """Gradients are summed in one fixed order, and not by stock DDP."""
+    deterministic: bool = True  # gradients are summed in one fixed order, and not by stock DDP
     fsdp: bool = False
     tensor_size: int = 1
     pipeline_size: int = 1
@@ -112,8 +109,7 @@ class DataIdentity:
 
 @dataclass(frozen=True)
 class Stage:
-    name: str
-    """Names its checkpoints, its lines in metrics.jsonl and its part of result.json."""
+    name: str  # names its checkpoints, its lines in metrics.jsonl and its part of result.json
     objective: Objective
     optimization: Optimization
     batches: BatchSource
@@ -121,8 +117,7 @@ class Stage:
     schedule_steps: int | None = None
     """The length of the schedule, if the stage runs only the first `steps` of it."""
     validation: Validation | None = None
-    patience: int | None = None
-    """Stop after so many evaluations in a row without a new best."""
+    patience: int | None = None  # stop after so many evaluations in a row without a new best
     final_weights: Literal["last", "best"] = "last"
     cadence: Cadence = Cadence()
     bad_steps: BadStepPolicy = BadStepPolicy()

@@ -12,11 +12,9 @@ from expframe.distributed.group import Group
 
 @dataclass(frozen=True)
 class StepMetrics:
-    terms: dict[str, float]
-    """Each loss term's mean over the global batch."""
+    terms: dict[str, float]  # each loss term's mean over the global batch
     gradient_norm: float
-    stop_signal: int
-    """0 unless a rank was asked to stop."""
+    stop_signal: int  # 0 unless a rank was asked to stop
 
     @property
     def loss(self) -> float:

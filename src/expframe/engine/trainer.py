@@ -10,7 +10,7 @@ import torch
 from expframe.data.batches import GlobalBatch
 from expframe.engine.checkpointer import Checkpointer
 from expframe.engine.guard import Guard
-from expframe.engine.layouts.build import build_layout
+from expframe.engine.layouts import build_layout
 from expframe.engine.runtime import Runtime, StageLogger
 from expframe.engine.schedules import Position
 from expframe.engine.stage import Stage
@@ -125,7 +125,7 @@ class Trainer:
         self.logger.call_callbacks("on_start", self.progress.step)
         if not self.is_resume:
             self.checkpointer.save()
-        self.runtime.group.heartbeat.start_training()
+        self.runtime.group.heartbeat.is_training = True
         self.stopwatch.restart()
 
     def log_step(self, metrics: StepMetrics) -> None:

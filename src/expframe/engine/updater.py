@@ -17,8 +17,7 @@ class Updater:
         self._optimization, self.optimizer = optimization, optimization.optimizer
         self.scaler = torch.amp.GradScaler(device.type, enabled=optimization.scale_loss)
         self.scaler.scale(torch.zeros((), device=device))  # it sets itself up on its first use
-        self.lr = 0.0
-        """The optimiser's default rate, as the schedule has it now."""
+        self.lr = 0.0  # the optimiser's default rate, as the schedule has it now
         closure = inspect.signature(self.optimizer.step).parameters.get("closure")
         self._needs_closure = closure is not None and closure.default is closure.empty
         if optimization.larc and self._needs_closure:

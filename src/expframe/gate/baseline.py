@@ -41,8 +41,7 @@ class Curve(BaseModel):
     weights_sha256: str | None = None
     first_epoch_sha256: str | None = None
     ranks: int | None = None
-    batch_size: int | None = None
-    """With `ranks`, the setting at which a speed was measured."""
+    batch_size: int | None = None  # with `ranks`, the setting at which a speed was measured
     epochs: list[dict[str, float]] = []
     """The loss of each epoch, and its metrics if it was evaluated."""
     final: dict[str, float]

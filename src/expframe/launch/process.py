@@ -21,15 +21,15 @@ from expframe.errors import ExpframeError, RunFailed
 from expframe.launch.failures import explain_error
 from expframe.runs.console import log
 from expframe.runs.provenance import installed_packages
-from expframe.utils.system import STOP_SIGNALS, die_with_parent, gc_paused, usable_cores
+from expframe.utils.system import STOP_SIGNALS, die_with_parent, usable_cores
 
 POLL_SECONDS = 0.02
 
 
-@gc_paused()
 def preload(processes: int = 1, is_model_sharded: bool = False) -> None:
     """Imports once, before forking, what each of the `processes` would import for itself."""
     importlib.import_module("expframe.launch.worker")
+    importlib.import_module("torchvision")
     if is_model_sharded:
         importlib.import_module("expframe.engine.layouts.pipelined")
     if processes > usable_cores():  # fewer can import in parallel, and only what they need

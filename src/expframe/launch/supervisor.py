@@ -25,7 +25,8 @@ class _Rank(ChildProcess):
     ) -> None:
         from expframe.launch.worker import run_rank  # imports torch
 
-        self.heartbeat, self.stack_dump = Heartbeat(), tempfile.TemporaryFile()  # noqa: SIM115
+        self.heartbeat = Heartbeat.shared_with_children()
+        self.stack_dump = tempfile.TemporaryFile()  # noqa: SIM115
         arguments = config, folder, info, self.heartbeat, self.stack_dump.fileno(), command
         super().__init__(f"rank {info.rank}", lambda: run_rank(*arguments))
         log.debug("%s is process %d", self.name, self.pid)

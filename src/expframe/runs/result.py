@@ -19,14 +19,12 @@ PERFORMANCE_DIRECTIONS: dict[str, Direction] = {
 class Epoch(TypedDict):
     epoch: int  # counted from 1
     step: int
-    loss: float | None
-    """The mean over the epoch's samples; None if every step was skipped."""
+    loss: float | None  # the mean over the epoch's samples; None if every step was skipped
     terms: dict[str, float]
-    metrics: Metrics
-    """Empty if the epoch was not evaluated."""
+    metrics: Metrics  # empty if the epoch was not evaluated
 
 
-class StageResult(TypedDict):
+class StageResult(TypedDict, total=False):
     metrics: Metrics
     steps: int
     history: list[Epoch]
@@ -35,15 +33,13 @@ class StageResult(TypedDict):
     scored_step: int
     stopped_early: bool
     skipped_steps: int
-    first_epoch_sha256: NotRequired[str | None]
+    first_epoch_sha256: str | None
     samples_per_second: float | None
     exact: bool
-    seconds: dict[str, float]
-    """Where the first rank's time went."""
-    bytes_held: NotRequired[int]
-    """The first rank's memory in parameters, gradients and the optimiser's state."""
-    step_rates: NotRequired[list[float]]
-    quartiles: NotRequired[dict[str, list[float]]]
+    seconds: dict[str, float]  # where the first rank's time went
+    bytes_held: int  # the first rank's memory in parameters, gradients and the optimiser's state
+    step_rates: list[float]
+    quartiles: dict[str, list[float]]
     """Each speed's lower and upper quartile, under benchmark=performance."""
 
 
@@ -60,16 +56,13 @@ class Quantization(TypedDict):
 
 
 class Comparison(TypedDict):
-    epoch: int
-    """0 where nothing was trained."""
+    epoch: int  # 0 where nothing was trained
     name: str
     expected: float
     measured: float | None
-    limit: float | None
-    """None where the metric is only shown."""
+    limit: float | None  # None where the metric is only shown
     detectable: float | None
-    band: list[float]
-    """The range that noise between seeds explains, from low to high."""
+    band: list[float]  # the range that noise between seeds explains, from low to high
     passed: bool
     improved: bool
 
@@ -81,15 +74,13 @@ class Verdict(TypedDict):
     failures: list[str]
     rule: str
     seeds: list[int]
-    identical: bool | None
-    """None where the weights need not be the baseline's."""
-    changed: dict[str, list[Any]]
-    """The baseline's value and this run's, by key."""
+    identical: bool | None  # None where the weights need not be the baseline's
+    changed: dict[str, list[Any]]  # the baseline's value and this run's, by key
     notes: list[str]
     comparisons: list[Comparison]
 
 
-class Result(TypedDict, total=False):
+class Result(StageResult, total=False):
     """A run's outcome. The fields of its last stage are repeated at the top level."""
 
     format: int
@@ -107,32 +98,14 @@ class Result(TypedDict, total=False):
     """Whether an experiment in Python trained a model that the config does not describe."""
     monitor: str
     directions: dict[str, Direction]
-    data: dict[str, str]
-    """Each split's fingerprint."""
-    dropped: dict[str, dict[str, int]]
-    """By split, what its data sets left out, by reason."""
-    reports: dict[str, dict[str, Any]]
-    """By split, what the task adds to its metrics."""
+    data: dict[str, str]  # each split's fingerprint
+    dropped: dict[str, dict[str, int]]  # by split, what its data sets left out, by reason
+    reports: dict[str, dict[str, Any]]  # by split, what the task adds to its metrics
     eval_samples: int
     weights_sha256: str | None
     stages: dict[str, StageResult]
     gate: Verdict | None
     quantization: Quantization
-    quartiles: dict[str, list[float]]
-    seconds: dict[str, float]
-    bytes_held: int
-    step_rates: list[float]
-    first_epoch_sha256: str | None
-    metrics: Metrics
-    steps: int
-    history: list[Epoch]
-    initial_metrics: Metrics
-    scored_weights: str
-    scored_step: int
-    stopped_early: bool
-    skipped_steps: int
-    samples_per_second: float | None
-    exact: bool
 
 
 def untrained_stage(metrics: Metrics, exact: bool, seconds: float) -> StageResult:

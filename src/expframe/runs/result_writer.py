@@ -1,4 +1,4 @@
-"""The only writer of result.json. One process at a time holds it: see docs/architecture.md."""
+"""The only writer of result.json."""
 
 import uuid
 
@@ -24,12 +24,10 @@ class ResultWriter:
         self._write(defaults | self._folder.read_result() | running)
 
     def record(self, fields: Result) -> None:
-        if self._enabled:
-            self._write(self._folder.read_result() | fields)
+        self._write(self._folder.read_result() | fields)
 
     def record_stage(self, name: str, stage: StageResult) -> None:
-        if self._enabled:
-            self._write(self._with_stage(name, stage))
+        self._write(self._with_stage(name, stage))
 
     def preview_completed(self, name: str, stage: StageResult, fields: Result) -> Result:
         """What the file will hold once the run is complete. `fields` win over the last stage's."""
@@ -39,8 +37,7 @@ class ResultWriter:
         return result | Result(status="completed", exact=is_exact)
 
     def record_completed(self, result: Result) -> None:
-        if self._enabled:
-            self._write(result)
+        self._write(result)
 
     def record_error(self, error: ExpframeError) -> None:
         is_stop = isinstance(error, Interrupted)
@@ -61,4 +58,5 @@ class ResultWriter:
         return {**result, **stage, "stages": {**result.get("stages", {}), name: stage}}
 
     def _write(self, result: Result) -> None:
-        write_stored("result", self._folder.result_file, result)
+        if self._enabled:
+            write_stored("result", self._folder.result_file, result)

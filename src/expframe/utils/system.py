@@ -1,7 +1,6 @@
 """Operating-system helpers: signals, child processes, cores and memory."""
 
 import ctypes
-import gc
 import os
 import platform
 import signal
@@ -50,17 +49,6 @@ def ignore_stop_signals() -> None:
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-
-
-@contextmanager
-def gc_paused() -> Iterator[None]:
-    """Pauses garbage collection during imports, whose many objects are never garbage."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def keep_freed_memory(keeps: bool = True) -> None:

@@ -21,10 +21,8 @@ def check(args: Arguments) -> None:
 
     def show(scans: Mapping[str, Any], sheet: Image.Image) -> None:
         show_scans(scans)
-        if (path := args.out) is None:
-            path = (
-                create_output_dir(args.composer.output_dir(args.overrides, False)) / "samples.png"
-            )
+        output_dir = args.composer.output_dir(args.overrides, sweep=False)
+        path = args.out or create_output_dir(output_dir) / "samples.png"
         require_replaceable(path, "sheet of samples", _is_sheet, args.overwrite)
         path.parent.mkdir(parents=True, exist_ok=True)
         (exif := Image.Exif())[ExifTags.Base.Software] = _EXIF_MARK

@@ -25,8 +25,7 @@ SQUARE_CORNERS: NDArray[Any] = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]], np
 class HomographyPair:
     first: Path
     second: Path
-    homography: NDArray[np.float64]
-    """From the first image's pixels to the second's."""
+    homography: NDArray[np.float64]  # from the first image's pixels to the second's
 
 
 def project(points: NDArray[Any], homography: NDArray[Any]) -> NDArray[np.float64]:

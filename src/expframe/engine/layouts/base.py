@@ -41,8 +41,7 @@ class Layout(ABC):
         self._replicas = self.group.size // self.parallelism.ranks_per_replica
         self.local_shards = shards_of(self._replica, self._replicas, self._shard_count)
         """Which of each step's micro-batches this rank runs."""
-        self.loss_terms: list[LossTerms] = []
-        """From each of those, in the latest step."""
+        self.loss_terms: list[LossTerms] = []  # from each of those, in the latest step
         self._buffers_at_start: list[Tensor] = []
         self._buffers_after_first: list[Tensor] = []
         require_plan(self.objective.model, self.parallelism)
