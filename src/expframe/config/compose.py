@@ -45,8 +45,7 @@ class Composer:
     def __init__(
         self, catalog: Catalog, config_name: str = "config", stored: Config | None = None
     ) -> None:
-        self.catalog, self._stored = catalog, stored
-        self.config_name = config_name
+        self.catalog, self.config_name, self._stored = catalog, config_name, stored
         # Composing takes a quarter of a second, and a run reads several things from the result.
         self._last_composed: dict[tuple[object, ...], tuple[DictConfig, Any]] = {}
 

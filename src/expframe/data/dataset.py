@@ -141,9 +141,8 @@ class SplitDataset(Dataset[Sample]):
 
     @property
     def dropped(self) -> dict[str, int]:
-        counts = (
-            s.source.dropped for s in self.subsets if offers(s.source, protocols.CountsDropped)
-        )
+        sources = (subset.source for subset in self.subsets)
+        counts = (source.dropped for source in sources if offers(source, protocols.CountsDropped))
         return dict(sum((Counter(count) for count in counts if isinstance(count, dict)), Counter()))
 
     def describe(self, index: int) -> str:

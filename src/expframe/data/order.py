@@ -26,8 +26,7 @@ class EpochOrder:
         self._counts = np.diff(np.round(weights / weights[-1] * self.length)).astype(int)
         for subset, count in zip(self._subsets, self._counts, strict=True):
             if count == 0:
-                key = subset.key
-                raise InputError(f"{key} would never be drawn. Raise its weight.", key)
+                raise InputError(f"{subset.key} is never drawn. Raise its weight.", subset.key)
 
     def indices(self, epoch: int) -> Indices:
         offsets = np.cumsum([0, *map(len, self._subsets)])

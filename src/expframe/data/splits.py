@@ -1,10 +1,16 @@
 """The data sets of a run."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from expframe.data.dataset import SplitDataset
+import numpy as np
+
+from expframe.data.dataset import SplitDataset, Subset
+from expframe.errors import InputError
+from expframe.interfaces.dataset import HasHoldoutGroups
+from expframe.interfaces.protocols import describe_near_miss, offers
+from expframe.utils.seeding import generator
 
 Facts = Mapping[str, Any]
 """What the task and the model must know about the data, such as its classes: `Task.read_facts`."""
@@ -27,9 +33,25 @@ class Splits:
         return {name: len(dataset) for name, dataset in self.by_name().items()}
 
     def dropped(self) -> dict[str, dict[str, int]]:
-        return {
-            name: dataset.dropped for name, dataset in self.by_name().items() if dataset.dropped
-        }
+        return {name: split.dropped for name, split in self.by_name().items() if split.dropped}
 
     def fingerprints(self) -> dict[str, str]:
         return {name: dataset.fingerprint for name, dataset in self.by_name().items()}
+
+
+def split_holdout(whole: Subset, share: float, seed: int) -> tuple[Subset, Subset]:
+    """(train, val). The samples of one group, such as the warps of one photo, stay together."""
+    if near_miss := describe_near_miss(whole.source, HasHoldoutGroups):
+        raise InputError(f"{near_miss} Without it, data.holdout would split groups. Rename it.")
+    names = whole.source.holdout_groups if offers(whole.source, HasHoldoutGroups) else whole.indices
+    groups, group_of_sample = np.unique(names, return_inverse=True)
+    held_count = round(len(groups) * share)
+    if not 0 < held_count < len(groups):
+        raise InputError(
+            f"data.holdout={share} of {len(whole)} samples leaves a split empty. Change it.",
+            "data.holdout",
+        )
+    held_groups = generator(seed, "holdout").permutation(len(groups))[:held_count]
+    is_held = np.isin(group_of_sample, held_groups)
+    train, val = np.flatnonzero(~is_held), np.flatnonzero(is_held)
+    return replace(whole, indices=train), replace(whole, indices=val)

@@ -39,10 +39,8 @@ class Scheme:
         """The scale and the zero point."""
         levels = 2**self.activation_bits
         if self.kind == "pact2":
-            clip, is_signed = (
-                _ceil_to_power_of_two(torch.maximum(-low, high).clamp(min=2**-20)),
-                low < 0,
-            )
+            is_signed = low < 0
+            clip = _ceil_to_power_of_two(torch.maximum(-low, high).clamp(min=2**-20))
             return clip * (1 + is_signed) / levels, (is_signed * (levels // 2)).int()
         scale = (high - low).clamp(min=2**-20) / (levels - 1)
         return scale, (-low / scale).round().int()

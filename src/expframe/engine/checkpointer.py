@@ -53,15 +53,9 @@ class Checkpointer:
             "arithmetic": ARITHMETIC_REVISION,
         }
         self.wait()
-        step, best_step, best_weights = (
-            state.progress.step,
-            state.progress.best_step,
-            state.best_weights,
-        )
-        content, result = (
-            checkpoint_files.serialize(step, checkpoint),
-            copy.deepcopy(state.result()),
-        )
+        step, result = state.progress.step, copy.deepcopy(state.result())
+        best_step, best_weights = state.progress.best_step, state.best_weights
+        content = checkpoint_files.serialize(step, checkpoint)
 
         def write() -> None:
             keep = stage.cadence.checkpoints_kept
@@ -143,4 +137,4 @@ class Checkpointer:
         else:
             log.warning("%s The run is no longer exact.", problem)
             return False
-        raise InputError(f"{problem} SweepJob dataset.root at the same data. {remedy}")
+        raise InputError(f"{problem} Point dataset.root at the same data. {remedy}")

@@ -76,10 +76,8 @@ class Evaluator:
 
     def draw(self, model: nn.Module, dataset: SplitDataset, count: int) -> list[Image]:
         """Pictures of the predictions for `count` samples from all over the data set."""
-        pictures = []
-        for index in _seeded(
-            np.unique(np.linspace(0, len(dataset) - 1, count).astype(int)).tolist()
-        ):
+        pictures, spread = [], np.linspace(0, len(dataset) - 1, count).astype(int)
+        for index in _seeded(np.unique(spread).tolist()):
             batch = to_device(self._task.collate([dataset[index]]), self.group.device)
             (prediction,) = self.predict(model, batch)
             pictures.append(self._task.draw(prediction, dataset.read_untransformed(index)))
@@ -119,9 +117,8 @@ class Evaluator:
             predictions = self.predict(model, loaded.batch)
             if number >= counted_batches:
                 continue
-            for index, prediction, sample in zip(
-                loaded.indices, predictions, loaded.samples, strict=True
-            ):
+            rows = zip(loaded.indices, predictions, loaded.samples, strict=True)
+            for index, prediction, sample in rows:
                 if holds_nan(prediction):
                     raise BadStep(
                         f"The prediction for {dataset.describe(index)} holds a NaN. "

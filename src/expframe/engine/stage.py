@@ -25,8 +25,7 @@ class Optimization:
     larc: float | None = None  # the trust coefficient of layer-wise adaptive rate control
     larc_clip: bool = True
     scale_loss: bool = False  # dynamic loss scaling, as fp16 needs
-    ema_decay: float | None = None
-    """If set, a moving average of the weights is what gets scored and kept."""
+    ema_decay: float | None = None  # if set, a moving average of the weights is scored and kept
     keep_optimizer_state: bool = False
     """Whether a sharded optimiser's state is gathered at the end, for use in another stage."""
 
@@ -37,20 +36,15 @@ class Interval:
 
     steps: int | None = None
     epochs: int | None = None
-    listed_epochs: Collection[int] = ()
-    """Counted from 1. They replace `epochs`."""
+    listed_epochs: Collection[int] = ()  # counted from 1; they replace `epochs`
 
     def is_due(self, steps_done: int, steps_per_epoch: int) -> bool:
-        if steps_done == 0:
-            return False
-        if self.steps and steps_done % self.steps == 0:
-            return True
         epoch, steps_into_epoch = divmod(steps_done, steps_per_epoch)
-        if steps_into_epoch:
-            return False
+        is_step_due = self.steps is not None and steps_done % self.steps == 0
+        is_epoch_due = self.epochs is not None and epoch % self.epochs == 0
         if self.listed_epochs:
-            return epoch in self.listed_epochs
-        return self.epochs is not None and epoch % self.epochs == 0
+            is_epoch_due = epoch in self.listed_epochs
+        return steps_done > 0 and (is_step_due or (is_epoch_due and steps_into_epoch == 0))
 
 
 @dataclass(frozen=True)
@@ -63,8 +57,7 @@ class Cadence:
     save: Interval = Interval(epochs=1)
     save_every_minutes: float | None = None
     checkpoints_kept: int = 3
-    untimed_steps: int = 3
-    """So many steps after each start are slow, and do not count towards the speed."""
+    untimed_steps: int = 3  # so many after each start are slow, and do not count in the speed
     record_step_rates: bool = False
 
 
@@ -114,8 +107,7 @@ class Stage:
     optimization: Optimization
     batches: BatchSource
     steps: int
-    schedule_steps: int | None = None
-    """The length of the schedule, if the stage runs only the first `steps` of it."""
+    schedule_steps: int | None = None  # if the stage runs only the first `steps` of a schedule
     validation: Validation | None = None
     patience: int | None = None  # stop after so many evaluations in a row without a new best
     final_weights: Literal["last", "best"] = "last"
@@ -127,14 +119,12 @@ class Stage:
     profile: bool = False
     before_step: Callable[[Position], None] | None = None
     data_identity: DataIdentity = field(default_factory=DataIdentity)
-    weights_metadata: Mapping[str, Any] = field(default_factory=dict)
-    """Stored in the file of the best weights."""
+    weights_metadata: Mapping[str, Any] = field(default_factory=dict)  # for the best weights' file
 
     def __post_init__(self) -> None:
-        known = set(self.objective.parameters())
-        for group in self.optimization.optimizer.param_groups:
-            if not known.issuperset(group["params"]):
-                raise InputError(
-                    "The optimiser has parameters that are in neither the model nor the loss, and "
-                    "would not train. Build it from the model that is passed to fit."
-                )
+        groups = self.optimization.optimizer.param_groups
+        if {p for group in groups for p in group["params"]} - set(self.objective.parameters()):
+            raise InputError(
+                "The optimiser has parameters that are in neither the model nor the loss, and "
+                "would not train. Build it from the model that is passed to fit."
+            )

@@ -87,9 +87,8 @@ class MovingAverage:
         decay = min(self._decay, (step + 1) / (step + 10))  # soon forgets the random start
         for mean, current in zip(self.model.parameters(), self._source.parameters(), strict=True):
             mean.lerp_(current, 1 - decay)
-        for (name, average), buffer in zip(
-            self.model.named_buffers(), self._source.buffers(), strict=True
-        ):
+        buffers = zip(self.model.named_buffers(), self._source.buffers(), strict=True)
+        for (name, average), buffer in buffers:
             if name.endswith(("running_mean", "running_var")):
                 average.lerp_(buffer, 1 - decay)
             else:  # counters, tables and masks have no meaningful average

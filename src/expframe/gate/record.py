@@ -36,5 +36,5 @@ def record_verdict(folders: Sequence[RunFolder], config: Config) -> Verdict:
 
             write_summaries(folder.path, {result["task"]: verdict})
             write_atomically(folder.path / "gate.png", verdict_png(verdict))
-            ResultWriter(folder).record_verdict(verdict)
+            ResultWriter(folder).record({"gate": verdict})
     return verdict

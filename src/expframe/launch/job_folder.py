@@ -97,7 +97,7 @@ def prepare(folder: RunFolder, config: ResolvedConfig) -> None:
         # An earlier start failed. Begin afresh, so that fixes to config, code or data take effect.
         folder.clear_failed_start()
         if result_changes(read_config(folder), config):
-            writer.reset()
+            writer.replace({})
     copy_script(config.script, folder)
     write_config(folder, config)
     mark_trusted(code_references(config))
@@ -115,9 +115,8 @@ def copy_script(script: Script, folder: RunFolder) -> None:
             log.warning("%s was edited after this run began. It goes on with %s.", original, copy)
         return
     # The unedited copy of a start that failed may be replaced by the corrected original.
-    if copy.exists() and not (
-        folder.config_file.exists() and checksum(copy) == read_config(folder).script.sha256
-    ):
+    recorded = read_config(folder).script.sha256 if folder.config_file.exists() else None
+    if checksum(copy) not in (None, recorded):
         raise InputError(
             f"{copy} was edited after this run began. Undo that, or move it away and restore "
             f"{original}. To run the new code, choose another folder with hydra.run.dir."

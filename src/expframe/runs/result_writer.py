@@ -5,15 +5,16 @@ import uuid
 from expframe.errors import ExpframeError, Interrupted
 from expframe.migration import write_stored
 from expframe.runs.folder import RunFolder
-from expframe.runs.result import Result, StageResult, Verdict
+from expframe.runs.result import Result, StageResult
 
 
 class ResultWriter:
     def __init__(self, folder: RunFolder, enabled: bool = True) -> None:
         self._folder, self._enabled = folder, enabled  # only the first rank writes
 
-    def reset(self) -> None:
-        self._write({})
+    def replace(self, result: Result) -> None:
+        if self._enabled:
+            write_stored("result", self._folder.result_file, result)
 
     def record_start(self, task: str, seed: int, ranks: int, tags: list[str], note: str) -> None:
         """At every start and resume."""
@@ -21,13 +22,13 @@ class ResultWriter:
         running = Result(status="running", error=None, weights_sha256=None)
         running |= Result(folder=str(self._folder.path), task=task)
         running |= Result(seed=seed, ranks=ranks, tags=tags, note=note)
-        self._write(defaults | self._folder.read_result() | running)
+        self.replace(defaults | self._folder.read_result() | running)
 
     def record(self, fields: Result) -> None:
-        self._write(self._folder.read_result() | fields)
+        self.replace(self._folder.read_result() | fields)
 
     def record_stage(self, name: str, stage: StageResult) -> None:
-        self._write(self._with_stage(name, stage))
+        self.replace(self._with_stage(name, stage))
 
     def preview_completed(self, name: str, stage: StageResult, fields: Result) -> Result:
         """What the file will hold once the run is complete. `fields` win over the last stage's."""
@@ -36,15 +37,9 @@ class ResultWriter:
         result.pop("step_rates", None)  # the quartiles sum them up
         return result | Result(status="completed", exact=is_exact)
 
-    def record_completed(self, result: Result) -> None:
-        self._write(result)
-
     def record_error(self, error: ExpframeError) -> None:
         is_stop = isinstance(error, Interrupted)
         self.record(Result(status="interrupted" if is_stop else "failed", error=str(error)))
-
-    def record_verdict(self, verdict: Verdict) -> None:
-        self.record(Result(gate=verdict))
 
     def record_max_drop(self, limit: float | None) -> None:
         """`quantize.max_drop` may change after the run, which is then judged anew."""
@@ -56,7 +51,3 @@ class ResultWriter:
         """The latest stage's fields are repeated at the top level."""
         result = self._folder.read_result()
         return {**result, **stage, "stages": {**result.get("stages", {}), name: stage}}
-
-    def _write(self, result: Result) -> None:
-        if self._enabled:
-            write_stored("result", self._folder.result_file, result)

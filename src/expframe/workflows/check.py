@@ -40,9 +40,8 @@ def check_experiment(
     with collecting_problems():
         parts = build_parts(config, Group(device=device))
         objective = build_objective(parts, build_terms(config, parts.splits.facts))
-        check_baseline(
-            describe_platform(device), {} if config.script.name else parts.splits.fingerprints()
-        )
+        fingerprints = {} if config.script.name else parts.splits.fingerprints()
+        check_baseline(describe_platform(device), fingerprints)
         build_callbacks(config, is_main=True)
         trains = parts.splits.train is not None and bool(list(objective.parameters()))
         if trains:

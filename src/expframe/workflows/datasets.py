@@ -16,10 +16,9 @@ from expframe.config.plugins import task_node
 from expframe.config.resolve import ResolvedConfig
 from expframe.config.schema import DATASET_KEYS, Config
 from expframe.data.dataset import SplitDataset, Subset
-from expframe.data.holdout import split_holdout
 from expframe.data.io.paths import Split
 from expframe.data.order import EpochOrder, RankSampler
-from expframe.data.splits import Facts, Splits
+from expframe.data.splits import Facts, Splits, split_holdout
 from expframe.data.transforms import Pipeline
 from expframe.errors import InputError, suggest
 from expframe.interfaces.dataset import NEVER_REQUIRED
@@ -34,13 +33,12 @@ log = logging.getLogger(__name__)
 def build_splits(config: ResolvedConfig, facts_of_weights: Facts | None) -> Splits:
     """The facts come from the training set or, in a run that only evaluates, from the weights."""
     seed_all(config.seed, "data")
-    train = None
+    train = test = None
     if config.trains:
         main = _main_subset(config, "train", {})
         facts = _read_facts(config, main.source)
-        train = SplitDataset(
-            [main, *_mixed_subsets(config, facts)], build_pipeline(config, "train")
-        )
+        subsets = [main, *_mixed_subsets(config, facts)]
+        train = SplitDataset(subsets, build_pipeline(config, "train"))
     else:
         facts = facts_of_weights or _read_facts(config, _main_subset(config, "val", {}).source)
 
@@ -50,9 +48,8 @@ def build_splits(config: ResolvedConfig, facts_of_weights: Facts | None) -> Spli
         name: SplitDataset([_build_subset(f"data.eval.{name}", node, "val", facts)], pipeline)
         for name, node in config.data.eval.items()
     }
-    test = (
-        SplitDataset([_main_subset(config, "test", facts)], pipeline) if config.data.test else None
-    )
+    if config.data.test:
+        test = SplitDataset([_main_subset(config, "test", facts)], pipeline)
     splits = Splits(facts, train, val, extra_val, test)
 
     for name, dataset in splits.by_name().items():
@@ -77,9 +74,8 @@ def with_script_datasets(
             raise InputError(
                 f"The {split} set of '{stage}' has no samples by index. Pass a data set."
             )
-        subset = Subset(
-            f"the stage '{stage}'", source, np.arange(len(source)), type(source).__name__
-        )
+        indices = np.arange(len(source))
+        subset = Subset(f"the stage '{stage}'", source, indices, origin=type(source).__name__)
         _require_same_facts(config, splits.facts, split, subset)
         return SplitDataset([subset], build_pipeline(config, purpose))
 
@@ -121,9 +117,8 @@ def build_sampler(
         ranks = torch.distributed.get_world_size() if is_distributed else 1
     if not 0 <= rank < ranks:
         raise InputError(f"There is no rank {rank} among {ranks}. Pass both rank and ranks.")
-    return RankSampler(
-        build_order(config, dataset, config.train.batch_size), rank, ranks, drop_last
-    )
+    order = build_order(config, dataset, config.train.batch_size)
+    return RankSampler(order, rank, ranks, drop_last)
 
 
 def build_order(

@@ -28,10 +28,8 @@ def export_model(trained: TrainedModel, path: Path, is_runs_model: bool, overwri
     require_replaceable(path, "ONNX file", is_exported_by_expframe, overwrite)
     content = to_checked_onnx(trained, build_splits(trained.config, trained.facts).val, path)
     folder = RunFolder(path.parent)
-    belongs_to_run = folder.config_file.exists() and path in (
-        folder.onnx_file,
-        folder.float_onnx_file,
-    )
+    run_files = (folder.onnx_file, folder.float_onnx_file)
+    belongs_to_run = folder.config_file.exists() and path in run_files
     is_other_model = path.exists() and not is_runs_model and path.read_bytes() != content
     if belongs_to_run and is_other_model and not overwrite:
         raise InputError(

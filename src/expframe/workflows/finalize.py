@@ -49,7 +49,7 @@ def finalize_run(
     result = group.run_on_main(lambda: writer.preview_completed(name, last_stage, fields))
     logger.call_callbacks("on_end", last_stage["steps"], result)
     group.barrier()
-    group.run_on_main(lambda: writer.record_completed(result))
+    group.run_on_main(lambda: writer.replace(result))
 
 
 def _require_no_other_weights(path: Path, sha256: str) -> None:

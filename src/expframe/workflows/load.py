@@ -76,26 +76,18 @@ class FinishedRun:
     def evaluation_overrides(self) -> list[str]:
         """With `composer`, those of a new run that scores these weights."""
         stored, given, train = self._stored, self._given, self._as_trained.train
-        if (
-            stored.data.holdout
-            and given & {"dataset", "dataset.root"}
-            and "data.holdout" not in given
-        ):
+        has_other_data = bool(given & {"dataset", "dataset.root"})
+        if stored.data.holdout and has_other_data and "data.holdout" not in given:
             raise InputError(
                 f"{self._folder.path} was validated on a holdout of its training split. Add "
                 "data.holdout=null to score this data's validation split, or "
                 f"data.holdout={stored.data.holdout} if it is the same data."
             )
         if "dataset.root" in given and "dataset" not in given:
+            unneeded = {*given, "dataset.train_file"}
             for key, path in data_paths(stored).items():
-                if (
-                    path
-                    and key.startswith("dataset.")
-                    and key not in {*given, "dataset.train_file"}
-                ):
-                    log.warning(
-                        "%s is still %s. To use the new root's own, set it to null.", key, path
-                    )
+                if path and key.startswith("dataset.") and key not in unneeded:
+                    log.warning("%s is still %s. Set it to null to use the new root's.", key, path)
         defaults = []
         is_qat = bool({"quantize=qat", "quantize.mode=qat"} & {*self._overrides})
         if is_qat and train.epochs and not train.max_steps:
@@ -111,9 +103,8 @@ class FinishedRun:
                 f"{folder.path} has no model.safetensors. "
                 f"{remedy} it: expframe resume {folder.path}"
             )
-        has_own_model = folder.read_result().get(
-            "has_own_model", bool(self._as_trained.script.name)
-        )
+        is_script = bool(self._as_trained.script.name)
+        has_own_model = folder.read_result().get("has_own_model", is_script)
         if has_own_model and not self._given & {"model", "model._target_"}:
             raise InputError(
                 f"{folder.script_file} built its own model, or no result.json says otherwise. "

@@ -44,18 +44,16 @@ class TrainedModel:
     @property
     def weights_metadata(self) -> dict[str, Any]:
         """What a file of its weights must hold, so that it loads without a data set."""
-        return {"facts": self.facts} | (
-            {"quantization": self.quantization} if self.quantization else {}
-        )
+        quantization = {"quantization": self.quantization} if self.quantization else {}
+        return {"facts": self.facts, **quantization}
 
     def predict(self, sample: Sample) -> Any:
         """For one sample that has not been transformed yet."""
         transforms = self._eval_transforms
         seed_all("prediction")
         batch = to_device(self.task.collate([transforms(dict(sample))]), self.device)
-        return predict_batch(
-            self.task, self.model, batch, self.device, self.config.train.precision
-        )[0]
+        precision = self.config.train.precision
+        return predict_batch(self.task, self.model, batch, self.device, precision)[0]
 
     @cached_property
     def _eval_transforms(self) -> Pipeline:
@@ -97,10 +95,7 @@ def place_on_device(module: nn.Module, config: ResolvedConfig, device: torch.dev
 
 
 def _refuse_moving_pixels_alone(config: ResolvedConfig) -> None:
-    for purpose, nodes in {
-        "train": config.transforms.train,
-        "eval": config.transforms.eval,
-    }.items():
+    for purpose, nodes in (("train", config.transforms.train), ("eval", config.transforms.eval)):
         for position, node in enumerate(nodes):
             if _MOVES_PIXELS.fullmatch(node["_target_"]):
                 key = f"transforms.{purpose}.{position}"
@@ -117,10 +112,8 @@ def _with_sync_batch_norm(model: nn.Module) -> nn.Module:
 
     known = (nn.BatchNorm2d.forward, BatchNormAct2d.forward, nn.SyncBatchNorm.forward)
     for name, module in model.named_modules():
-        if (
-            isinstance(module, nn.modules.batchnorm._BatchNorm)
-            and type(module).forward not in known
-        ):
+        is_batch_norm = isinstance(module, nn.modules.batchnorm._BatchNorm)
+        if is_batch_norm and type(module).forward not in known:
             raise InputError(
                 f"parallel.sync_batch_norm would lose what {name} does in its own forward(). "
                 "Set it to false, or use a plain BatchNorm there."

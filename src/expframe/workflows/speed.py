@@ -1,10 +1,10 @@
 """`benchmark=performance`: the speed of training and of inference, and the peak of memory."""
 
 import itertools
-import statistics
 import time
-from collections.abc import Sequence
 from contextlib import closing
+
+import numpy as np
 
 from expframe.distributed.device import peak_memory_bytes
 from expframe.runs.result import INFERENCE_SPEED, PEAK_MEMORY, TRAINING_SPEED, StageResult
@@ -16,9 +16,9 @@ def measure_speed(stage: StageResult, parts: Parts) -> None:
     rates = {TRAINING_SPEED: stage.pop("step_rates", []), INFERENCE_SPEED: _time_inference(parts)}
     rates = {name: timed for name, timed in rates.items() if timed}
     memory = max(parts.group.all_gather(peak_memory_bytes(parts.group.device))) / 1e6
-    stage["metrics"] = {name: statistics.median(timed) for name, timed in rates.items()}
+    stage["metrics"] = {name: float(np.median(timed)) for name, timed in rates.items()}
     stage["metrics"][PEAK_MEMORY] = memory
-    stage["quartiles"] = {name: _quartiles(timed) for name, timed in rates.items()}
+    stage["quartiles"] = {name: np.quantile(r, [0.25, 0.75]).tolist() for name, r in rates.items()}
 
 
 def _time_inference(parts: Parts) -> list[float]:
@@ -33,9 +33,3 @@ def _time_inference(parts: Parts) -> list[float]:
             parts.group.heartbeat.beat()
             started = time.perf_counter()
     return list(map(sum, zip(*parts.group.all_gather(rates[benchmark.warmup :]), strict=True)))
-
-
-def _quartiles(rates: Sequence[float]) -> list[float]:
-    if len(rates) == 1:
-        return [rates[0], rates[0]]
-    return statistics.quantiles(rates, method="inclusive")[::2]

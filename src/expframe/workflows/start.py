@@ -56,14 +56,9 @@ def start_run(
 def announce_stage(parts: Parts, runtime: Runtime) -> None:
     if not runtime.group.is_main:
         return
-    splits, monitor, parameters = (
-        parts.splits,
-        parts.validation.monitor,
-        count_parameters(parts.model),
-    )
-    log.info(
-        "SplitDataset:  %s", ", ".join(f"{name} {size:,}" for name, size in splits.sizes().items())
-    )
+    splits, monitor = parts.splits, parts.validation.monitor
+    parameters = count_parameters(parts.model)
+    log.info("Samples:  %s", ", ".join(f"{name} {size:,}" for name, size in splits.sizes().items()))
     log.info("Model:    %s, %s parameters", type(parts.model).__name__, f"{parameters:,}")
     warn_of_shared_files(splits.by_name())
     if parts.config.log.model:

@@ -30,12 +30,9 @@ class Layout(ABC):
     """If all ranks must call the model together: how many of them make one replica."""
 
     def __init__(self, stage: Stage, runtime: Runtime) -> None:
-        self.objective, self.parallelism, self.group = (
-            stage.objective,
-            stage.parallelism,
-            runtime.group,
-        )
-        self._seed, self._shard_count = runtime.seed, stage.batches.shards
+        self.objective, self.parallelism = stage.objective, stage.parallelism
+        self.group, self._seed = runtime.group, runtime.seed
+        self._shard_count, model = stage.batches.shards, self.objective.model
         # The ranks of one replica lie side by side, and read the same samples.
         self._replica = self.group.rank // self.parallelism.ranks_per_replica
         self._replicas = self.group.size // self.parallelism.ranks_per_replica
@@ -44,12 +41,10 @@ class Layout(ABC):
         self.loss_terms: list[LossTerms] = []  # from each of those, in the latest step
         self._buffers_at_start: list[Tensor] = []
         self._buffers_after_first: list[Tensor] = []
-        require_plan(self.objective.model, self.parallelism)
+        require_plan(model, self.parallelism)
         if stage.compile_model:
             self.objective.compile_model()
-        set_activation_checkpointing(
-            self.objective.model, self.parallelism.activation_checkpointing
-        )
+        set_activation_checkpointing(model, self.parallelism.activation_checkpointing)
         self.group.broadcast_tensors([*self.objective.parameters(), *self.objective.buffers()])
 
     def forward_backward(self, batch: GlobalBatch, loss_scale: float) -> None:

@@ -151,9 +151,8 @@ class Sharded(Layout):
         flat = torch.cat([gradient.flatten() for gradient in gradients]).div_(group.size())
         with self.group.heartbeat.waiting_for_others():
             dist.all_reduce(flat, group=group)
-        for gradient, mean in zip(
-            gradients, flat.split([g.numel() for g in gradients]), strict=True
-        ):
+        means = flat.split([gradient.numel() for gradient in gradients])
+        for gradient, mean in zip(gradients, means, strict=True):
             gradient.copy_(mean.view_as(gradient))
 
     def _run_micro_batches(self, batch: GlobalBatch, loss_factor: float) -> None:

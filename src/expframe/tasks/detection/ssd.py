@@ -51,9 +51,8 @@ class SingleShot(nn.Module):
             )
         maps = self.features(images)
         offsets, logits = [], []
-        for level, features, box_head, class_head in zip(
-            self.levels, maps, self.box_heads, self.class_heads, strict=True
-        ):
+        by_level = zip(self.levels, maps, self.box_heads, self.class_heads, strict=True)
+        for level, features, box_head, class_head in by_level:
             boxes = len(level.shapes) * features.shape[2] * features.shape[3]
             offsets.append(box_head(features).reshape(images.shape[0], -1, boxes))
             logits.append(class_head(features).reshape(images.shape[0], -1, boxes))

@@ -110,10 +110,8 @@ class Pose:
         return float(np.nan_to_num(error, nan=math.inf))
 
     def _normalised(self, points0: Array, points1: Array) -> tuple[Array, Array]:
-        return (
-            project(points0, np.linalg.inv(self.intrinsics0)),
-            project(points1, np.linalg.inv(self.intrinsics1)),
-        )
+        inverse0, inverse1 = np.linalg.inv(self.intrinsics0), np.linalg.inv(self.intrinsics1)
+        return project(points0, inverse0), project(points1, inverse1)
 
 
 def geometry_of(sample: Sample, size: Array, tolerances: Tolerances) -> Homography | Pose | None:
