@@ -60,16 +60,16 @@ def _one_in_each_task() -> None:
 
 
 def _shuffled_labels() -> None:
-    from expframe.data.dataset import Subset
+    from expframe.data.dataset import DataSource
 
-    read, rng = Subset.read, np.random.default_rng(0)
+    read, rng = DataSource.read, np.random.default_rng(0)
     is_wrong, labels = rng.random(50_000) < 0.2, rng.integers(10, size=50_000)
 
     def mislabelled(self, position):
         is_chosen = is_wrong[position] and self.origin.startswith('["train"')
         return read(self, position) | ({"label": int(labels[position])} if is_chosen else {})
 
-    Subset.read, Subset.reads_stacked = mislabelled, False
+    DataSource.read, DataSource.reads_stacked = mislabelled, False
 
 
 def _training_mode() -> None:

@@ -132,9 +132,9 @@ elif peer == "plain":
     loader = torchvision_loader()
     loop((batch for _ in range(epochs) for batch in loader), *optimisation())
 else:
-    from expframe.utils.system import keep_freed_memory
+    from expframe.utils.system import tune_malloc
 
-    keep_freed_memory()
+    tune_malloc()
     model.to(memory_format=torch.channels_last)
     loop(tuned_batches(), *optimisation(fused=True))
 

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from expframe.errors import InputError
 from expframe.utils.files import parse_json, write_json
 
-ARITHMETIC_REVISION = 1
+NUMERICS_VERSION = 1
 """Raise it when a change gives an unchanged config other weights. A run that is resumed across the
 change goes on, and reports `exact: false`."""
 

@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, DistributedSampler
 
 import expframe
 from expframe.data import samplers
-from expframe.data.dataset import SplitDataset, Subset
+from expframe.data.dataset import DataSource, SplitDataset
 from expframe.data.order import BatchPlan, EpochOrder, RankSampler
 
 
@@ -27,7 +27,7 @@ class Labelled(list):
 
 def order_of(*sets, sampler=None, weights=None, seed=0, fraction=1):
     parts = [
-        Subset(
+        DataSource(
             f"set{n}", Labelled(labels), np.arange(len(labels)), "", weights[n] if weights else 1
         )
         for n, labels in enumerate(sets)

@@ -41,7 +41,7 @@ LAYOUTS = {
     "fsdp 1, recomputed": [FSDP, "parallel.activation_checkpointing=true"],
 }
 EACH_LAYOUT = [
-    pytest.param(name, marks=[pytest.mark.long] * (place > 2)) for place, name in enumerate(LAYOUTS)
+    pytest.param(name, marks=[pytest.mark.long] * (place > 0)) for place, name in enumerate(LAYOUTS)
 ]
 KILLED = -signal.SIGKILL
 

@@ -12,6 +12,7 @@ from expframe.config.identity import with_values
 from expframe.gate.baseline import Baseline
 from expframe.gate.gate import judge
 from expframe.runs.folder import RunFolder
+from expframe.runs.stored_config import read_config
 
 RECIPE = [
     *("experiment=demo_classification", "model.width=4", "train.epochs=2", "log.pictures=0"),
@@ -36,7 +37,7 @@ def gated(made, mode):
 
 def verdict_on(made, result, baseline, **keys):
     keys = {f"benchmark.{key}": value for key, value in {"mode": MODES[1], **keys}.items()}
-    return judge([result], baseline, with_values(RunFolder(made / "sweep/0").read_config(), keys))
+    return judge([result], baseline, with_values(read_config(RunFolder(made / "sweep/0")), keys))
 
 
 def edited(made, folder, edit):

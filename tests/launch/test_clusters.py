@@ -43,6 +43,7 @@ def nodes():
         ip(f"netns delete {name}")
 
 
+@pytest.mark.long
 def test_two_nodes_survive_the_loss_of_one(start, tmp_path, nodes, unbroken):
     port, run = free_port(), tmp_path / "run"
 
@@ -70,6 +71,7 @@ def test_two_nodes_survive_the_loss_of_one(start, tmp_path, nodes, unbroken):
     assert logged(run) == logged(unbroken)
 
 
+@pytest.mark.long
 def test_torchrun_restarts_a_killed_rank(cli, tmp_path, unbroken):
     options = ["--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2", "--max-restarts=1"]
     launcher = [*TORCHRUN, *options, "-m", "expframe"]

@@ -40,7 +40,9 @@ def where_it_was(run):
     return "a step"
 
 
-@pytest.mark.parametrize("kills", [6, pytest.param(100, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "kills", [pytest.param(6, marks=pytest.mark.long), pytest.param(100, marks=pytest.mark.slow)]
+)
 def test_a_run_killed_at_any_moment_ends_as_the_unbroken_one(start, cli, tmp_path, kills):
     rng, seconds, moments = random.Random(kills), {}, Counter()
 

@@ -140,8 +140,8 @@ def test_preloading_leaves_cuda_and_threads_alone_so_that_forking_is_safe(cli):
     script = (
         "import threading, torch\n"
         "torch._C._cuda_getDeviceCount = torch._C._cuda_init = lambda: exit('touched CUDA')\n"
-        "from expframe.launch.process import preload\n"
-        "preload()\n"
+        "from expframe.launch.process import import_before_fork\n"
+        "import_before_fork()\n"
         "assert threading.active_count() == 1\n"
     )
     cli("-c", script, launcher=[sys.executable])

@@ -22,7 +22,7 @@ from expframe.config.hydra_errors import find_origin, translating_hydra_errors
 from expframe.config.messages import unknown_key_message
 from expframe.config.paths import with_absolute_paths
 from expframe.config.schema import Config
-from expframe.config.scripts import script_defaults, with_script_pinned
+from expframe.config.scripts import script_defaults, with_script_checksum
 from expframe.config.sweeps import S, Search, Slurm, validate_section
 from expframe.config.validate import check_config
 from expframe.errors import InputError
@@ -104,8 +104,9 @@ class Composer:
             config = check_config(plain, self.catalog.groups())
             self._require_one_task(config, choices)
         config = secrets.with_secrets_marked(config, unresolved, variables, self._stored)
-        config = config.with_sources(files=self.catalog.files_of(self.config_name, choices))
-        return with_script_pinned(secrets.mask_secrets(with_absolute_paths(config)))
+        config = config.with_origins(files=self.catalog.files_of(self.config_name, choices))
+        secrets.hide_secrets_in_logs(config := with_absolute_paths(config))
+        return with_script_checksum(config)
 
     def output_dir(self, overrides: Sequence[str], sweep: bool) -> OutputDir:
         with self._composed(overrides, RunMode.MULTIRUN if sweep else RunMode.RUN) as composed:

@@ -21,16 +21,16 @@ def instantiate(
     key: str,
     node: Mapping[str, Any],
     *args: Any,
-    offered: Mapping[str, Any] | None = None,
+    if_accepted: Mapping[str, Any] | None = None,
     reserved: Collection[str] = (),
 ) -> Any:
     """Calls `node`'s target with `args` and the node's other keys, except the `reserved` ones.
-    An `offered` argument is added if the target's signature names it and the node does not."""
+    An `if_accepted` argument is added if the target's signature names it and the node does not."""
     target = locate(key, node["_target_"])
     parameters = _named_parameters(target, len(args))
     arguments = check_arguments(key, node, len(args), reserved)
-    arguments = {k: _instantiate_nested(f"{key}.{k}", v, offered) for k, v in arguments.items()}
-    for name, value in (offered or {}).items():
+    arguments = {k: _instantiate_nested(f"{key}.{k}", v, if_accepted) for k, v in arguments.items()}
+    for name, value in (if_accepted or {}).items():
         if name in parameters and arguments.get(name) is None:
             arguments[name] = value
     if node.get("_partial_"):
@@ -90,14 +90,14 @@ def _has_nested_target(value: Any) -> bool:
     return any(key.endswith("_target_") for key in all_keys(value))
 
 
-def _instantiate_nested(key: str, value: Any, offered: Mapping[str, Any] | None) -> Any:
+def _instantiate_nested(key: str, value: Any, if_accepted: Mapping[str, Any] | None) -> Any:
     if not _has_nested_target(value):
         return value
     if isinstance(value, list):
-        return [_instantiate_nested(f"{key}.{n}", item, offered) for n, item in enumerate(value)]
+        return [_instantiate_nested(f"{key}.{n}", v, if_accepted) for n, v in enumerate(value)]
     if "_target_" in value:
-        return instantiate(key, value, offered=offered)
-    return {k: _instantiate_nested(f"{key}.{k}", item, offered) for k, item in value.items()}
+        return instantiate(key, value, if_accepted=if_accepted)
+    return {k: _instantiate_nested(f"{key}.{k}", item, if_accepted) for k, item in value.items()}
 
 
 def _type_hints(target: Callable[..., Any]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from platformdirs import user_config_path
 
 from expframe.config.identity import with_values
 from expframe.config.schema import Config, Secret
-from expframe.config.secrets import mask_secrets, secret_values, with_environment
+from expframe.config.secrets import hide_secrets_in_logs, secret_values, with_environment
 from expframe.errors import InputError
 from expframe.utils.files import read_yaml
 from expframe.utils.nested import flatten
@@ -32,7 +32,7 @@ def with_absolute_paths(config: Config) -> Config:
     for key, node in config.datasets().items():
         if "root" in node and node["root"] is None and "name" in node:
             paths[f"{key}.root"] = _local_root(str(node["name"]))
-    absolute, secrets = {}, dict(config.sources.secrets)
+    absolute, secrets = {}, dict(config.origins.secrets)
     unresolved_secrets = secrets.keys() - secret_values(config).keys()
     for key, value in paths.items():
         if value is None or is_url(str(value)) or key in unresolved_secrets:
@@ -41,14 +41,15 @@ def with_absolute_paths(config: Config) -> Config:
         absolute[key] = str(path.resolve())
         if key in secrets and not path.is_absolute():
             secrets[key] = Secret(f"{Path.cwd()}/{secrets[key].placeholder}")
-    return with_values(config, absolute).with_sources(secrets=secrets)
+    return with_values(config, absolute).with_origins(secrets=secrets)
 
 
 def with_secrets_restored(stored: Config) -> Config:
     """A stored config, with the values that today's environment gives its references."""
-    if not stored.sources.secrets:
+    if not stored.origins.secrets:
         return stored
-    return mask_secrets(with_absolute_paths(with_environment(stored)))
+    hide_secrets_in_logs(config := with_absolute_paths(with_environment(stored)))
+    return config
 
 
 def is_url(source: str) -> bool:

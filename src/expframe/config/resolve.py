@@ -35,7 +35,7 @@ def resolve(config: Config, local_ranks: int, stored: Config | None = None) -> R
     if config.train.threads == "auto":
         fair_share = max(1, usable_cores() // local_ranks)
         plain["train"]["threads"] = stored.train.threads if stored else fair_share
-    resolved = ResolvedConfig.model_validate(plain).with_sources(**vars(config.sources))
+    resolved = ResolvedConfig.model_validate(plain).with_origins(**vars(config.origins))
 
     shards = resolved.train.shards
     if config.trains and shards * ranks_per_replica % config.ranks:

@@ -345,7 +345,7 @@ class Secret:
 
 
 @dataclass(frozen=True)
-class Sources:
+class Origins:
     """Where a config's values came from: its secrets by dotted key, and the composed YAML files."""
 
     secrets: Mapping[str, Secret] = field(default_factory=dict)
@@ -396,15 +396,15 @@ class Config(Section):
     benchmark: Benchmark = Field(default_factory=Benchmark)
     quantize: Quantize = Field(default_factory=Quantize)
     script: Script = Field(default_factory=Script)
-    _sources: Sources = PrivateAttr(default_factory=Sources)
+    _origins: Origins = PrivateAttr(default_factory=Origins)
 
     @property
-    def sources(self) -> Sources:
-        return self._sources
+    def origins(self) -> Origins:
+        return self._origins
 
-    def with_sources(self, **changes: Any) -> Self:
+    def with_origins(self, **changes: Any) -> Self:
         config = self.model_copy()
-        config._sources = replace(self._sources, **changes)
+        config._origins = replace(self._origins, **changes)
         return config
 
     @property

@@ -59,7 +59,7 @@ def script_defaults(name: str) -> list[str]:
     return list(defaults or ())
 
 
-def with_script_pinned(config: Config) -> Config:
+def with_script_checksum(config: Config) -> Config:
     """Records the script's path and checksum, unless a stored config has them already."""
     if config.script.name is None or config.script.sha256 is not None:
         return config

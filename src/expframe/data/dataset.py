@@ -44,11 +44,11 @@ class SeededIndex(int):
 
 
 @dataclass(frozen=True)
-class Subset:
-    """Some or all samples of one data set."""
+class DataSource:
+    """One of the data sets that a split draws from, or the part of it that `indices` names."""
 
     key: str  # its node in the config, such as `dataset`
-    source: Any  # the user's data set
+    dataset: Any  # the user's own
     indices: Indices
     origin: str
     """Where the data is from. Stands in for a fingerprint when the source has none."""
@@ -59,37 +59,37 @@ class Subset:
 
     @property
     def labels(self) -> Indices | None:
-        is_labelled = offers(self.source, protocols.HasLabels)
-        labels = self.source.labels if is_labelled else getattr(self.source, "targets", None)
+        is_labelled = offers(self.dataset, protocols.HasLabels)
+        labels = self.dataset.labels if is_labelled else getattr(self.dataset, "targets", None)
         return None if labels is None else np.asarray(labels)[self.indices]
 
     @property
     def aspect_ratios(self) -> NDArray[np.float64] | None:
-        if not offers(self.source, protocols.HasAspectRatios):
+        if not offers(self.dataset, protocols.HasAspectRatios):
             return None
-        return np.asarray(self.source.aspect_ratios, np.float64)[self.indices]
+        return np.asarray(self.dataset.aspect_ratios, np.float64)[self.indices]
 
     @property
     def fingerprint(self) -> str:
-        source = self.source
-        content = source.fingerprint if offers(source, protocols.HasFingerprint) else self.origin
+        has_own = offers(dataset := self.dataset, protocols.HasFingerprint)
+        content = dataset.fingerprint if has_own else self.origin
         return hashlib.sha256(str(content).encode() + self.indices.tobytes()).hexdigest()[:16]
 
     @cached_property
     def reads_stacked(self) -> bool:
         """Not if a subclass has changed `__getitem__` and left `read_stacked` as it was."""
         names = ("read_stacked", "__getitem__")
-        owners = (vars(kind) for kind in type(self.source).__mro__)
+        owners = (vars(kind) for kind in type(self.dataset).__mro__)
         return "read_stacked" in next((members for members in owners if members.keys() & names), ())
 
     def describe(self, position: int) -> str:
         index = int(self.indices[position])
-        if offers(self.source, protocols.DescribesSamples):
-            return str(self.source.describe(index))
+        if offers(self.dataset, protocols.DescribesSamples):
+            return str(self.dataset.describe(index))
         return f"sample {index} of {self.key}"
 
     def read(self, position: int) -> Sample:
-        item = self.source[int(self.indices[position])]
+        item = self.dataset[int(self.indices[position])]
         if isinstance(item, tuple) and len(item) == 2:  # as torchvision's data sets give
             return {"image": item[0], "label": item[1]}
         if not isinstance(item, dict):
@@ -98,18 +98,18 @@ class Subset:
 
 
 class SplitDataset(Dataset[Sample]):
-    """One split: its subsets end to end, and the transforms that their samples go through."""
+    """One split: its sources end to end, and the transforms that their samples go through."""
 
-    def __init__(self, subsets: Sequence[Subset], pipeline: Callable[[Sample], Sample]) -> None:
-        self.subsets = list(subsets)
+    def __init__(self, sources: Sequence[DataSource], pipeline: Callable[[Sample], Sample]) -> None:
+        self.sources = list(sources)
         self.pipeline = pipeline
         self.is_stacking = False  # whether the latest batch was read and transformed as one array
         self._batched_pipeline = None
-        if len(subsets) == 1 and subsets[0].reads_stacked and isinstance(pipeline, Pipeline):
+        if len(sources) == 1 and sources[0].reads_stacked and isinstance(pipeline, Pipeline):
             self._batched_pipeline = pipeline.batched
 
     def __len__(self) -> int:
-        return sum(len(subset) for subset in self.subsets)
+        return sum(len(source) for source in self.sources)
 
     def __getitem__(self, index: int) -> Sample:
         return self.__getitems__([index])[0]
@@ -125,8 +125,8 @@ class SplitDataset(Dataset[Sample]):
         """Transformed samples. It may reseed the global generators."""
         batched = self._batched_pipeline
         if batched is not None and indices and 0 <= min(indices) <= max(indices) < len(self):
-            (subset,) = self.subsets
-            arrays = subset.source.read_stacked(subset.indices[indices])
+            (source,) = self.sources
+            arrays = source.dataset.read_stacked(source.indices[indices])
             self.is_stacking = arrays["image"].shape[1:] == (3, *batched.size)
             if self.is_stacking:
                 images = batched(arrays.pop("image"), [index.seed for index in indices])
@@ -137,26 +137,26 @@ class SplitDataset(Dataset[Sample]):
 
     @property
     def fingerprint(self) -> str:
-        return "+".join(subset.fingerprint for subset in self.subsets)
+        return "+".join(source.fingerprint for source in self.sources)
 
     @property
     def dropped(self) -> dict[str, int]:
-        sources = (subset.source for subset in self.subsets)
-        counts = (source.dropped for source in sources if offers(source, protocols.CountsDropped))
+        datasets = (source.dataset for source in self.sources)
+        counts = (d.dropped for d in datasets if offers(d, protocols.CountsDropped))
         return dict(sum((Counter(count) for count in counts if isinstance(count, dict)), Counter()))
 
     def describe(self, index: int) -> str:
-        subset, position = self._locate(index)
-        return subset.describe(position)
+        source, position = self._locate(index)
+        return source.describe(position)
 
     def read_untransformed(self, index: int) -> Sample:
         if isinstance(index, SeededIndex):
             seed_host(index.seed)
-        subset, position = self._locate(index)
+        source, position = self._locate(index)
         try:
-            return subset.read(position)
+            return source.read(position)
         except (OSError, EOFError, pickle.UnpicklingError) as error:
-            message = f"Cannot read {subset.describe(position)}: {error}. Replace or remove it."
+            message = f"Cannot read {source.describe(position)}: {error}. Replace or remove it."
             raise InputError(message) from error
 
     def _transformed(self, index: int) -> Sample:
@@ -166,10 +166,10 @@ class SplitDataset(Dataset[Sample]):
             error.add_note(f"This happened while loading {self.describe(index)}.")
             raise
 
-    def _locate(self, index: int) -> tuple[Subset, int]:
+    def _locate(self, index: int) -> tuple[DataSource, int]:
         position = index + len(self) if index < 0 else int(index)
-        for subset in self.subsets:
-            if 0 <= position < len(subset):
-                return subset, position
-            position -= len(subset)
+        for source in self.sources:
+            if 0 <= position < len(source):
+                return source, position
+            position -= len(source)
         raise IndexError(f"there is no sample {index} among {len(self)}")

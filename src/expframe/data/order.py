@@ -13,27 +13,27 @@ from expframe.utils.seeding import derive_seeds, generator
 
 
 class EpochOrder:
-    """The order of each epoch's samples. The sampler goes over each subset again and again, and an
+    """The order of each epoch's samples. The sampler goes over each source again and again, and an
     epoch takes the next slice of that. So short epochs and mixtures see samples equally often."""
 
     def __init__(
         self, dataset: SplitDataset, sampler: Sampler, seed: int, fraction: float = 1
     ) -> None:
-        self._subsets, self._sampler, self._seed = dataset.subsets, sampler, seed
-        self._pass_lengths = [len(self._pass(subset, 0)) for subset in range(len(self._subsets))]
+        self._sources, self._sampler, self._seed = dataset.sources, sampler, seed
+        self._pass_lengths = [len(self._pass(source, 0)) for source in range(len(self._sources))]
         self.length = max(1, round(sum(self._pass_lengths) * fraction))
-        weights = np.cumsum([0, *(subset.weight for subset in self._subsets)])
+        weights = np.cumsum([0, *(source.weight for source in self._sources)])
         self._counts = np.diff(np.round(weights / weights[-1] * self.length)).astype(int)
-        for subset, count in zip(self._subsets, self._counts, strict=True):
+        for source, count in zip(self._sources, self._counts, strict=True):
             if count == 0:
-                raise InputError(f"{subset.key} is never drawn. Raise its weight.", subset.key)
+                raise InputError(f"{source.key} is never drawn. Raise its weight.", source.key)
 
     def indices(self, epoch: int) -> Indices:
-        offsets = np.cumsum([0, *map(len, self._subsets)])
-        slices = [self._epoch_slice(n, epoch) + offsets[n] for n in range(len(self._subsets))]
+        offsets = np.cumsum([0, *map(len, self._sources)])
+        slices = [self._epoch_slice(n, epoch) + offsets[n] for n in range(len(self._sources))]
         if len(slices) == 1:
             return np.asarray(slices[0])
-        # The subsets are interleaved at random, and each keeps its sampler's order.
+        # The sources are interleaved at random, and each keeps its sampler's order.
         owners = np.repeat(np.arange(len(slices)), self._counts)
         generator(self._seed, "mix", epoch).shuffle(owners)
         mixed = np.empty(self.length, np.int64)
@@ -45,14 +45,14 @@ class EpochOrder:
         chosen = indices[positions.start : positions.stop : positions.step].tolist()
         return list(map(SeededIndex, chosen, seeds))
 
-    def _pass(self, subset: int, number: int) -> Indices:
-        rng = generator(self._seed, "order", subset, number)
-        return np.asarray(self._sampler.order(self._subsets[subset], rng), np.int64)
+    def _pass(self, source: int, number: int) -> Indices:
+        rng = generator(self._seed, "order", source, number)
+        return np.asarray(self._sampler.order(self._sources[source], rng), np.int64)
 
-    def _epoch_slice(self, subset: int, epoch: int) -> Indices:
-        count, length = self._counts[subset], self._pass_lengths[subset]
+    def _epoch_slice(self, source: int, epoch: int) -> Indices:
+        count, length = self._counts[source], self._pass_lengths[source]
         first, start = divmod(epoch * count, length)
-        passes = [self._pass(subset, first + n) for n in range(math.ceil((start + count) / length))]
+        passes = [self._pass(source, first + n) for n in range(math.ceil((start + count) / length))]
         if any(len(indices) != length for indices in passes):
             raise InputError("The sampler's passes differ in length. Make them equal.", "sampler")
         return np.concatenate(passes)[start : start + count]

@@ -5,36 +5,36 @@ from abc import ABC, abstractmethod
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
-from expframe.data.dataset import Indices, Subset
+from expframe.data.dataset import DataSource, Indices
 from expframe.errors import InputError
 from expframe.interfaces.dataset import HasAspectRatios, HasLabels
-from expframe.interfaces.protocols import describe_near_miss
+from expframe.interfaces.protocols import describe_misspelling
 
 
 class Sampler(ABC):
     @abstractmethod
-    def order(self, dataset: Subset, rng: np.random.Generator) -> Indices:
+    def order(self, dataset: DataSource, rng: np.random.Generator) -> Indices:
         """Indices for one pass, equally many each time. `dataset` has a length and `labels`."""
 
 
 class DataParallel(Sampler):
     """Every sample once, shuffled."""
 
-    def order(self, dataset: Subset, rng: np.random.Generator) -> Indices:
+    def order(self, dataset: DataSource, rng: np.random.Generator) -> Indices:
         return rng.permutation(len(dataset))
 
 
 class Sequential(Sampler):
     """Every sample once, in the data set's order."""
 
-    def order(self, dataset: Subset, rng: np.random.Generator) -> Indices:
+    def order(self, dataset: DataSource, rng: np.random.Generator) -> Indices:
         return np.arange(len(dataset))
 
 
 class Balanced(Sampler):
     """Every class equally often. No sample repeats before the rest of its class has been drawn."""
 
-    def order(self, dataset: Subset, rng: np.random.Generator) -> Indices:
+    def order(self, dataset: DataSource, rng: np.random.Generator) -> Indices:
         labels = dataset.labels
         if labels is None:
             raise InputError(
@@ -56,7 +56,7 @@ class Repeat(Sampler):
     def __init__(self, times: PositiveInt = 2) -> None:
         self.times = times
 
-    def order(self, dataset: Subset, rng: np.random.Generator) -> Indices:
+    def order(self, dataset: DataSource, rng: np.random.Generator) -> Indices:
         return rng.permutation(np.tile(np.arange(len(dataset)), self.times))
 
 
@@ -68,7 +68,7 @@ class AspectRatio(Sampler):
     ) -> None:
         self.batch_size, self.bounds = train_batch_size, sorted(bounds)
 
-    def order(self, dataset: Subset, rng: np.random.Generator) -> Indices:
+    def order(self, dataset: DataSource, rng: np.random.Generator) -> Indices:
         if (ratios := dataset.aspect_ratios) is None:
             raise InputError(
                 f"sampler=aspect_ratio needs each image's width over its height, and {dataset.key} "
@@ -85,5 +85,5 @@ class AspectRatio(Sampler):
         return np.concatenate([rng.permutation(np.concatenate(batches)).ravel(), *remainders])
 
 
-def _remedy(dataset: Subset, protocol: type) -> str:
-    return describe_near_miss(dataset.source, protocol) or "Add one, or use sampler=data_parallel."
+def _remedy(source: DataSource, protocol: type) -> str:
+    return describe_misspelling(source.dataset, protocol) or "Add one, or choose another sampler."

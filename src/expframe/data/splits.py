@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from expframe.data.dataset import SplitDataset, Subset
+from expframe.data.dataset import DataSource, SplitDataset
 from expframe.errors import InputError
 from expframe.interfaces.dataset import HasHoldoutGroups
-from expframe.interfaces.protocols import describe_near_miss, offers
+from expframe.interfaces.protocols import describe_misspelling, offers
 from expframe.utils.seeding import generator
 
 Facts = Mapping[str, Any]
@@ -32,18 +32,19 @@ class Splits:
     def sizes(self) -> dict[str, int]:
         return {name: len(dataset) for name, dataset in self.by_name().items()}
 
-    def dropped(self) -> dict[str, dict[str, int]]:
+    def left_out_counts(self) -> dict[str, dict[str, int]]:
         return {name: split.dropped for name, split in self.by_name().items() if split.dropped}
 
     def fingerprints(self) -> dict[str, str]:
         return {name: dataset.fingerprint for name, dataset in self.by_name().items()}
 
 
-def split_holdout(whole: Subset, share: float, seed: int) -> tuple[Subset, Subset]:
+def split_holdout(whole: DataSource, share: float, seed: int) -> tuple[DataSource, DataSource]:
     """(train, val). The samples of one group, such as the warps of one photo, stay together."""
-    if near_miss := describe_near_miss(whole.source, HasHoldoutGroups):
-        raise InputError(f"{near_miss} Without it, data.holdout would split groups. Rename it.")
-    names = whole.source.holdout_groups if offers(whole.source, HasHoldoutGroups) else whole.indices
+    if misspelling := describe_misspelling(whole.dataset, HasHoldoutGroups):
+        raise InputError(f"{misspelling} Without it, data.holdout would split groups. Rename it.")
+    has_groups = offers(dataset := whole.dataset, HasHoldoutGroups)
+    names = dataset.holdout_groups if has_groups else whole.indices
     groups, group_of_sample = np.unique(names, return_inverse=True)
     held_count = round(len(groups) * share)
     if not 0 < held_count < len(groups):

@@ -37,7 +37,7 @@ class SampleTransform(ABC):
 class Pipeline:
     def __init__(self, key: str, nodes: Sequence[Mapping[str, Any]], size: Size) -> None:
         self.transforms = [
-            instantiate(f"{key}.{position}", node, offered={"size": size})
+            instantiate(f"{key}.{position}", node, if_accepted={"size": size})
             for position, node in enumerate(nodes)
         ]
         self.batched = StackedPipeline.of(nodes, height_and_width(size))

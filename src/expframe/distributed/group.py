@@ -1,10 +1,10 @@
-"""This process among the ranks of a run. With one rank, no collective does anything."""
+"""The ranks of a run, and how they share the model. With one rank, no collective does anything."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 import torch.distributed as dist
@@ -16,6 +16,29 @@ T = TypeVar("T")
 # The supervisor ends a stalled run and can say which rank is to blame. A backend's timeout cannot.
 NO_TIMEOUT = timedelta(days=7)
 _BUCKET_ELEMENTS = 2**23
+
+
+@dataclass(frozen=True)
+class Parallelism:
+    """How the model is spread over the ranks. By default, each holds all of it."""
+
+    deterministic: bool = True  # gradients are summed in one fixed order, and not by stock DDP
+    fsdp: bool = False
+    tensor_size: int = 1
+    pipeline_size: int = 1
+    activation_checkpointing: bool = False
+    find_unused_parameters: bool = False
+
+    @property
+    def ranks_per_replica(self) -> int:
+        return self.tensor_size * self.pipeline_size
+
+    @property
+    def is_model_sharded(self) -> bool:
+        return self.fsdp or self.ranks_per_replica > 1
+
+
+REPLICATED = Parallelism()
 
 
 @dataclass(frozen=True)
@@ -41,14 +64,13 @@ class Group:
     def barrier(self) -> None:
         self.all_gather(None)
 
-    def run_on_main(self, function: Callable[[], T]) -> T:
+    def broadcast_from_main(self, function: Callable[[], T]) -> T:
         """The first rank calls it while the others wait, and all get its value."""
         values: list[Any] = [function() if self.is_main else None]
         if self.size > 1:
             with self.heartbeat.waiting_for_others():
                 dist.broadcast_object_list(values, src=0, group=self.cpu_group)
-        value: T = values[0]
-        return value
+        return cast(T, values[0])
 
     def run_on_main_first(self, function: Callable[[], T]) -> T:
         """Every rank calls it, the first before the others, so that only one downloads."""

@@ -13,7 +13,7 @@ from expframe.engine.stage import Stage
 from expframe.engine.state import TrainState
 from expframe.engine.weights import Weights, write_weights
 from expframe.errors import InputError
-from expframe.migration import ARITHMETIC_REVISION
+from expframe.migration import NUMERICS_VERSION
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class Checkpointer:
         if stage.cadence.save.is_due(self._state.progress.step, stage.batches.steps_per_epoch):
             return True
         if stage.parallelism.is_model_sharded:  # all ranks save together, so one clock decides
-            minutes = self._group.run_on_main(lambda: minutes)
+            minutes = self._group.broadcast_from_main(lambda: minutes)
         limit = stage.cadence.save_every_minutes
         return limit is not None and minutes >= limit
 
@@ -50,7 +50,7 @@ class Checkpointer:
             "data": dict(stage.data_identity.fingerprints),
             "sizes": dict(stage.data_identity.sizes),
             "platform": self._platform,
-            "arithmetic": ARITHMETIC_REVISION,
+            "arithmetic": NUMERICS_VERSION,
         }
         self.wait()
         step, result = state.progress.step, copy.deepcopy(state.result())
@@ -86,9 +86,9 @@ class Checkpointer:
     def restore(self) -> bool:
         """Loads the newest sound checkpoint. False if the stage has not begun."""
         group, state, name = self._group, self._state, self._stage.name
-        self._runtime.metrics_writer.enter_stage(name)
+        self._runtime.metrics_writer.mute_if_replaying(name)
         is_exact = self._runtime.is_exact & (len(set(group.all_gather(self._platform))) == 1)
-        path = group.run_on_main(lambda: checkpoint_files.find_newest(self._folder, name))
+        path = group.broadcast_from_main(lambda: checkpoint_files.find_newest(self._folder, name))
         if path is None:
             state.progress.exact = is_exact
             return False
@@ -115,7 +115,7 @@ class Checkpointer:
     def _check_arithmetic(self, checkpoint: dict[str, Any]) -> bool:
         """Whether numbers are rounded here as they were when the checkpoint was written."""
         before = f"{checkpoint['platform']}, expframe's arithmetic {checkpoint['arithmetic']}"
-        now = f"{self._platform}, expframe's arithmetic {ARITHMETIC_REVISION}"
+        now = f"{self._platform}, expframe's arithmetic {NUMERICS_VERSION}"
         if before != now and checkpoint["progress"]["exact"]:
             log.warning(
                 "The run began on %s and goes on on %s, so it is no longer exact.", before, now

@@ -14,7 +14,7 @@ from torch import nn
 from expframe.data.dataset import SeededIndex, SplitDataset
 from expframe.data.loader import Loader, MicroBatch
 from expframe.distributed.device import Precision, autocast
-from expframe.distributed.group import Group
+from expframe.distributed.group import REPLICATED, Group, Parallelism
 from expframe.engine.weights import model_sha256
 from expframe.errors import BadStep, InputError, Interrupted
 from expframe.interfaces.task import Batch, Task
@@ -53,18 +53,17 @@ class Evaluator:
         model: nn.Module,
         dataset: SplitDataset,
         prefix: str = "",
-        lockstep_ranks: int | None = None,
+        parallelism: Parallelism = REPLICATED,
     ) -> Metrics:
-        """A sharded model must be called by all ranks in lockstep. `lockstep_ranks` then says how
-        many of them make one replica, and so read the same batch."""
-        local_records = dict(self._measure(model, dataset, lockstep_ranks))
+        """All ranks must call a sharded model together. Those of a replica read the same batch."""
+        local_records = dict(self._measure(model, dataset, parallelism))
         if signal := max(self.group.all_gather(self.group.heartbeat.stop_signal)):
             raise Interrupted(signal)
         by_index = {i: r for part in self.group.all_gather(local_records) for i, r in part.items()}
         records = [by_index[index] for index in range(len(dataset))]
-        if self.has_reports and not lockstep_ranks:
+        if self.has_reports and not parallelism.is_model_sharded:
             self._latest_records[dataset] = model_sha256(model), records
-        metrics = self.group.run_on_main(lambda: self._summarize(records))
+        metrics = self.group.broadcast_from_main(lambda: self._summarize(records))
         return {prefix + name: value for name, value in metrics.items()}
 
     def final_report(self, model: nn.Module, dataset: SplitDataset, folder: Path) -> dict[str, Any]:
@@ -72,7 +71,7 @@ class Evaluator:
         if self._latest_records.get(dataset, ("", []))[0] != model_sha256(model):
             self.score(model, dataset)
         records = self._latest_records[dataset][1]
-        return self.group.run_on_main(lambda: self._task.final_report(records, folder))
+        return self.group.broadcast_from_main(lambda: self._task.final_report(records, folder))
 
     def draw(self, model: nn.Module, dataset: SplitDataset, count: int) -> list[Image]:
         """Pictures of the predictions for `count` samples from all over the data set."""
@@ -95,21 +94,21 @@ class Evaluator:
             yield micro_batch
 
     def _measure(
-        self, model: nn.Module, dataset: SplitDataset, lockstep_ranks: int | None
+        self, model: nn.Module, dataset: SplitDataset, parallelism: Parallelism
     ) -> Iterator[tuple[int, Any]]:
         """The index and the record of each sample that this rank is responsible for."""
         group, size, indices = self.group, self._batch_size, range(len(dataset))
-        replica, rank_in_replica = divmod(group.rank, lockstep_ranks or 1)
-        replicas = group.size // (lockstep_ranks or 1)
+        replica, rank_in_replica = divmod(group.rank, parallelism.ranks_per_replica)
+        replicas = group.size // parallelism.ranks_per_replica
         starts = list(indices[::size][replica::replicas])
         counted_batches = len(starts) if rank_in_replica == 0 else 0
-        if lockstep_ranks:  # a replica that has run out repeats a batch, and drops its records
+        if parallelism.is_model_sharded:  # a replica that has run out repeats a batch, uncounted
             starts += [0] * (math.ceil(len(indices[::size]) / replicas) - len(starts))
         requests = ([_seeded(indices[start : start + size])] for start in starts)
         batches = self._loader.load(dataset, self._task.collate, requests, keep_samples=True)
         for number, (loaded,) in enumerate(batches):
             signal = group.heartbeat.stop_signal
-            if lockstep_ranks:
+            if parallelism.is_model_sharded:
                 signal = max(group.all_gather(signal))
             if signal:
                 return

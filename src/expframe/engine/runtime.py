@@ -23,12 +23,10 @@ class Runtime:
     folder: RunFolder
     seed: int = 0
     group: Group = field(default_factory=Group)
-    is_exact: bool = True
-    """Whether the settings keep the promise of the same weights on any number of ranks."""
+    is_exact: bool = True  # whether the settings give the same weights on any number of ranks
     callbacks: Mapping[str, Callback] = field(default_factory=dict)
     run_id: str = ""
-    hyperparameters: Mapping[str, Any] = field(default_factory=dict)
-    """Only shown, to TensorBoard and the callbacks."""
+    hyperparameters: Mapping[str, Any] = field(default_factory=dict)  # for logs and callbacks
     steps_by_stage: dict[str, int] = field(default_factory=dict)  # for each stage that has finished
 
     def __post_init__(self) -> None:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import torch
 
 from expframe.data.batches import BatchSource
+from expframe.distributed.group import REPLICATED, Parallelism
 from expframe.engine.objective import Objective
 from expframe.engine.schedules import Constant, Position
 from expframe.engine.validation import Validation
@@ -72,26 +73,6 @@ class BadStepPolicy:
 
 
 @dataclass(frozen=True)
-class Parallelism:
-    """How the model is spread over the ranks. By default, each holds all of it."""
-
-    deterministic: bool = True  # gradients are summed in one fixed order, and not by stock DDP
-    fsdp: bool = False
-    tensor_size: int = 1
-    pipeline_size: int = 1
-    activation_checkpointing: bool = False
-    find_unused_parameters: bool = False
-
-    @property
-    def ranks_per_replica(self) -> int:
-        return self.tensor_size * self.pipeline_size
-
-    @property
-    def is_model_sharded(self) -> bool:
-        return self.fsdp or self.ranks_per_replica > 1
-
-
-@dataclass(frozen=True)
 class DataIdentity:
     """By split, what a checkpoint records of the data, so that a resume notices other data."""
 
@@ -113,7 +94,7 @@ class Stage:
     final_weights: Literal["last", "best"] = "last"
     cadence: Cadence = Cadence()
     bad_steps: BadStepPolicy = BadStepPolicy()
-    parallelism: Parallelism = Parallelism()
+    parallelism: Parallelism = REPLICATED
     freeze_batch_norm: bool = False
     compile_model: bool = False
     profile: bool = False

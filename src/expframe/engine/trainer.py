@@ -146,8 +146,8 @@ class Trainer:
         if (validation := self.stage.validation) is None:
             return {}
         step, model = self.progress.step, self.state.scored_model
-        score = partial(validation.score_and_draw, model, self.layout.lockstep_ranks)
-        metrics, pictures = self.layout.run_inference(model, score)
+        score = partial(validation.score_and_draw, model, self.stage.parallelism)
+        metrics, pictures = self.layout.call_with_full_parameters(model, score)
         self.logger.log_pictures(step, pictures)
         self.logger.log_scalars(step, self.epoch_of(step), metrics)
         if step == 0:

@@ -7,6 +7,7 @@ from PIL.Image import Image
 from torch import nn
 
 from expframe.data.dataset import SplitDataset
+from expframe.distributed.group import REPLICATED, Parallelism
 from expframe.engine.evaluator import Evaluator
 from expframe.errors import InputError, suggest
 from expframe.runs.result import Direction, Metrics
@@ -35,17 +36,17 @@ class Validation:
     """Their metrics are named `NAME/metric`."""
     picture_count: int = 0
 
-    def score(self, model: nn.Module, lockstep_ranks: int | None = None) -> Metrics:
-        metrics = self.evaluator.score(model, self.dataset, "", lockstep_ranks)
+    def score(self, model: nn.Module, parallelism: Parallelism = REPLICATED) -> Metrics:
+        metrics = self.evaluator.score(model, self.dataset, "", parallelism)
         for name, dataset in self.extra_datasets.items():
-            metrics |= self.evaluator.score(model, dataset, f"{name}/", lockstep_ranks)
+            metrics |= self.evaluator.score(model, dataset, f"{name}/", parallelism)
         return metrics
 
     def score_and_draw(
-        self, model: nn.Module, lockstep_ranks: int | None = None
+        self, model: nn.Module, parallelism: Parallelism = REPLICATED
     ) -> tuple[Metrics, list[Image]]:
         """The first rank draws. The others must join in only if they hold shards of the model."""
-        metrics = self.score(model, lockstep_ranks)
-        if not (self.evaluator.group.is_main or lockstep_ranks):
+        metrics = self.score(model, parallelism)
+        if not (self.evaluator.group.is_main or parallelism.is_model_sharded):
             return metrics, []
         return metrics, self.evaluator.draw(model, self.dataset, self.picture_count)

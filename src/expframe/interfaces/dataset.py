@@ -42,5 +42,5 @@ class ReadsBatches(Protocol):
         """A whole batch at once, with `image` as bytes (N, 3, H, W)."""
 
 
-NEVER_REQUIRED = (CountsDropped, DescribesSamples, HasFingerprint, ReadsBatches)
-"""A near miss of these is warned of. One of the others stops a run that needs it."""
+CHECKED_FOR_TYPOS = (CountsDropped, DescribesSamples, HasFingerprint, ReadsBatches)
+"""A misspelling of these is warned of. One of the others stops a run that needs it."""

@@ -13,7 +13,7 @@ def offers(candidate: object, protocol: Callable[..., P]) -> TypeGuard[P]:
     return hasattr(candidate, _member_of(protocol))
 
 
-def describe_near_miss(candidate: object, protocol: Callable[..., Any]) -> str:
+def describe_misspelling(candidate: object, protocol: Callable[..., Any]) -> str:
     """A sentence if `candidate` lacks the protocol's member and has one spelt nearly alike."""
     member = _member_of(protocol)
     public = [name for name in dir(candidate) if not name.startswith("_")]

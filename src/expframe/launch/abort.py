@@ -16,7 +16,7 @@ _TIMEOUT_SECONDS = 120
 
 
 @contextmanager
-def calling_on_abort(config: Config, folder: RunFolder) -> Iterator[None]:
+def notifying_callbacks_of_failure(config: Config, folder: RunFolder) -> Iterator[None]:
     try:
         yield
     except Exception as error:

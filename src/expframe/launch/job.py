@@ -11,12 +11,12 @@ from pathlib import Path
 from expframe.config.identity import with_values
 from expframe.config.resolve import ResolvedConfig, resolve
 from expframe.config.schema import Config
-from expframe.config.secrets import mask_secrets, require_secrets
+from expframe.config.secrets import hide_secrets_in_logs, require_secrets
 from expframe.errors import ExpframeError, InputError, RunFailed
 from expframe.gate.baseline import Baseline
 from expframe.gate.record import record_verdict
 from expframe.launch import job_folder
-from expframe.launch.abort import calling_on_abort
+from expframe.launch.abort import notifying_callbacks_of_failure
 from expframe.launch.cluster import RankInfo, external_rank
 from expframe.launch.preflight import check_before_start, check_components
 from expframe.launch.supervisor import supervise
@@ -42,7 +42,8 @@ def run_job(job: Job) -> Result:
     """Starts, resumes or only judges the run in the job's folder. A failed gate is in the result.
     The result is empty in a sweep, and on every rank but the first under torchrun or srun."""
     folder, rank_info = RunFolder(job.folder), external_rank(job.config.parallel)
-    require_secrets(mask_secrets(job.config), ["benchmark"])
+    hide_secrets_in_logs(job.config)
+    require_secrets(job.config, ["benchmark"])
     if rank_info is not None:
         die_with_parent(os.getppid(), by=signal.SIGTERM)  # torchrun would leave its ranks behind
     owns_folder = rank_info is None or rank_info.rank == 0
@@ -57,7 +58,7 @@ def run_job(job: Job) -> Result:
             if config.parallel.ranks_per_replica > 1:
                 check_components([config])
             job_folder.prepare(folder, config)
-            with log_to_file(folder.log_file), calling_on_abort(config, folder):
+            with log_to_file(folder.log_file), notifying_callbacks_of_failure(config, folder):
                 _supervise_and_record(config, folder, rank_info, job.command)
         else:
             supervise(config, folder, rank_info, job.command)
@@ -69,7 +70,7 @@ def run_job(job: Job) -> Result:
 def judge_runs(folders: Sequence[RunFolder], config: Config, has_all_seeds: bool) -> list[Result]:
     """Applies the config's gates to finished seeds of one recipe, which share one verdict."""
     for folder in folders:
-        ResultWriter(folder).record_max_drop(config.quantize.max_drop)
+        ResultWriter(folder).update_quantization_limit(config.quantize.max_drop)
     verdict = record_verdict(folders, config) if config.benchmark.file and has_all_seeds else None
     return [{**run.read_result(), "folder": str(run.path), "gate": verdict} for run in folders]
 

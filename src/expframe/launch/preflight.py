@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from expframe.config.instantiate import check_arguments
 from expframe.config.paths import require_roots
-from expframe.config.plugins import task_node
+from expframe.config.plugins import with_task_target
 from expframe.config.resolve import resolve
 from expframe.config.schema import DATASET_KEYS, OPTIMIZER_KEYS, Config
 from expframe.config.secrets import require_secrets
 from expframe.errors import require_extra
 from expframe.gate.baseline import Baseline
 from expframe.gate.comparable import require_compatible_config
-from expframe.launch.process import ChildProcess, preload
+from expframe.launch.process import ChildProcess, import_before_fork
 
 
 def check_before_start(config: Config) -> None:
@@ -27,7 +27,7 @@ def check_before_start(config: Config) -> None:
 def check_components(configs: Sequence[Config]) -> None:
     """Checks each `_target_`'s arguments against its signature. A child imports the targets, since
     a user's module may compute, and this process would then not be safe to fork."""
-    preload()
+    import_before_fork()
     child = ChildProcess("the check of the configs", lambda: list(map(_check_components, configs)))
     child.wait()
     if error := child.error():
@@ -35,7 +35,7 @@ def check_components(configs: Sequence[Config]) -> None:
 
 
 def _check_components(config: Config) -> None:
-    check_arguments("task", task_node(config.task), reserved=["name"])
+    check_arguments("task", with_task_target(config.task), reserved=["name"])
     for key in ("model", "sampler", "schedule"):
         check_arguments(key, getattr(config, key))
     check_arguments("optimizer", config.optimizer, positional=1, reserved=OPTIMIZER_KEYS)

@@ -26,7 +26,7 @@ from expframe.utils.system import STOP_SIGNALS, die_with_parent, usable_cores
 POLL_SECONDS = 0.02
 
 
-def preload(processes: int = 1, is_model_sharded: bool = False) -> None:
+def import_before_fork(processes: int = 1, is_model_sharded: bool = False) -> None:
     """Imports once, before forking, what each of the `processes` would import for itself."""
     importlib.import_module("expframe.launch.worker")
     importlib.import_module("torchvision")

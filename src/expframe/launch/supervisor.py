@@ -11,7 +11,7 @@ from expframe.config.resolve import ResolvedConfig
 from expframe.distributed.heartbeat import Heartbeat
 from expframe.errors import BadStep, InputError, Interrupted, RunFailed
 from expframe.launch.cluster import RankInfo
-from expframe.launch.process import POLL_SECONDS, ChildProcess, StopSignals, preload
+from expframe.launch.process import POLL_SECONDS, ChildProcess, StopSignals, import_before_fork
 from expframe.runs.console import log
 from expframe.runs.folder import RunFolder
 from expframe.utils.system import restrict_visible_gpus
@@ -43,7 +43,7 @@ def supervise(
     Under torchrun or srun it starts only the `external` rank, and otherwise all of them."""
     restrict_visible_gpus(config.cuda.devices)
     with StopSignals() as stop:
-        preload(1 if external else config.ranks, config.parallel.is_model_sharded)
+        import_before_fork(1 if external else config.ranks, config.parallel.is_model_sharded)
         for restarts_left in reversed(range(config.launch.restarts + 1)):
             try:
                 with ExitStack() as cleanup:

@@ -22,7 +22,7 @@ from expframe.gate.comparable import require_comparable
 from expframe.launch.cluster import RankInfo
 from expframe.runs.console import log
 from expframe.runs.folder import RunFolder
-from expframe.utils.system import STOP_SIGNALS, end_forks_with_this_process, keep_freed_memory
+from expframe.utils.system import STOP_SIGNALS, end_forks_with_this_process, tune_malloc
 from expframe.workflows.device_setup import set_up_device
 from expframe.workflows.train import run_workflow
 
@@ -39,14 +39,14 @@ def run_rank(
         signal.signal(number, lambda received, _: heartbeat.request_stop(received))
     faulthandler.register(signal.SIGUSR2, stack_dump_fd)  # the supervisor sends it on a stall
     faulthandler.enable()
-    keep_freed_memory(not config.parallel.is_model_sharded)
+    tune_malloc(not config.parallel.is_model_sharded)
     end_forks_with_this_process()
     enable_image_cache(config.data.cache_mb / rank_info.ranks_sharing_cores)
     if rank_info.rank > 0:
         log.setLevel(logging.ERROR)  # all ranks would say the same
     group = _init_group(config, rank_info, heartbeat)
     # Another machine may have resolved the seed or the threads differently.
-    config = group.run_on_main(lambda: config)
+    config = group.broadcast_from_main(lambda: config)
     torch.set_num_threads(config.train.threads)
     run_workflow(config, folder, group, command, partial(require_comparable, config))
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from expframe.migration import ARITHMETIC_REVISION, read_stored, write_stored
+from expframe.migration import NUMERICS_VERSION, read_stored, write_stored
 from expframe.redaction import redact
 from expframe.runs.folder import RunFolder
 from expframe.utils.files import write_atomically
@@ -76,7 +76,7 @@ class ProvenanceWriter:
             "system": platform.platform(),
             "python": platform.python_version(),
             "packages": installed_packages(),
-            "arithmetic": ARITHMETIC_REVISION,
+            "arithmetic": NUMERICS_VERSION,
         }
         self._write([*_read_starts(self._folder), start])
 

@@ -13,7 +13,7 @@ from expframe.config.identity import with_values
 from expframe.config.schema import Config
 from expframe.errors import ExpframeError, InputError
 from expframe.launch.job import Job, run_job
-from expframe.launch.process import POLL_SECONDS, ChildProcess, StopSignals, preload
+from expframe.launch.process import POLL_SECONDS, ChildProcess, StopSignals, import_before_fork
 from expframe.sweeps.live_table import LiveTable
 from expframe.utils.system import usable_cores
 
@@ -29,7 +29,7 @@ def run_locally(
     """Yields each job's number and error as it ends."""
     pool = ResourcePool(list(configs.values()))
     # What a job inherits counts towards the memory that benchmark=performance measures.
-    preload(sum(c.ranks for c in configs.values() if c.benchmark.mode != "performance"))
+    import_before_fork(sum(c.ranks for c in configs.values() if c.benchmark.mode != "performance"))
 
     def run_in_child(number: int, gpus: list[str]) -> None:
         table.redirect_output(number, add_prefix=pool.runs_jobs_in_parallel)

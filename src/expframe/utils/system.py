@@ -51,7 +51,7 @@ def ignore_stop_signals() -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
 
-def keep_freed_memory(keeps: bool = True) -> None:
+def tune_malloc(keeps: bool = True) -> None:
     """glibc hands a step's activations back to the kernel, and faults them in again page by page
     for the next step. Keeping them is faster; not keeping them lowers the peak."""
     if platform.libc_ver()[0] == "glibc":

@@ -3,7 +3,7 @@
 import inspect
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -12,17 +12,17 @@ import torch.distributed
 
 from expframe.config.instantiate import instantiate, locate
 from expframe.config.paths import require_roots
-from expframe.config.plugins import task_node
+from expframe.config.plugins import with_task_target
 from expframe.config.resolve import ResolvedConfig
 from expframe.config.schema import DATASET_KEYS, Config
-from expframe.data.dataset import SplitDataset, Subset
+from expframe.data.dataset import DataSource, SplitDataset
 from expframe.data.io.paths import Split
 from expframe.data.order import EpochOrder, RankSampler
 from expframe.data.splits import Facts, Splits, split_holdout
 from expframe.data.transforms import Pipeline
 from expframe.errors import InputError, suggest
-from expframe.interfaces.dataset import NEVER_REQUIRED
-from expframe.interfaces.protocols import describe_near_miss
+from expframe.interfaces.dataset import CHECKED_FOR_TYPOS
+from expframe.interfaces.protocols import describe_misspelling
 from expframe.utils.problems import collecting_problems
 from expframe.utils.seeding import derive_seed, seed_all
 
@@ -35,26 +35,26 @@ def build_splits(config: ResolvedConfig, facts_of_weights: Facts | None) -> Spli
     seed_all(config.seed, "data")
     train = test = None
     if config.trains:
-        main = _main_subset(config, "train", {})
-        facts = _read_facts(config, main.source)
-        subsets = [main, *_mixed_subsets(config, facts)]
-        train = SplitDataset(subsets, build_pipeline(config, "train"))
+        main = _main_source(config, "train", {})
+        facts = _read_facts(config, main.dataset)
+        sources = [main, *_mixed_sources(config, facts)]
+        train = SplitDataset(sources, build_pipeline(config, "train"))
     else:
-        facts = facts_of_weights or _read_facts(config, _main_subset(config, "val", {}).source)
+        facts = facts_of_weights or _read_facts(config, _main_source(config, "val", {}).dataset)
 
     pipeline = build_pipeline(config, "eval")
-    val = SplitDataset([_main_subset(config, "val", facts)], pipeline)
+    val = SplitDataset([_main_source(config, "val", facts)], pipeline)
     extra_val = {
-        name: SplitDataset([_build_subset(f"data.eval.{name}", node, "val", facts)], pipeline)
+        name: SplitDataset([_build_source(f"data.eval.{name}", node, "val", facts)], pipeline)
         for name, node in config.data.eval.items()
     }
     if config.data.test:
-        test = SplitDataset([_main_subset(config, "test", facts)], pipeline)
+        test = SplitDataset([_main_source(config, "test", facts)], pipeline)
     splits = Splits(facts, train, val, extra_val, test)
 
     for name, dataset in splits.by_name().items():
-        for subset in dataset.subsets:
-            _require_same_facts(config, facts, name, subset)
+        for source in dataset.sources:
+            _require_same_facts(config, facts, name, source)
     if test and test.fingerprint in (dataset.fingerprint for dataset in (val, *extra_val.values())):
         raise InputError(
             "This data set's test split is also its validation split, so it would choose the "
@@ -69,15 +69,15 @@ def with_script_datasets(
 ) -> Splits:
     """With the data sets that a script gives a stage, where it gives any."""
 
-    def wrap(source: Any, split: str, purpose: Literal["train", "eval"]) -> SplitDataset:
-        if not hasattr(source, "__getitem__") or not hasattr(source, "__len__") or not len(source):
+    def wrap(dataset: Any, split: str, purpose: Literal["train", "eval"]) -> SplitDataset:
+        if not (isinstance(dataset, Sized) and hasattr(dataset, "__getitem__") and len(dataset)):
             raise InputError(
                 f"The {split} set of '{stage}' has no samples by index. Pass a data set."
             )
-        indices = np.arange(len(source))
-        subset = Subset(f"the stage '{stage}'", source, indices, origin=type(source).__name__)
-        _require_same_facts(config, splits.facts, split, subset)
-        return SplitDataset([subset], build_pipeline(config, purpose))
+        indices = np.arange(len(dataset))
+        source = DataSource(f"the stage '{stage}'", dataset, indices, origin=type(dataset).__name__)
+        _require_same_facts(config, splits.facts, split, source)
+        return SplitDataset([source], build_pipeline(config, purpose))
 
     if train is not None:
         splits = replace(splits, train=wrap(train, "train", "train"))
@@ -91,10 +91,10 @@ def build_dataset(config: Config, split: Split = "train") -> SplitDataset:
     if split not in (names := ("train", "val", "test")):
         raise InputError(f"There is no split {split!r}. {suggest(split, names)}")
     require_roots(config)
-    subsets = [_main_subset(config, split, {})]
+    sources = [_main_source(config, split, {})]
     if split == "train":
-        subsets += _mixed_subsets(config, {})
-    return SplitDataset(subsets, build_pipeline(config, "train" if split == "train" else "eval"))
+        sources += _mixed_sources(config, {})
+    return SplitDataset(sources, build_pipeline(config, "train" if split == "train" else "eval"))
 
 
 def build_sampler(
@@ -126,7 +126,7 @@ def build_order(
 ) -> EpochOrder:
     if config.seed is None:
         raise InputError("All ranks must shuffle alike, so seed cannot be null here. Set it.")
-    sampler = instantiate("sampler", config.sampler, offered={"train_batch_size": batch_size})
+    sampler = instantiate("sampler", config.sampler, if_accepted={"train_batch_size": batch_size})
     seed = config.seed if stage == "train" else derive_seed(config.seed, "stage", stage)
     return EpochOrder(dataset, sampler, seed, config.train.epoch_fraction)
 
@@ -136,50 +136,50 @@ def build_pipeline(config: Config, purpose: Literal["train", "eval"]) -> Pipelin
     return Pipeline(f"transforms.{purpose}", nodes, config.transforms.size)
 
 
-def _main_subset(config: Config, split: Split, facts: Facts) -> Subset:
+def _main_source(config: Config, split: Split, facts: Facts) -> DataSource:
     """A split of `dataset`. With `data.holdout`, validation is cut from its training split."""
     if config.data.holdout is None or split == "test":
-        subset = _build_subset("dataset", config.dataset, split, facts)
+        source = _build_source("dataset", config.dataset, split, facts)
     else:
-        whole = _build_subset("dataset", config.dataset, "train", facts)
+        whole = _build_source("dataset", config.dataset, "train", facts)
         train, val = split_holdout(whole, config.data.holdout, config.data.holdout_seed)
-        subset = train if split == "train" else val
-    return replace(subset, weight=config.data.weight)
+        source = train if split == "train" else val
+    return replace(source, weight=config.data.weight)
 
 
-def _mixed_subsets(config: Config, facts: Facts) -> list[Subset]:
+def _mixed_sources(config: Config, facts: Facts) -> list[DataSource]:
     nodes = config.data.mix.items()
-    return [_build_subset(f"data.mix.{name}", node, "train", facts) for name, node in nodes]
+    return [_build_source(f"data.mix.{name}", node, "train", facts) for name, node in nodes]
 
 
-def _build_subset(key: str, node: Mapping[str, Any], split: Split, facts: Facts) -> Subset:
+def _build_source(key: str, node: Mapping[str, Any], split: Split, facts: Facts) -> DataSource:
     takes_split = "split" in inspect.signature(locate(key, node["_target_"])).parameters
     if key == "dataset" and split != "train" and not takes_split:
         raise InputError(
             f"{node['_target_']} takes no 'split' argument, so it has no {split} split. Give it "
             "one, or validate on a share of the training set with data.holdout=0.1."
         )
-    source = instantiate(key, node, offered={**facts, "split": split}, reserved=DATASET_KEYS)
-    if len(source) == 0:
+    dataset = instantiate(key, node, if_accepted={**facts, "split": split}, reserved=DATASET_KEYS)
+    if len(dataset) == 0:
         raise InputError(f"The {split} split of {key} has no samples. Check {key}.root.", key)
-    for protocol in NEVER_REQUIRED:
-        if near_miss := describe_near_miss(source, protocol):
-            log.warning("%s: %s", key, near_miss)
+    for protocol in CHECKED_FOR_TYPOS:
+        if misspelling := describe_misspelling(dataset, protocol):
+            log.warning("%s: %s", key, misspelling)
     origin = json.dumps([split, {k: v for k, v in node.items() if k not in DATASET_KEYS}])
-    return Subset(key, source, np.arange(len(source)), origin, node.get("weight", 1.0))
+    return DataSource(key, dataset, np.arange(len(dataset)), origin, node.get("weight", 1.0))
 
 
-def _read_facts(config: Config, source: Any) -> Facts:
-    task_class: Any = locate("task", task_node(config.task)["_target_"])
-    facts: Facts = task_class.read_facts(source)
+def _read_facts(config: Config, dataset: Any) -> Facts:
+    task_class: Any = locate("task", with_task_target(config.task)["_target_"])
+    facts: Facts = task_class.read_facts(dataset)
     return facts
 
 
-def _require_same_facts(config: Config, expected: Facts, split: str, subset: Subset) -> None:
-    found = _read_facts(config, subset.source)
+def _require_same_facts(config: Config, expected: Facts, split: str, source: DataSource) -> None:
+    found = _read_facts(config, source.dataset)
     for name, value in expected.items():
         if found.get(name) != value:
             raise InputError(
-                f"The {split} split of {subset.key} has {name}={found.get(name)!r:.200}, and the "
+                f"The {split} split of {source.key} has {name}={found.get(name)!r:.200}, and the "
                 f"model is for {value!r:.200}. Use data that agrees."
             )

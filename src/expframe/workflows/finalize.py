@@ -46,10 +46,10 @@ def finalize_run(
 
     # The file says `completed` only once every rank's callbacks have run, so a kill repeats them.
     writer = runtime.result_writer
-    result = group.run_on_main(lambda: writer.preview_completed(name, last_stage, fields))
+    result = group.broadcast_from_main(lambda: writer.preview_completed(name, last_stage, fields))
     logger.call_callbacks("on_end", last_stage["steps"], result)
     group.barrier()
-    group.run_on_main(lambda: writer.replace(result))
+    group.broadcast_from_main(lambda: writer.replace(result))
 
 
 def _require_no_other_weights(path: Path, sha256: str) -> None:

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from expframe.config.instantiate import instantiate
-from expframe.config.plugins import task_node
+from expframe.config.plugins import with_task_target
 from expframe.config.resolve import ResolvedConfig
 from expframe.data.splits import Facts
 from expframe.data.transforms import Pipeline
@@ -74,15 +74,16 @@ def load_model(
 
 
 def build_task(config: ResolvedConfig, facts: Facts) -> Task:
-    task: Task = instantiate("task", task_node(config.task), offered=facts, reserved=["name"])
+    node = with_task_target(config.task)
+    task: Task = instantiate("task", node, if_accepted=facts, reserved=["name"])
     if task.has_spatial_labels:
         _refuse_moving_pixels_alone(config)
     return task
 
 
 def build_network(config: ResolvedConfig, group: Group, facts: Facts) -> nn.Module:
-    offered = {**facts, "image_size": config.transforms.size}
-    model = group.run_on_main_first(lambda: instantiate("model", config.model, offered=offered))
+    facts = {**facts, "image_size": config.transforms.size}
+    model = group.run_on_main_first(lambda: instantiate("model", config.model, if_accepted=facts))
     if not isinstance(model, nn.Module):
         raise InputError(f"{config.model['_target_']} is not a torch.nn.Module.", "model._target_")
     return _with_sync_batch_norm(model) if config.parallel.sync_batch_norm else model

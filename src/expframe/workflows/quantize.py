@@ -162,7 +162,7 @@ def _export_and_score(
         group.heartbeat.beat()
         return content
 
-    content = group.run_on_main(lambda: export(parts.trained, is_float=False))
+    content = group.broadcast_from_main(lambda: export(parts.trained, is_float=False))
     spec = export_spec_of(parts.trained, parts.splits.val)
     optimized, unoptimized = Session(content, threads, True), Session(content, threads, False)
     unoptimized_metrics = parts.validation.score(onnx_backed(parts.model, spec, unoptimized))
@@ -180,4 +180,4 @@ def _export_and_score(
             layer_errors=dict(list(errors.items())[:_LISTED_LAYERS]),
         )
 
-    return onnx_parts, result, group.run_on_main(compare_with_float)
+    return onnx_parts, result, group.broadcast_from_main(compare_with_float)

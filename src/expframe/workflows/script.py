@@ -192,7 +192,7 @@ def _import_run_function(
 ) -> Callable[[Settings], None]:
     """From the run's own copy of the script."""
     copy, original = folder.script_file, Path(str(config.script.file))
-    code = group.run_on_main(copy.read_bytes)
+    code = group.broadcast_from_main(copy.read_bytes)
     if hashlib.sha256(code).hexdigest() != config.script.sha256:
         raise InputError(f"{copy} is not the file that config.yaml describes. Restore it.")
     if original not in built_in_scripts().values():

@@ -11,6 +11,7 @@ from expframe.config.instantiate import instantiate
 from expframe.config.resolve import ResolvedConfig
 from expframe.data.batches import IndexedBatches
 from expframe.data.order import BatchPlan
+from expframe.distributed.group import Parallelism
 from expframe.engine.objective import Objective
 from expframe.engine.runtime import Runtime, StageLogger
 from expframe.engine.schedules import Position
@@ -20,7 +21,6 @@ from expframe.engine.stage import (
     DataIdentity,
     Interval,
     Optimization,
-    Parallelism,
     Stage,
 )
 from expframe.engine.trainer import fit
@@ -137,9 +137,9 @@ def evaluate_once(name: str, parts: Parts, runtime: Runtime) -> StageResult:
 
 def _evaluate_only(name: str, parts: Parts, runtime: Runtime) -> StageResult:
     """A run's first stage, where there is nothing to train."""
-    runtime.metrics_writer.enter_stage(name)
-    stored = runtime.group.run_on_main(runtime.folder.read_result)
-    if name in stored["stages"] and runtime.group.run_on_main(runtime.folder.has_progress):
+    runtime.metrics_writer.mute_if_replaying(name)
+    stored = runtime.group.broadcast_from_main(runtime.folder.read_result)
+    if name in stored["stages"] and runtime.group.broadcast_from_main(runtime.folder.has_progress):
         return stored["stages"][name]  # a later stage was interrupted
     logger = StageLogger(runtime, name, parts.model)
     logger.log_hyperparameters()

@@ -35,7 +35,7 @@ def start_run(
         group,
         is_exact=is_exact(config, group.device),
         callbacks=build_callbacks(config, group.is_main),
-        run_id=group.run_on_main(lambda: folder.read_result()["id"]),
+        run_id=group.broadcast_from_main(lambda: folder.read_result()["id"]),
         hyperparameters=stored_form(config),
     )
     platform = describe_platform(group.device)
@@ -49,7 +49,7 @@ def start_run(
     if facts:
         log.info("Data:     %s", textwrap.shorten(str(facts)[1:-1], 160))
     hardware = {"platform": platform, "cuda": torch.version.cuda}
-    runtime.provenance_writer.record_start(command, hardware, config.sources.files)
+    runtime.provenance_writer.record_start(command, hardware, config.origins.files)
     return runtime
 
 
@@ -70,7 +70,7 @@ def announce_stage(parts: Parts, runtime: Runtime) -> None:
             monitor=monitor.name,
             directions=monitor.directions,
             data=splits.fingerprints(),
-            dropped=splits.dropped(),
+            dropped=splits.left_out_counts(),
             eval_samples=len(splits.val),
         )
     )

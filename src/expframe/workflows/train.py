@@ -23,15 +23,15 @@ def run_workflow(
     if config.script.name:
         from expframe.workflows.script import run_script
 
-        group.run_on_main(lambda: check_baseline(platform, {}))  # it may bring data of its own
+        group.broadcast_from_main(lambda: check_baseline(platform, {}))  # it may bring its own data
         run_script(config, folder, group, command)
         return
 
     # A checkpoint has the weights, so the file that they first came from may be gone.
-    has_checkpoint = group.run_on_main(lambda: bool(folder.checkpoint_files()))
+    has_checkpoint = group.broadcast_from_main(lambda: bool(folder.checkpoint_files()))
     parts = build_parts(config, group, load_weights=config.train.epochs == 0 or not has_checkpoint)
     objective = build_objective(parts, build_terms(config, parts.splits.facts))
-    group.run_on_main(lambda: check_baseline(platform, parts.splits.fingerprints()))
+    group.broadcast_from_main(lambda: check_baseline(platform, parts.splits.fingerprints()))
     runtime = start_run(config, folder, group, command, parts.splits.facts)
     announce_stage(parts, runtime)
 

@@ -12,6 +12,7 @@ from PIL import Image, ImageFilter
 
 from expframe import InputError
 from expframe.runs.folder import RunFolder
+from expframe.runs.stored_config import read_config
 from expframe.tasks.dense_matching import transforms, uncertainty
 from expframe.tasks.dense_matching.benchmarks import FlowPairs, HPatchesFlow, KittiFlow
 from expframe.tasks.dense_matching.correlation import global_correlation, local_correlation
@@ -156,7 +157,7 @@ def test_dis_scores_as_published(cli, tmp_path, real_data, name, folder, aepe):
     data = [f"dataset={name}", f"dataset.root={real_data}/matching/{folder}"]
     cli("model=dis", *data, "ranks=2", "log.pictures=1", "train.threads=1", "hydra.run.dir=run")
     assert result_of(tmp_path / "run")["metrics"]["aepe"] == pytest.approx(aepe, rel=2e-3)
-    assert RunFolder(tmp_path / "run").read_config().train.shards == 2
+    assert read_config(RunFolder(tmp_path / "run")).train.shards == 2
 
 
 def test_real_flows_are_read_with_their_masks(real_data):

@@ -26,8 +26,6 @@ T = TypeVar("T")
 
 class Layout(ABC):
     state_dicts = StateDicts()
-    lockstep_ranks: int | None = None
-    """If all ranks must call the model together: how many of them make one replica."""
 
     def __init__(self, stage: Stage, runtime: Runtime) -> None:
         self.objective, self.parallelism = stage.objective, stage.parallelism
@@ -79,7 +77,7 @@ class Layout(ABC):
     def copy_model(self) -> nn.Module:
         return copy.deepcopy(self.objective.model)
 
-    def run_inference(self, model: nn.Module, function: Callable[[], T]) -> T:
+    def call_with_full_parameters(self, model: nn.Module, function: Callable[[], T]) -> T:
         """Calls `function` while `model` has its parameters at hand."""
         return function()
 

@@ -10,10 +10,10 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from expframe.engine.stage import Parallelism
+from expframe.distributed.group import Parallelism
 from expframe.errors import InputError
 from expframe.interfaces.parallel_plan import HasParallelPlan, ParallelPlan
-from expframe.interfaces.protocols import describe_near_miss, offers
+from expframe.interfaces.protocols import describe_misspelling, offers
 
 
 def plan_of(model: nn.Module) -> ParallelPlan:
@@ -36,7 +36,7 @@ def require_plan(model: nn.Module, parallelism: Parallelism) -> None:
     plan, name = plan_of(model), type(model).__name__
     tensor, stages = parallelism.tensor_size, parallelism.pipeline_size
     instead = "Use parallel=fsdp, which fits any model, or give it a parallel_plan()."
-    instead = f"{describe_near_miss(model, HasParallelPlan)} {instead}".strip()
+    instead = f"{describe_misspelling(model, HasParallelPlan)} {instead}".strip()
     if tensor > 1 and not (plan.columns or plan.rows):
         raise InputError(f"{name} has no tensor plan. {instead}", "parallel.tensor.size")
     for what, count in plan.counts.items():

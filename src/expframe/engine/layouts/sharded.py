@@ -68,7 +68,6 @@ class Sharded(Layout):
             self._mesh = _device_mesh(self.group.device.type, shape)
         is_sender = self._replica == 0 and self._mesh.get_local_rank("tensor") == 0
         self.state_dicts = ShardedStateDicts(self.group, is_sender)
-        self.lockstep_ranks = self.parallelism.ranks_per_replica
         self._unsharded = stage.objective
         self._shapes = [parameter.shape for parameter in stage.objective.parameters()]
         self._roots: dict[nn.Module, Root] = {}
@@ -101,7 +100,7 @@ class Sharded(Layout):
     def copy_model(self) -> nn.Module:
         return self._model_copy
 
-    def run_inference(self, model: nn.Module, function: Callable[[], T]) -> T:
+    def call_with_full_parameters(self, model: nn.Module, function: Callable[[], T]) -> T:
         root = self._roots[model]
         with torch.no_grad(), _unsharding(root, all_at_once=not plan_of(model).blocks):
             result: T = root(function=function)
@@ -112,7 +111,7 @@ class Sharded(Layout):
         loss_state, optimizer_state = self.state_dicts.gather(self.objective.loss), None
         if self._optimization.keep_optimizer_state:
             gathered = self.state_dicts.gather_optimizer(optimizer)
-            optimizer_state = self.group.run_on_main(lambda: gathered)
+            optimizer_state = self.group.broadcast_from_main(lambda: gathered)
         optimizer.state.clear()
         self.objective.zero_grad()
         self._repoint_optimizer(self.objective, unsharded)
