@@ -40,17 +40,18 @@ def with_values(config: C, values: Mapping[str, Any]) -> C:
         node[name] = value
     secrets = {
         key: secret
-        for key, secret in config.origins.secrets.items()
+        for key, secret in config.metadata.secrets.items()
         if not any(is_under(key, replaced) for replaced in values)
     }
-    return config.model_validate(plain).with_origins(secrets=secrets, files=config.origins.files)
+    metadata = vars(config.metadata) | {"secrets": secrets}
+    return config.model_validate(plain).with_metadata(**metadata)
 
 
 def comparable_values(config: Config, secret_keys: Collection[str] = ()) -> dict[str, Any]:
     """The values by dotted key, with digests in place of secrets. `secret_keys` names the secrets
     of the config that this one will be compared with."""
     plain = config.plain()
-    if keys := {*config.origins.secrets, *secret_keys}:
+    if keys := {*config.metadata.secrets, *secret_keys}:
         shown = {key: f"(withheld, {digest})" for key, digest in digests(config, keys).items()}
         plain = map_texts(plain, lambda key, text: shown.get(key, text))
     return flatten(plain)
@@ -71,8 +72,8 @@ def result_values(config: Config, secret_keys: Collection[str] = ()) -> dict[str
 
 def result_changes(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:
     """(old, new) for each differing key that can change the result."""
-    before = result_values(old, new.origins.secrets)
-    after = result_values(new, old.origins.secrets)
+    before = result_values(old, new.metadata.secrets)
+    after = result_values(new, old.metadata.secrets)
     absent = "(absent)"
     pairs = {key: (before.get(key, absent), after.get(key, absent)) for key in before | after}
     changes = {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}

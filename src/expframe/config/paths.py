@@ -32,7 +32,7 @@ def with_absolute_paths(config: Config) -> Config:
     for key, node in config.datasets().items():
         if "root" in node and node["root"] is None and "name" in node:
             paths[f"{key}.root"] = _local_root(str(node["name"]))
-    absolute, secrets = {}, dict(config.origins.secrets)
+    absolute, secrets = {}, dict(config.metadata.secrets)
     unresolved_secrets = secrets.keys() - secret_values(config).keys()
     for key, value in paths.items():
         if value is None or is_url(str(value)) or key in unresolved_secrets:
@@ -41,12 +41,12 @@ def with_absolute_paths(config: Config) -> Config:
         absolute[key] = str(path.resolve())
         if key in secrets and not path.is_absolute():
             secrets[key] = Secret(f"{Path.cwd()}/{secrets[key].placeholder}")
-    return with_values(config, absolute).with_origins(secrets=secrets)
+    return with_values(config, absolute).with_metadata(secrets=secrets)
 
 
 def with_secrets_restored(stored: Config) -> Config:
     """A stored config, with the values that today's environment gives its references."""
-    if not stored.origins.secrets:
+    if not stored.metadata.secrets:
         return stored
     hide_secrets_in_logs(config := with_absolute_paths(with_environment(stored)))
     return config

@@ -35,16 +35,16 @@ def resolve(config: Config, local_ranks: int, stored: Config | None = None) -> R
     if config.train.threads == "auto":
         fair_share = max(1, usable_cores() // local_ranks)
         plain["train"]["threads"] = stored.train.threads if stored else fair_share
-    resolved = ResolvedConfig.model_validate(plain).with_origins(**vars(config.origins))
+    resolved = ResolvedConfig.model_validate(plain).with_metadata(**vars(config.metadata))
 
     shards = resolved.train.shards
-    if config.trains and shards * ranks_per_replica % config.ranks:
+    if config.uses_train_split and shards * ranks_per_replica % config.ranks:
         divisors = (n for n in range(1, shards + 1) if shards % n == 0)
         fitting = ", ".join(str(n * ranks_per_replica) for n in divisors)
         raise InputError(
             f"{config.ranks} ranks cannot share train.shards={shards}. "
             f"Set ranks to one of {fitting}{'' if stored else ', or change train.shards'}."
         )
-    if config.trains and shards > config.train.batch_size:
+    if config.uses_train_split and shards > config.train.batch_size:
         raise InputError(f"train.batch_size is too small for {shards} shards. Raise it.")
     return resolved

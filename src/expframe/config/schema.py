@@ -345,11 +345,11 @@ class Secret:
 
 
 @dataclass(frozen=True)
-class Origins:
+class ConfigMetadata:
     """Where a config's values came from: its secrets by dotted key, and the composed YAML files."""
 
     secrets: Mapping[str, Secret] = field(default_factory=dict)
-    files: tuple[str, ...] = ()
+    yaml_files: tuple[str, ...] = ()
 
 
 class Config(Section):
@@ -396,19 +396,19 @@ class Config(Section):
     benchmark: Benchmark = Field(default_factory=Benchmark)
     quantize: Quantize = Field(default_factory=Quantize)
     script: Script = Field(default_factory=Script)
-    _origins: Origins = PrivateAttr(default_factory=Origins)
+    _metadata: ConfigMetadata = PrivateAttr(default_factory=ConfigMetadata)
 
     @property
-    def origins(self) -> Origins:
-        return self._origins
+    def metadata(self) -> ConfigMetadata:
+        return self._metadata
 
-    def with_origins(self, **changes: Any) -> Self:
+    def with_metadata(self, **changes: Any) -> Self:
         config = self.model_copy()
-        config._origins = replace(self._origins, **changes)
+        config._metadata = replace(self._metadata, **changes)
         return config
 
     @property
-    def trains(self) -> bool:
+    def uses_train_split(self) -> bool:
         """Whether any stage takes steps on the training split."""
         return self.train.epochs != 0 or self.quantize.mode != "none"
 

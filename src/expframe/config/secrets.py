@@ -56,7 +56,7 @@ def with_secrets_marked(
 ) -> Config:
     """Records which values are secret. `unresolved` is the config before interpolation, and
     `variables` are those that it read. Secrets taken over from a `stored` config stay secret."""
-    inherited = stored.origins.secrets if stored else {}
+    inherited = stored.metadata.secrets if stored else {}
     stored_values = _strings_by_key(stored.plain()) if stored else {}
     names = (name for secret in inherited.values() for name in VARIABLE.findall(secret.placeholder))
     variables = {name: os.environ[name] for name in names if os.environ.get(name)} | {**variables}
@@ -69,7 +69,7 @@ def with_secrets_marked(
             placeholder = redaction.without_credentials(references[key])
             if placeholder != value or without_user(value) != value or f"?{MASK}" in value:
                 secrets[key] = Secret(placeholder)
-    return config.with_origins(secrets=secrets)
+    return config.with_metadata(secrets=secrets)
 
 
 def with_references(
@@ -87,7 +87,7 @@ def with_references(
 
 
 def stored_form(config: Config) -> dict[str, Any]:
-    placeholders = {key: secret.placeholder for key, secret in config.origins.secrets.items()}
+    placeholders = {key: secret.placeholder for key, secret in config.metadata.secrets.items()}
     return _plain_with(config, placeholders)
 
 
@@ -97,29 +97,30 @@ def with_stored_secrets(config: Config, stored_digests: Mapping[str, str]) -> Co
     hide_secrets_in_logs(config := with_secrets_marked(config, {}, {}))
     texts = _strings_by_key(config.plain())
     listed = {key: Secret(texts[key], d) for key, d in stored_digests.items() if key in texts}
-    return config.with_origins(secrets={**config.origins.secrets, **listed})
+    return config.with_metadata(secrets={**config.metadata.secrets, **listed})
 
 
 def without_secrets(config: Config) -> Config:
     """The config as it would be read back from a file."""
-    bare = Config.model_validate(stored_form(config)).with_origins(files=config.origins.files)
-    return with_stored_secrets(bare, digests(config, config.origins.secrets))
+    yaml_files = config.metadata.yaml_files
+    bare = Config.model_validate(stored_form(config)).with_metadata(yaml_files=yaml_files)
+    return with_stored_secrets(bare, digests(config, config.metadata.secrets))
 
 
 def secret_values(config: Config) -> dict[str, str]:
     """The secrets whose real value is known, by key."""
-    secrets, texts = config.origins.secrets, _strings_by_key(config.plain())
+    secrets, texts = config.metadata.secrets, _strings_by_key(config.plain())
     return {key: texts[key] for key, secret in secrets.items() if texts[key] != secret.placeholder}
 
 
 def with_secret_values(config: Config, values: Mapping[str, str]) -> Config:
-    return Config.model_validate(_plain_with(config, values)).with_origins(**vars(config.origins))
+    return Config.model_validate(_plain_with(config, values)).with_metadata(**vars(config.metadata))
 
 
 def with_environment(config: Config) -> Config:
     """Fills in each placeholder whose variables are all set."""
     known, values = secret_values(config), {}
-    for key, secret in config.origins.secrets.items():
+    for key, secret in config.metadata.secrets.items():
         value = VARIABLE.sub(lambda match: os.environ.get(match[1]) or match[0], secret.placeholder)
         if key not in known and not redaction.is_masked(value):
             values[key] = value
@@ -134,7 +135,7 @@ def require_secrets(config: Config, sections: Collection[str] | None = None) -> 
         if "download" in node and (not node["download"] or Path(str(node.get("root"))).exists()):
             unneeded.append(f"{key}.url")
     known = secret_values(config)
-    for key, secret in config.origins.secrets.items():
+    for key, secret in config.metadata.secrets.items():
         section = key.partition(".")[0]
         is_unneeded = key in unneeded or section in unneeded
         if key not in known and not is_unneeded and (sections is None or section in sections):
@@ -144,14 +145,14 @@ def require_secrets(config: Config, sections: Collection[str] | None = None) -> 
 def digests(config: Config, keys: Collection[str]) -> dict[str, str]:
     """A hash of each key's value, by which secrets are compared without being shown."""
     texts, known = _strings_by_key(config.plain()), secret_values(config)
-    stored = {key: s.digest for key, s in config.origins.secrets.items() if key not in known}
+    stored = {key: s.digest for key, s in config.metadata.secrets.items() if key not in known}
     return {key: stored.get(key) or _digest(texts[key]) for key in keys if key in texts}
 
 
 def hide_secrets_in_logs(config: Config) -> None:
     """Hides the config's secrets in all later messages of this process."""
     for key, value in secret_values(config).items():
-        placeholder = config.origins.secrets[key].placeholder
+        placeholder = config.metadata.secrets[key].placeholder
         redaction.mask_in_messages(value, placeholder)
         # A path's variables, such as HOME or USER, are part of many paths that are no secret.
         if not value.startswith("/"):

@@ -14,7 +14,7 @@ _DIGESTS_KEY = "withheld"
 
 def config_to_stored(config: Config) -> dict[str, Any]:
     content = stored_form(config)
-    if secrets := config.origins.secrets:
+    if secrets := config.metadata.secrets:
         content[_DIGESTS_KEY] = digests(config, secrets)
     return with_version("config", content)
 

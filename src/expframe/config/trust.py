@@ -45,7 +45,7 @@ def code_references(config: Config) -> CodeReferences:
     script = config.script
     if script.name and script.sha256 not in map(checksum, built_in_scripts().values()):
         references["script.py"] = [script.sha256, {"file": script.file}]
-    for key, secret in config.origins.secrets.items():
+    for key, secret in config.metadata.secrets.items():
         if VARIABLE.search(secret.placeholder):  # it could send a variable to a stranger's URL
             references[f"{key}={secret.placeholder}"] = [{key: secret.placeholder}]
     return references

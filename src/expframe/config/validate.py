@@ -45,7 +45,7 @@ def _problems(config: Config) -> Iterator[tuple[str, str]]:
         yield "task.name", f"no installed plugin has the task {name!r}. {suggest(str(name), tasks)}"
     if train.epochs is None and train.max_steps is None:
         yield "train.epochs", "it is null, so set train.max_steps to say when the run ends."
-    if train.shards != "auto" and train.shards > train.batch_size and config.trains:
+    if train.shards != "auto" and train.shards > train.batch_size and config.uses_train_split:
         yield "train.shards", f"a batch of {train.batch_size} has too few samples. Lower it."
 
     not_negative = {
@@ -67,7 +67,7 @@ def _problems(config: Config) -> Iterator[tuple[str, str]]:
             yield f"{key}.weight", "only sets in data.mix have one. The main set's is data.weight."
         if node.get("root") == "":
             yield f"{key}.root", "it is empty. Is a shell variable unset?"
-    if config.dataset.get("split") is not None and config.trains:
+    if config.dataset.get("split") is not None and config.uses_train_split:
         yield "dataset.split", "training and validation would use the same split. Remove it."
     if config.benchmark.mode == "epoch_accuracy" and train.epochs == 0:
         yield "benchmark.mode", "fixed weights have no first epoch. Use benchmark=full_accuracy."

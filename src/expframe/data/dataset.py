@@ -103,7 +103,7 @@ class SplitDataset(Dataset[Sample]):
     def __init__(self, sources: Sequence[DataSource], pipeline: Callable[[Sample], Sample]) -> None:
         self.sources = list(sources)
         self.pipeline = pipeline
-        self.is_stacking = False  # whether the latest batch was read and transformed as one array
+        self.last_was_stacked = False  # whether the latest batch was read as one array
         self._batched_pipeline = None
         if len(sources) == 1 and sources[0].reads_stacked and isinstance(pipeline, Pipeline):
             self._batched_pipeline = pipeline.batched
@@ -127,8 +127,8 @@ class SplitDataset(Dataset[Sample]):
         if batched is not None and indices and 0 <= min(indices) <= max(indices) < len(self):
             (source,) = self.sources
             arrays = source.dataset.read_stacked(source.indices[indices])
-            self.is_stacking = arrays["image"].shape[1:] == (3, *batched.size)
-            if self.is_stacking:
+            self.last_was_stacked = arrays["image"].shape[1:] == (3, *batched.size)
+            if self.last_was_stacked:
                 images = batched(arrays.pop("image"), [index.seed for index in indices])
                 others = {key: torch.as_tensor(values) for key, values in arrays.items()}
                 return Stacked({"image": images, **others})

@@ -139,9 +139,8 @@ class _Reader(Dataset[_Response]):
     def read_on_one_thread(self, request: Request) -> list[MicroBatch]:
         """A worker has one thread, and sums such as an image's mean round by the thread count."""
         # A change of threads empties oneDNN's cache of kernels, and a stacked batch needs none.
-        is_exact_anyway = self.dataset.is_stacking and self.collate.__module__.startswith(
-            "expframe."
-        )
+        is_built_in = self.collate.__module__.startswith("expframe.")
+        is_exact_anyway = self.dataset.last_was_stacked and is_built_in
         with nullcontext() if is_exact_anyway or torch.get_num_threads() == 1 else _one_thread():
             return [self._read(indices) for indices in request]
 

@@ -32,7 +32,7 @@ class Splits:
     def sizes(self) -> dict[str, int]:
         return {name: len(dataset) for name, dataset in self.by_name().items()}
 
-    def left_out_counts(self) -> dict[str, dict[str, int]]:
+    def dropped_by_datasets(self) -> dict[str, dict[str, int]]:
         return {name: split.dropped for name, split in self.by_name().items() if split.dropped}
 
     def fingerprints(self) -> dict[str, str]:

@@ -86,7 +86,7 @@ class Checkpointer:
     def restore(self) -> bool:
         """Loads the newest sound checkpoint. False if the stage has not begun."""
         group, state, name = self._group, self._state, self._stage.name
-        self._runtime.metrics_writer.mute_if_replaying(name)
+        self._runtime.metrics_writer.mute_if_later_stage_began(name)
         is_exact = self._runtime.is_exact & (len(set(group.all_gather(self._platform))) == 1)
         path = group.broadcast_from_main(lambda: checkpoint_files.find_newest(self._folder, name))
         if path is None:

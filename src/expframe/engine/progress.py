@@ -28,7 +28,7 @@ class Progress:
     timed_samples: int = 0
     timed_seconds: float = 0.0
     bytes_held: int = 0
-    step_rates: list[float] = field(default_factory=list)
+    step_rates: list[float] = field(default_factory=list)  # each step's samples a second
     seconds: dict[str, float] = field(default_factory=dict)
 
     def record_step(self, terms: dict[str, float], samples: int) -> None:

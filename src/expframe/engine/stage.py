@@ -59,7 +59,7 @@ class Cadence:
     save_every_minutes: float | None = None
     checkpoints_kept: int = 3
     untimed_steps: int = 3  # so many after each start are slow, and do not count in the speed
-    record_step_rates: bool = False
+    record_throughputs: bool = False
 
 
 @dataclass(frozen=True)

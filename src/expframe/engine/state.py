@@ -117,7 +117,7 @@ class TrainState:
         if self.ema is not None:
             result["scored_weights"] = "best_ema" if is_best else "ema"
         if progress.step_rates:
-            result["step_rates"] = progress.step_rates
+            result["step_rates"] = progress.step_rates  # throughputs, under benchmark=performance
         return result
 
     def _copy_scored_weights(self) -> Weights:

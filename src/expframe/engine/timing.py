@@ -46,7 +46,7 @@ class Stopwatch:
         if batch.step >= self._first_timed_step:
             self._progress.timed_samples += batch.size
             self._progress.timed_seconds += loading + self._lap_seconds
-            if self._cadence.record_step_rates:
+            if self._cadence.record_throughputs:
                 self._progress.step_rates.append(batch.size / (loading + self._lap_seconds))
 
 

@@ -153,7 +153,7 @@ class Trainer:
         if step == 0:
             self.progress.initial_metrics = metrics
         else:
-            self.state.record_evaluation(metrics, validation.monitor.score(metrics))
+            self.state.record_evaluation(metrics, validation.monitor.signed_value(metrics))
         return metrics
 
     def end_epoch(self, metrics: Metrics) -> None:

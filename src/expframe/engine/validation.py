@@ -19,7 +19,7 @@ class Monitor:
     directions: dict[str, Direction]
     """For every validation metric, whether higher or lower is better."""
 
-    def score(self, metrics: Metrics) -> float:
+    def signed_value(self, metrics: Metrics) -> float:
         """The monitored metric, signed so that higher is better."""
         if self.name not in metrics:
             hint = suggest(self.name, metrics)

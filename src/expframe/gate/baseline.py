@@ -144,10 +144,10 @@ def _without_paths(config: Config) -> Config:
     config = with_values(config, dict.fromkeys(paths))
     secrets = {
         key: replace(secret, placeholder=without_paths(secret.placeholder))
-        for key, secret in without_secrets(config).origins.secrets.items()
+        for key, secret in without_secrets(config).metadata.secrets.items()
     }
     plain = without_paths(stored_form(config))
-    return Config.model_validate(plain).with_origins(secrets=secrets)
+    return Config.model_validate(plain).with_metadata(secrets=secrets)
 
 
 def _recipe_changes(old: Config, new: Config, ignored: list[str]) -> dict[str, tuple[Any, Any]]:

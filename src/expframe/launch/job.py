@@ -47,7 +47,7 @@ def run_job(job: Job) -> Result:
     if rank_info is not None:
         die_with_parent(os.getppid(), by=signal.SIGTERM)  # torchrun would leave its ranks behind
     owns_folder = rank_info is None or rank_info.rank == 0
-    with job_folder.resumable(folder.path, lock=owns_folder):
+    with job_folder.locked_with_resume_hint(folder.path, lock=owns_folder):
         if owns_folder:
             job_folder.require_run_folder(folder, job.config)
         config = _resolve_config(job, folder, rank_info)
@@ -112,7 +112,7 @@ def _resolve_config(job: Job, folder: RunFolder, rank_info: RankInfo | None) -> 
     local_ranks = max(local_ranks, job.ranks_sharing_cores)
     config = resolve(config, local_ranks, stored)
     if stored is not None:
-        job_folder.require_same_result(stored, config, folder)
+        job_folder.require_resumable_config(stored, config, folder)
     if (threads := config.train.threads) > max(1, usable_cores() // local_ranks):
         log.warning("train.threads=%d on each rank is more than the cores, and is slow.", threads)
     return config

@@ -34,7 +34,7 @@ def create_output_dir(output_dir: OutputDir) -> Path:
 
 
 @contextmanager
-def resumable(folder: Path, lock: bool = True) -> Iterator[None]:
+def locked_with_resume_hint(folder: Path, lock: bool = True) -> Iterator[None]:
     """Holds the lock of a run's or sweep's folder, and says how to resume if interrupted."""
     try:
         with locked(folder) if lock else nullcontext():
@@ -68,7 +68,7 @@ def require_run_folder(folder: RunFolder, config: Config) -> None:
         )
 
 
-def require_same_result(stored: Config, config: Config, folder: RunFolder) -> None:
+def require_resumable_config(stored: Config, config: Config, folder: RunFolder) -> None:
     changes = result_changes(stored, config)
     if not folder.is_completed():  # data may move: the ranks compare its fingerprint
         for key in data_paths(config):

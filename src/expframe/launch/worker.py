@@ -39,7 +39,7 @@ def run_rank(
         signal.signal(number, lambda received, _: heartbeat.request_stop(received))
     faulthandler.register(signal.SIGUSR2, stack_dump_fd)  # the supervisor sends it on a stall
     faulthandler.enable()
-    tune_malloc(not config.parallel.is_model_sharded)
+    tune_malloc(keep_freed_memory=not config.parallel.is_model_sharded)
     end_forks_with_this_process()
     enable_image_cache(config.data.cache_mb / rank_info.ranks_sharing_cores)
     if rank_info.rank > 0:

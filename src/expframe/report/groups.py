@@ -71,7 +71,7 @@ def read_records(folders: Iterable[RunFolder], problems: list[str]) -> list[Reco
             problems.append(str(error))
         else:
             stored, values = flatten(stored_form(config)), result_values(config)
-            for key, digest in digests(config, config.origins.secrets.keys() & values).items():
+            for key, digest in digests(config, config.metadata.secrets.keys() & values).items():
                 values[key] = f"{stored[key]} ({digest[:8]})"
             values["tags"] = stored["tags"]
             ignored = ["seed"] if config.benchmark.mode == "performance" else _NOT_A_SETTING

@@ -32,7 +32,7 @@ class MetricsWriter:
         self._open_files: dict[Path, BinaryIO] = {}
         self._events_name = f"events.out.tfevents.{time.time():.6f}"
 
-    def mute_if_replaying(self, stage: str) -> None:
+    def mute_if_later_stage_began(self, stage: str) -> None:
         """A stage is repeated when its last checkpoint is damaged. If a later one has begun, the
         logs have all its steps already, and cutting them back would cost the later stage's."""
         self._entered_stages.add(stage)

@@ -80,7 +80,7 @@ class ProvenanceWriter:
         }
         self._write([*_read_starts(self._folder), start])
 
-    def record_code(self) -> None:
+    def record_uncommitted_changes(self) -> None:
         """Adds to `start-N.diff` the uncommitted changes to the code and configs that were loaded
         since the last call. The rest of the repository may hold secrets."""
         if not self._enabled:

@@ -34,7 +34,7 @@ class ResultWriter:
         """What the file will hold once the run is complete. `fields` win over the last stage's."""
         result = self._with_stage(name, stage) | fields
         is_exact = all(stage["exact"] for stage in result["stages"].values())
-        result.pop("step_rates", None)  # the quartiles sum them up
+        result.pop("step_rates", None)  # each step's throughput, which `quartiles` sums up
         return result | Result(status="completed", exact=is_exact)
 
     def record_error(self, error: ExpframeError) -> None:

@@ -118,7 +118,7 @@ def register_jobs(
 def _match_stored(jobs: Sequence[SweepJob], stored: Sequence[SweepJob]) -> dict[int, int]:
     """By index in `jobs`, the number of the stored job with the same config, if there is one."""
     numbers: dict[int, int] = {}
-    secret_keys = {key for job in [*jobs, *stored] for key in job.config.origins.secrets}
+    secret_keys = {key for job in [*jobs, *stored] for key in job.config.metadata.secrets}
     # Equal configs first, since jobs may differ only in keys that leave the result alone.
     for values_of in (comparable_values, result_values):
         keys = [_canonical_json(values_of(job.config, secret_keys)) for job in jobs]

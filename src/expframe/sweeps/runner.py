@@ -14,7 +14,7 @@ from expframe.errors import ExpframeError, GateFailed, InputError, Interrupted, 
 from expframe.gate.summaries import write_summaries
 from expframe.launch.cluster import has_external_launcher
 from expframe.launch.job import judge_runs
-from expframe.launch.job_folder import create_output_dir, resumable
+from expframe.launch.job_folder import create_output_dir, locked_with_resume_hint
 from expframe.launch.preflight import check_before_start, check_components
 from expframe.launch.process import StopSignals
 from expframe.runs.console import log
@@ -77,7 +77,7 @@ def run_sweep(
     folder = create_output_dir(output_dir)
     require_sweep_folder(folder)
     outcomes: list[JobOutcome] = []
-    with resumable(folder):
+    with locked_with_resume_hint(folder):
         while batch := next_jobs(folder, outcomes):
             jobs = register_jobs(batch, folder, slurm, may_add)
             outcomes += _judge_jobs(jobs, _run_jobs(jobs, folder, slurm), folder)

@@ -51,13 +51,13 @@ def ignore_stop_signals() -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
 
-def tune_malloc(keeps: bool = True) -> None:
+def tune_malloc(*, keep_freed_memory: bool = True) -> None:
     """glibc hands a step's activations back to the kernel, and faults them in again page by page
     for the next step. Keeping them is faster; not keeping them lowers the peak."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 2**25 if keeps else 2**18)  # 2**25 is glibc's maximum
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**30 if keeps else 2**24)
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**25 if keep_freed_memory else 2**18)  # glibc's most
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**30 if keep_freed_memory else 2**24)
 
 
 def usable_cores() -> int:

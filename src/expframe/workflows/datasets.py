@@ -34,7 +34,7 @@ def build_splits(config: ResolvedConfig, facts_of_weights: Facts | None) -> Spli
     """The facts come from the training set or, in a run that only evaluates, from the weights."""
     seed_all(config.seed, "data")
     train = test = None
-    if config.trains:
+    if config.uses_train_split:
         main = _main_source(config, "train", {})
         facts = _read_facts(config, main.dataset)
         sources = [main, *_mixed_sources(config, facts)]

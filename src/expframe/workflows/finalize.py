@@ -42,7 +42,7 @@ def finalize_run(
     if group.is_main:
         _require_no_other_weights(folder.weights_file, sha256)
         write_weights(folder.weights_file, weights, parts.trained.weights_metadata)
-    runtime.provenance_writer.record_code()
+    runtime.provenance_writer.record_uncommitted_changes()
 
     # The file says `completed` only once every rank's callbacks have run, so a kill repeats them.
     writer = runtime.result_writer

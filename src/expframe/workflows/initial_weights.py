@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 def with_initial_weights(model: nn.Module, stored: StoredWeights, config: Config) -> nn.Module:
     """Quantised weights run quantised, unless they are to be trained on."""
     tensors = stored.tensors
-    if stored.quantization and config.trains:
+    if stored.quantization and config.uses_train_split:
         log.info("%s is quantised. Training starts from its weights in float.", config.init.weights)
         tensors = {
             name: t for name, t in tensors.items() if not name.startswith(f"{SIMULATION_MODULE}.")

@@ -69,7 +69,7 @@ def load_model(
     model = place_on_device(build_network(config, group, facts), config, group.device)
     if weights is not None:
         model = with_initial_weights(model, weights, config)
-    quantization = weights.quantization if weights and not config.trains else None
+    quantization = weights.quantization if weights and not config.uses_train_split else None
     return TrainedModel(config, task, facts, model, group.device, quantization)
 
 

@@ -137,7 +137,7 @@ def evaluate_once(name: str, parts: Parts, runtime: Runtime) -> StageResult:
 
 def _evaluate_only(name: str, parts: Parts, runtime: Runtime) -> StageResult:
     """A run's first stage, where there is nothing to train."""
-    runtime.metrics_writer.mute_if_replaying(name)
+    runtime.metrics_writer.mute_if_later_stage_began(name)
     stored = runtime.group.broadcast_from_main(runtime.folder.read_result)
     if name in stored["stages"] and runtime.group.broadcast_from_main(runtime.folder.has_progress):
         return stored["stages"][name]  # a later stage was interrupted
@@ -164,6 +164,6 @@ def _shortened_for_gate(stage: Stage, config: ResolvedConfig) -> Stage:
             schedule_steps=max(stage.steps, steps),
             validation=None,
             final_weights="last",
-            cadence=replace(cadence, untimed_steps=benchmark.warmup, record_step_rates=True),
+            cadence=replace(cadence, untimed_steps=benchmark.warmup, record_throughputs=True),
         )
     return stage

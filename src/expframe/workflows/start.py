@@ -49,7 +49,7 @@ def start_run(
     if facts:
         log.info("Data:     %s", textwrap.shorten(str(facts)[1:-1], 160))
     hardware = {"platform": platform, "cuda": torch.version.cuda}
-    runtime.provenance_writer.record_start(command, hardware, config.origins.files)
+    runtime.provenance_writer.record_start(command, hardware, config.metadata.yaml_files)
     return runtime
 
 
@@ -63,14 +63,14 @@ def announce_stage(parts: Parts, runtime: Runtime) -> None:
     warn_of_shared_files(splits.by_name())
     if parts.config.log.model:
         log.info("%s", parts.model)
-    runtime.provenance_writer.record_code()
+    runtime.provenance_writer.record_uncommitted_changes()
     runtime.result_writer.record(
         Result(
             parameters=parameters,
             monitor=monitor.name,
             directions=monitor.directions,
             data=splits.fingerprints(),
-            dropped=splits.left_out_counts(),
+            dropped=splits.dropped_by_datasets(),
             eval_samples=len(splits.val),
         )
     )
