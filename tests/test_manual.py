@@ -196,8 +196,9 @@ def every_command():
 
 
 @pytest.mark.long
-def test_every_command_in_the_manual_is_understood(tmp_path):
+def test_every_command_in_the_manual_is_understood(tmp_path, monkeypatch):
     """Most need data or hours, so their verbs, keys and values are checked without a run."""
+    monkeypatch.setenv("PW", "made-up")
     TODAY.save(tmp_path, "conf/model/linear.yaml", "conf/dataset/brightness.yaml")
     composer, commands = Composer(Catalog([tmp_path / "conf"])), every_command()
     assert len(commands) > 50

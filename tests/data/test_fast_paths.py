@@ -103,8 +103,8 @@ def test_a_run_tells_where_its_time_went(cli, tmp_path):
 @pytest.mark.long
 def test_a_compiled_model_trains_alike(train):
     plain, compiled = (
-        result_of(train(own, "model.dropout=0", "train.max_steps=3", f"train.compile={own}"))
-        for own in ("false", "true")
+        result_of(train(name, "model.dropout=0", "train.max_steps=3", f"train.compile={flag}"))
+        for name, flag in (("eager", "false"), ("compiled", "true"))
     )
     assert compiled["history"][0]["loss"] == pytest.approx(plain["history"][0]["loss"], rel=1e-3)
     assert compiled["exact"] is False

@@ -15,7 +15,8 @@ from expframe.runs.folder import RunFolder
 from expframe.runs.stored_config import read_config
 
 RECIPE = [
-    *("experiment=demo_classification", "model.width=4", "train.epochs=2", "log.pictures=0"),
+    *("experiment=demo_classification", "model.width=8", "train.epochs=2", "log.pictures=0"),
+    "optimizer.lr=0.1",  # steady enough that one epoch tells a bug from noise on any processor
     *("dataset.train_samples=1536", "dataset.eval_samples=128", "train.batch_size=32"),
 ]
 MODES = ["epoch_accuracy", "full_accuracy"]
@@ -57,11 +58,11 @@ def test_an_unchanged_run_passes_and_a_hundredth_of_the_rate_fails(cli, made, tm
     assert history == result_of(made / "sweep/0")["history"][: 1 if mode == MODES[0] else 2]
 
     for _ in range(2):  # the second time, the finished run is only judged
-        output = cli(*gated(made, mode), "optimizer.lr=0.002", "hydra.run.dir=slow", status=3)
+        output = cli(*gated(made, mode), "optimizer.lr=0.001", "hydra.run.dir=slow", status=3)
         assert "FAILED" in output
     verdict = result_of(tmp_path / "slow")["gate"]
     assert (verdict["passed"], verdict["identical"]) == (False, False)
-    assert verdict["changed"] == {"optimizer.lr": [0.2, 0.002]}
+    assert verdict["changed"] == {"optimizer.lr": [0.1, 0.001]}
     (failure,) = ElementTree.parse(tmp_path / "slow/gate.xml").iter("failure")
     assert "loss at epoch" in failure.get("message")
     assert "| FAILED |" in (tmp_path / "slow/gate.md").read_text()
@@ -69,7 +70,7 @@ def test_an_unchanged_run_passes_and_a_hundredth_of_the_rate_fails(cli, made, tm
 
 
 def test_a_harmless_change_passes_unless_the_bits_are_demanded(cli, made, tmp_path):
-    words = [*gated(made, MODES[0]), "optimizer.lr=0.2001", "hydra.run.dir=run"]
+    words = [*gated(made, MODES[0]), "optimizer.lr=0.1001", "hydra.run.dir=run"]
     assert "The weights differ" in cli(*words)
     assert "benchmark.identical is set" in cli(*words, "benchmark.identical=true", status=3)
     assert "Set seed to one of" in cli(*words, "benchmark.identical=true", "seed=9", status=2)
@@ -81,7 +82,7 @@ def test_a_harmless_change_passes_unless_the_bits_are_demanded(cli, made, tmp_pa
 
 def test_one_failed_gate_fails_a_sweep_and_candidates_share_a_verdict(cli, made, tmp_path):
     words = [*gated(made, MODES[1]), "seed=10", "benchmark.candidates=2"]
-    cli("-m", *words, "optimizer.lr=0.002,0.2", "hydra.sweep.dir=s", status=3)
+    cli("-m", *words, "optimizer.lr=0.001,0.1", "hydra.sweep.dir=s", status=3)
     verdicts = [result_of(tmp_path / f"s/{n}")["gate"] for n in range(4)]
     assert [verdict["passed"] for verdict in verdicts] == [False, False, True, True]
     assert all(verdict["seeds"] == [10, 11] for verdict in verdicts)

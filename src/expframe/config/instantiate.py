@@ -22,13 +22,13 @@ def instantiate(
     node: Mapping[str, Any],
     *args: Any,
     if_accepted: Mapping[str, Any] | None = None,
-    reserved: Collection[str] = (),
+    not_passed: Collection[str] = (),
 ) -> Any:
-    """Calls `node`'s target with `args` and the node's other keys, except the `reserved` ones.
+    """Calls `node`'s target with `args` and the node's other keys, except those `not_passed`.
     An `if_accepted` argument is added if the target's signature names it and the node does not."""
     target = locate(key, node["_target_"])
     parameters = _named_parameters(target, len(args))
-    arguments = check_arguments(key, node, len(args), reserved)
+    arguments = check_arguments(key, node, len(args), not_passed)
     arguments = {k: _instantiate_nested(f"{key}.{k}", v, if_accepted) for k, v in arguments.items()}
     for name, value in (if_accepted or {}).items():
         if name in parameters and arguments.get(name) is None:
@@ -46,7 +46,7 @@ def instantiate(
 
 
 def check_arguments(
-    key: str, node: Mapping[str, Any], positional: int = 0, reserved: Collection[str] = ()
+    key: str, node: Mapping[str, Any], positional: int = 0, not_passed: Collection[str] = ()
 ) -> dict[str, Any]:
     """The node's arguments, converted to their annotated types. Nothing is built."""
     target = locate(key, node["_target_"])
@@ -54,10 +54,10 @@ def check_arguments(
     takes_any = any(p.kind is p.VAR_KEYWORD for p in inspect.signature(target).parameters.values())
     arguments = {}
     for name, value in node.items():
-        if name in ("_target_", "_partial_", *reserved):
+        if name in ("_target_", "_partial_", *not_passed):
             continue
         if name not in parameters and not takes_any:
-            hint = suggest(name, [*parameters, *reserved]).replace("mean '", f"mean '{key}.")
+            hint = suggest(name, [*parameters, *not_passed]).replace("mean '", f"mean '{key}.")
             message = f"Unknown key '{key}.{name}': {node['_target_']} has no such argument."
             raise InputError(f"{message} {hint}", f"{key}.{name}")
         is_checkable = name in hints and not _has_nested_target(value)

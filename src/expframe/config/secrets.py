@@ -127,7 +127,7 @@ def with_environment(config: Config) -> Config:
     return with_secret_values(config, values)
 
 
-def require_secrets(config: Config, sections: Collection[str] | None = None) -> None:
+def require_secrets_given(config: Config, sections: Collection[str] | None = None) -> None:
     """Raises if a secret in `sections` (by default, all) has only its placeholder. A URL whose
     download may be on disk already is checked only when it is fetched."""
     unneeded = ["note", "tags", "init.weights"]

@@ -50,8 +50,7 @@ class DataSource:
     key: str  # its node in the config, such as `dataset`
     dataset: Any  # the user's own
     indices: Indices
-    origin: str
-    """Where the data is from. Stands in for a fingerprint when the source has none."""
+    fallback_fingerprint: str  # for a data set that has none
     weight: float = 1.0
 
     def __len__(self) -> int:
@@ -72,7 +71,7 @@ class DataSource:
     @property
     def fingerprint(self) -> str:
         has_own = offers(dataset := self.dataset, protocols.HasFingerprint)
-        content = dataset.fingerprint if has_own else self.origin
+        content = dataset.fingerprint if has_own else self.fallback_fingerprint
         return hashlib.sha256(str(content).encode() + self.indices.tobytes()).hexdigest()[:16]
 
     @cached_property

@@ -42,7 +42,7 @@ class Checkpointer:
         stage, runtime, state = self._stage, self._runtime, self._state
         if not self._group.is_main:
             if stage.parallelism.is_model_sharded:
-                state.state_dict()  # sends this rank's shards to the first
+                state.state_dict()  # sends this rank's pieces to the first
             return
         checkpoint = state.state_dict() | {
             "callbacks": {name: c.state_dict() for name, c in runtime.callbacks.items()},

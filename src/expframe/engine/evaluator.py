@@ -44,7 +44,7 @@ class Evaluator:
     ) -> None:
         self._task, self.group, self._loader = task, group, loader
         self._batch_size, self._precision = batch_size, precision
-        self.has_reports = type(task).final_report is not Task.final_report
+        self.has_final_report = type(task).final_report is not Task.final_report
         self._latest_records: dict[SplitDataset, tuple[str, list[Any]]] = {}
         """For the task's reports, each with the hash of the weights that gave them."""
 
@@ -61,7 +61,7 @@ class Evaluator:
             raise Interrupted(signal)
         by_index = {i: r for part in self.group.all_gather(local_records) for i, r in part.items()}
         records = [by_index[index] for index in range(len(dataset))]
-        if self.has_reports and not parallelism.is_model_sharded:
+        if self.has_final_report and not parallelism.is_model_sharded:
             self._latest_records[dataset] = model_sha256(model), records
         metrics = self.group.broadcast_from_main(lambda: self._summarize(records))
         return {prefix + name: value for name, value in metrics.items()}

@@ -74,9 +74,10 @@ class Guard:
         elif in_gradient:
             return "to learn the term and the sample, resume with the whole model on each rank"
         else:
+            local = zip(batch.micro_batches, layout.sample_losses, strict=False)
             faults = [
                 (name, micro_batch.indices[row])
-                for micro_batch, terms in zip(batch.micro_batches, layout.loss_terms, strict=False)
+                for micro_batch, terms in local
                 for name, values in terms.items()
                 for row in _bad_rows([values], len(values))
             ]
@@ -84,9 +85,7 @@ class Guard:
         for rank_faults in layout.group.all_gather(faults):
             for term, index in rank_faults:
                 samples_by_term.setdefault(term, []).append(self._describe_sample(index))
-        causes = [
-            f"term '{term}' on {abridge(names, 4)}" for term, names in samples_by_term.items()
-        ]
+        causes = [f"term '{term}' on {abridge(on, 4)}" for term, on in samples_by_term.items()]
         return "; ".join(causes) or "each term is finite alone, and their sum overflows"
 
     def _rerun_for_faults(

@@ -23,8 +23,7 @@ class Progress:
     best_step: int = 0
     scores: list[float] = field(default_factory=list)
     """The monitored metric at each evaluation, signed so that higher is better."""
-    first_epoch_sha256: str | None = None
-    """Of the scored weights after the first epoch, where benchmark=epoch_accuracy ends."""
+    first_epoch_sha256: str | None = None  # of the scored weights, for benchmark=epoch_accuracy
     timed_samples: int = 0
     timed_seconds: float = 0.0
     bytes_held: int = 0

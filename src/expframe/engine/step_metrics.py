@@ -27,13 +27,16 @@ class StepMetrics:
 
 
 def reduce_metrics(
-    loss_terms: Sequence[Mapping[str, Tensor]], gradient_norm: Tensor, batch_size: int, group: Group
+    sample_losses: Sequence[Mapping[str, Tensor]],
+    gradient_norm: Tensor,
+    batch_size: int,
+    group: Group,
 ) -> StepMetrics:
-    """`loss_terms` has each sample's values, for each of this rank's micro-batches."""
-    totals = [values.sum() for terms in loss_terms for values in terms.values()]
+    """`sample_losses` has each sample's values, for each of this rank's micro-batches."""
+    totals = [values.sum() for terms in sample_losses for values in terms.values()]
     with group.heartbeat.waiting_for_others() if group.size > 1 else nullcontext():
         numbers = iter(torch.stack([*totals, gradient_norm.to(group.device)]).tolist())
-    local_sums = [{name: next(numbers) for name in terms} for terms in loss_terms]
+    local_sums = [{name: next(numbers) for name in terms} for terms in sample_losses]
     by_rank = group.all_gather((local_sums, group.heartbeat.stop_signal))
     all_sums = [sums for rank_sums, _ in by_rank for sums in rank_sums]
     means = {

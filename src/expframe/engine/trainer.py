@@ -79,14 +79,14 @@ class Trainer:
             stage.before_step(position)
         updater.apply_schedule(position)
         if batch.step == 0 and self.runtime.is_exact:
-            self.probe_frozen_layers(batch, position)
+            self.check_frozen_layers_are_deterministic(batch, position)
 
         # Each micro-batch runs forward and backward, and the ranks sum their gradients.
         layout.forward_backward(batch, updater.loss_scale)
         updater.unscale_gradients()
         gradient_norm = layout.gradient_norm(updater.parameters)
         # The host waits for the device here. From now on, all ranks see the same numbers.
-        metrics = reduce_metrics(layout.loss_terms, gradient_norm, batch.size, self.runtime.group)
+        metrics = reduce_metrics(layout.sample_losses, gradient_norm, batch.size, layout.group)
 
         if self.guard.accepts(batch, metrics, updater.loss_scale, self.progress):
             seed_all(self.runtime.seed, "update", batch.step)
@@ -125,7 +125,7 @@ class Trainer:
         self.logger.call_callbacks("on_start", self.progress.step)
         if not self.is_resume:
             self.checkpointer.save()
-        self.runtime.group.heartbeat.is_training = True
+        self.runtime.group.heartbeat.saves_on_stop = True
         self.stopwatch.restart()
 
     def log_step(self, metrics: StepMetrics) -> None:
@@ -174,7 +174,7 @@ class Trainer:
         self.logger.call_callbacks("on_interrupt", self.progress.step)
         self.runtime.group.barrier()  # the supervisor ends all ranks once the first has ended
 
-    def probe_frozen_layers(self, batch: GlobalBatch, position: Position) -> None:
+    def check_frozen_layers_are_deterministic(self, batch: GlobalBatch, position: Position) -> None:
         """A backward kernel that is not deterministic fails now, and not when its layer thaws."""
         if self.state.updater.unfreeze_all():
             self.layout.forward_backward(batch, loss_scale=1.0)
@@ -185,5 +185,5 @@ class Trainer:
         """For an optimiser that tries several points in one step, as L-BFGS does."""
         self.layout.restore_buffers()
         self.layout.forward_backward(batch, loss_scale=1.0)
-        no_norm = torch.zeros(())
-        return reduce_metrics(self.layout.loss_terms, no_norm, batch.size, self.runtime.group).loss
+        losses, no_norm = self.layout.sample_losses, torch.zeros(())
+        return reduce_metrics(losses, no_norm, batch.size, self.runtime.group).loss

@@ -45,7 +45,7 @@ class Validation:
     def score_and_draw(
         self, model: nn.Module, parallelism: Parallelism = REPLICATED
     ) -> tuple[Metrics, list[Image]]:
-        """The first rank draws. The others must join in only if they hold shards of the model."""
+        """The first rank draws. The others must join in only if they hold pieces of the model."""
         metrics = self.score(model, parallelism)
         if not (self.evaluator.group.is_main or parallelism.is_model_sharded):
             return metrics, []

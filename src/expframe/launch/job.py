@@ -11,7 +11,7 @@ from pathlib import Path
 from expframe.config.identity import with_values
 from expframe.config.resolve import ResolvedConfig, resolve
 from expframe.config.schema import Config
-from expframe.config.secrets import hide_secrets_in_logs, require_secrets
+from expframe.config.secrets import hide_secrets_in_logs, require_secrets_given
 from expframe.errors import ExpframeError, InputError, RunFailed
 from expframe.gate.baseline import Baseline
 from expframe.gate.record import record_verdict
@@ -43,7 +43,7 @@ def run_job(job: Job) -> Result:
     The result is empty in a sweep, and on every rank but the first under torchrun or srun."""
     folder, rank_info = RunFolder(job.folder), external_rank(job.config.parallel)
     hide_secrets_in_logs(job.config)
-    require_secrets(job.config, ["benchmark"])
+    require_secrets_given(job.config, sections=["benchmark"])
     if rank_info is not None:
         die_with_parent(os.getppid(), by=signal.SIGTERM)  # torchrun would leave its ranks behind
     owns_folder = rank_info is None or rank_info.rank == 0

@@ -7,7 +7,7 @@ from expframe.config.paths import require_roots
 from expframe.config.plugins import with_task_target
 from expframe.config.resolve import resolve
 from expframe.config.schema import DATASET_KEYS, OPTIMIZER_KEYS, Config
-from expframe.config.secrets import require_secrets
+from expframe.config.secrets import require_secrets_given
 from expframe.errors import require_extra
 from expframe.gate.baseline import Baseline
 from expframe.gate.comparable import require_compatible_config
@@ -16,7 +16,7 @@ from expframe.launch.process import ChildProcess, import_before_fork
 
 def check_before_start(config: Config) -> None:
     """The checks that need no torch."""
-    require_secrets(config)
+    require_secrets_given(config)
     require_roots(config)
     if config.quantize.mode != "none":
         require_extra("onnx", f"quantize={config.quantize.mode}")
@@ -35,14 +35,14 @@ def check_components(configs: Sequence[Config]) -> None:
 
 
 def _check_components(config: Config) -> None:
-    check_arguments("task", with_task_target(config.task), reserved=["name"])
+    check_arguments("task", with_task_target(config.task), not_passed=["name"])
     for key in ("model", "sampler", "schedule"):
         check_arguments(key, getattr(config, key))
-    check_arguments("optimizer", config.optimizer, positional=1, reserved=OPTIMIZER_KEYS)
+    check_arguments("optimizer", config.optimizer, positional=1, not_passed=OPTIMIZER_KEYS)
     for key, node in config.datasets().items():
-        check_arguments(key, node, reserved=DATASET_KEYS)
+        check_arguments(key, node, not_passed=DATASET_KEYS)
     for name, node in config.loss.items():
-        check_arguments(f"loss.{name}", node, reserved=["weight"])
+        check_arguments(f"loss.{name}", node, not_passed=["weight"])
     for name, node in config.callbacks.items():
         check_arguments(f"callbacks.{name}", node)
     if config.parallel.ranks_per_replica > 1 and not config.script.name:

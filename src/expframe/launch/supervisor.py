@@ -43,7 +43,8 @@ def supervise(
     Under torchrun or srun it starts only the `external` rank, and otherwise all of them."""
     restrict_visible_gpus(config.cuda.devices)
     with StopSignals() as stop:
-        import_before_fork(1 if external else config.ranks, config.parallel.is_model_sharded)
+        forks = 1 if external else config.ranks  # the more there are, the more it pays to import
+        import_before_fork(forks, config.parallel.is_model_sharded)
         for restarts_left in reversed(range(config.launch.restarts + 1)):
             try:
                 with ExitStack() as cleanup:
@@ -83,8 +84,8 @@ def _watch(ranks: list[_Rank], timeout: float | None, folder: RunFolder, stop: S
             while time.monotonic() < deadline and _alive(ranks):
                 time.sleep(POLL_SECONDS)
             break
-        is_training = any(rank.heartbeat.is_training for rank in ranks)
-        if stop.ctrl_c_count > 1 or (stop.received and not is_training):
+        saves_on_stop = any(rank.heartbeat.saves_on_stop for rank in ranks)
+        if stop.ctrl_c_count > 1 or (stop.received and not saves_on_stop):
             raise Interrupted(stop.received)
         if stop.received and not is_stopping:
             is_stopping = True

@@ -39,8 +39,7 @@ class StageResult(TypedDict, total=False):
     seconds: dict[str, float]  # where the first rank's time went
     bytes_held: int  # the first rank's memory in parameters, gradients and the optimiser's state
     step_rates: list[float]  # each step's samples a second
-    quartiles: dict[str, list[float]]
-    """Each speed's lower and upper quartile, under benchmark=performance."""
+    quartiles: dict[str, list[float]]  # each speed's lower and upper, under benchmark=performance
 
 
 class Quantization(TypedDict):

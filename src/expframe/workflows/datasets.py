@@ -74,8 +74,8 @@ def with_script_datasets(
             raise InputError(
                 f"The {split} set of '{stage}' has no samples by index. Pass a data set."
             )
-        indices = np.arange(len(dataset))
-        source = DataSource(f"the stage '{stage}'", dataset, indices, origin=type(dataset).__name__)
+        indices, name = np.arange(len(dataset)), type(dataset).__name__
+        source = DataSource(f"the stage '{stage}'", dataset, indices, fallback_fingerprint=name)
         _require_same_facts(config, splits.facts, split, source)
         return SplitDataset([source], build_pipeline(config, purpose))
 
@@ -159,14 +159,14 @@ def _build_source(key: str, node: Mapping[str, Any], split: Split, facts: Facts)
             f"{node['_target_']} takes no 'split' argument, so it has no {split} split. Give it "
             "one, or validate on a share of the training set with data.holdout=0.1."
         )
-    dataset = instantiate(key, node, if_accepted={**facts, "split": split}, reserved=DATASET_KEYS)
+    dataset = instantiate(key, node, if_accepted={**facts, "split": split}, not_passed=DATASET_KEYS)
     if len(dataset) == 0:
         raise InputError(f"The {split} split of {key} has no samples. Check {key}.root.", key)
     for protocol in CHECKED_FOR_TYPOS:
         if misspelling := describe_misspelling(dataset, protocol):
             log.warning("%s: %s", key, misspelling)
-    origin = json.dumps([split, {k: v for k, v in node.items() if k not in DATASET_KEYS}])
-    return DataSource(key, dataset, np.arange(len(dataset)), origin, node.get("weight", 1.0))
+    arguments = json.dumps([split, {k: v for k, v in node.items() if k not in DATASET_KEYS}])
+    return DataSource(key, dataset, np.arange(len(dataset)), arguments, node.get("weight", 1.0))
 
 
 def _read_facts(config: Config, dataset: Any) -> Facts:

@@ -30,9 +30,8 @@ def is_deterministic(config: ResolvedConfig, device: torch.device) -> bool:
 
 def is_exact(config: ResolvedConfig, device: torch.device) -> bool:
     """Whether the run keeps the promise of the same weights on any number of ranks."""
-    depends_on_timing = config.train.compile or (
-        device.type == "cuda" and config.cuda.benchmark is True
-    )
+    tunes_kernels = device.type == "cuda" and config.cuda.benchmark is True
+    depends_on_timing = config.train.compile or tunes_kernels
     depends_on_ranks = config.parallel.sync_batch_norm or config.parallel.is_model_sharded
     return is_deterministic(config, device) and not (depends_on_timing or depends_on_ranks)
 

@@ -28,7 +28,7 @@ def finalize_run(
             logger.log_scalars(last_stage["steps"], len(last_stage["history"]), test_metrics)
             last_stage["metrics"] = last_stage["metrics"] | test_metrics
         for split, dataset in parts.splits.by_name().items():
-            if evaluator.has_reports and split != "train":
+            if evaluator.has_final_report and split != "train":
                 report = evaluator.final_report(model, dataset, folder.reports / split)
                 fields["reports"][split] = report
 

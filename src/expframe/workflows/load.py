@@ -11,7 +11,7 @@ from expframe.config.identity import result_changes, with_values
 from expframe.config.paths import data_paths, require_roots, with_secrets_restored
 from expframe.config.resolve import resolve
 from expframe.config.schema import MAX_QAT_EPOCHS, Config
-from expframe.config.secrets import require_secrets
+from expframe.config.secrets import require_secrets_given
 from expframe.config.trust import code_references, require_trusted
 from expframe.errors import InputError
 from expframe.runs.folder import RunFolder
@@ -49,7 +49,7 @@ class FinishedRun:
         config = self.composer.config(self._overrides)
         if on_cpu:
             config = with_values(config, {"device": "cpu", "cuda": {}})
-        require_secrets(config, self._sections)
+        require_secrets_given(config, self._sections)
         if "dataset" in self._sections:
             require_roots(config)
         config = resolve(config, local_ranks=1)

@@ -75,7 +75,7 @@ def load_model(
 
 def build_task(config: ResolvedConfig, facts: Facts) -> Task:
     node = with_task_target(config.task)
-    task: Task = instantiate("task", node, if_accepted=facts, reserved=["name"])
+    task: Task = instantiate("task", node, if_accepted=facts, not_passed=["name"])
     if task.has_spatial_labels:
         _refuse_moving_pixels_alone(config)
     return task

@@ -47,7 +47,7 @@ def build_optimizer(
     if not config.parallel.is_model_sharded and _can_fuse(target, node, parameters):
         node = {"fused": True, **node}
     optimizer: torch.optim.Optimizer = instantiate(
-        "optimizer", node, arguments, reserved=OPTIMIZER_KEYS
+        "optimizer", node, arguments, not_passed=OPTIMIZER_KEYS
     )
     for group, (lr_factor, _, frozen_epochs) in zip(optimizer.param_groups, groups, strict=True):
         group.update(base_lr=group["lr"] * lr_factor, frozen_epochs=frozen_epochs)

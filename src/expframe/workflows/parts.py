@@ -53,7 +53,7 @@ def build_parts(config: ResolvedConfig, group: Group, load_weights: bool = True)
 
 
 def build_terms(config: ResolvedConfig, facts: Facts) -> WeightedTerms:
-    build = partial(instantiate, if_accepted=facts, reserved=["weight"])
+    build = partial(instantiate, if_accepted=facts, not_passed=["weight"])
     return WeightedTerms(
         {name: (n.get("weight", 1.0), build(f"loss.{name}", n)) for name, n in config.loss.items()}
     )

@@ -36,7 +36,7 @@ class Layout(ABC):
         self._replicas = self.group.size // self.parallelism.ranks_per_replica
         self.local_shards = shards_of(self._replica, self._replicas, self._shard_count)
         """Which of each step's micro-batches this rank runs."""
-        self.loss_terms: list[LossTerms] = []  # from each of those, in the latest step
+        self.sample_losses: list[LossTerms] = []  # from each of those, in the latest step
         self._buffers_at_start: list[Tensor] = []
         self._buffers_after_first: list[Tensor] = []
         require_plan(model, self.parallelism)
@@ -48,7 +48,7 @@ class Layout(ABC):
     def forward_backward(self, batch: GlobalBatch, loss_scale: float) -> None:
         """Leaves the global batch's gradient in every rank's parameters. Each micro-batch reads
         the buffers as they were at the step's start, and the first one's updates are kept."""
-        self._buffers_at_start, self.loss_terms = self._copy_buffers(), []
+        self._buffers_at_start, self.sample_losses = self._copy_buffers(), []
         self.objective.zero_grad()
         self._sum_gradients(batch, loss_scale / batch.size)
         if self._buffers_after_first:
@@ -100,7 +100,7 @@ class Layout(ABC):
         if position > 0:
             self.restore_buffers()
         terms = self.forward(module, batch, position)
-        self.loss_terms.append({name: values.detach() for name, values in terms.items()})
+        self.sample_losses.append({name: values.detach() for name, values in terms.items()})
         loss = torch.stack([values.sum() for values in terms.values()]).sum() * loss_factor
         if not loss.requires_grad:
             raise InputError(

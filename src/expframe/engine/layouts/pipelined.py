@@ -50,7 +50,7 @@ class Pipelined(Sharded):
         rows = torch.arange(max(map(len, inputs)), device=self.group.device)
         padded = [(values[rows.clamp(max=len(values) - 1)],) for values in inputs]
         forwards = [partial(self._stage_forward, batch, p, loss_factor) for p in positions]
-        self.loss_terms = [{} for _ in positions]
+        self.sample_losses = [{} for _ in positions]
         with self.group.heartbeat.waiting_for_others():
             self._schedule(padded[0][0].shape, len(padded)).step(
                 arg_mbs=padded if self._stage_index == 0 else None,
@@ -92,7 +92,7 @@ class Pipelined(Sharded):
             return outputs.pop()
 
         terms = self._loss_with(replay_output, batch, position)
-        self.loss_terms[position] = {name: term.detach() for name, term in terms.items()}
+        self.sample_losses[position] = {name: term.detach() for name, term in terms.items()}
         return torch.stack([term.sum() for term in terms.values()]).sum() * loss_factor
 
     def _model_input(self, batch: GlobalBatch, position: int) -> Tensor:

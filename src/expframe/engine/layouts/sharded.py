@@ -128,7 +128,7 @@ class Sharded(Layout):
         parallelism = self.parallelism
         self._run_micro_batches(batch, loss_factor * self._replicas)  # FSDP takes their mean
         if (self.group.rank + 1) % parallelism.ranks_per_replica:
-            self.loss_terms = []  # a replica's last rank reports them, so that they count once
+            self.sample_losses = []  # a replica's last rank reports them, so that they count once
         trainable = [p for p in self._roots[self.objective.model].parameters() if p.requires_grad]
         outside_fsdp = [p for p in trainable if not (parallelism.fsdp and p.ndim)]
         if self._replicas > 1:
