@@ -14,7 +14,7 @@ from expframe.config.schema import Config
 from expframe.config.sweeps import Slurm
 from expframe.config.trust import code_references, require_trusted
 from expframe.errors import GateFailed, InputError, require_extra
-from expframe.gate.comparable import require_comparable
+from expframe.gate.comparable import require_usable_baseline
 from expframe.launch.detached import run_detached
 from expframe.launch.job import Job, run_job
 from expframe.launch.job_folder import create_output_dir
@@ -114,7 +114,7 @@ def check(composer: Composer, overrides: Sequence[str], show: Callable[..., None
         restrict_visible_gpus(config.cuda.devices)
         from expframe.workflows.check import check_experiment  # imports torch
 
-        check_experiment(config, partial(require_comparable, config), show)
+        check_experiment(config, partial(require_usable_baseline, config), show)
 
 
 def run_baseline_seeds(composer: Composer, overrides: Sequence[str]) -> SweepResult:

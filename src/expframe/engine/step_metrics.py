@@ -12,18 +12,17 @@ from expframe.distributed.group import Group
 
 @dataclass(frozen=True)
 class StepMetrics:
-    terms: dict[str, float]  # each loss term's mean over the global batch
+    term_means: dict[str, float]  # each loss term's mean over the global batch
     gradient_norm: float
     stop_signal: int  # 0 unless a rank was asked to stop
 
     @property
     def loss(self) -> float:
-        return sum(self.terms.values())
+        return sum(self.term_means.values())
 
     @property
-    def losses(self) -> dict[str, float]:
-        """By the names under which they are logged."""
-        return {"loss": self.loss, **{f"loss/{name}": value for name, value in self.terms.items()}}
+    def logged_losses(self) -> dict[str, float]:
+        return {"loss": self.loss, **{f"loss/{name}": x for name, x in self.term_means.items()}}
 
 
 def reduce_metrics(

@@ -95,7 +95,7 @@ class Trainer:
             updater.step(closure=partial(self.recompute_loss, batch))
             if ema is not None:
                 ema.update(batch.step)
-            self.progress.record_step(metrics.terms, batch.size)
+            self.progress.record_step(metrics.term_means, batch.size)
         else:
             layout.restore_buffers()
             self.progress.record_skipped_step()
@@ -131,10 +131,10 @@ class Trainer:
     def log_step(self, metrics: StepMetrics) -> None:
         stage, step = self.stage, self.progress.step
         self.progress_line.show(step, metrics.loss)
-        self.logger.call_callbacks("on_step", step, metrics.losses)
+        self.logger.call_callbacks("on_step", step, metrics.logged_losses)
         if step == stage.steps or stage.cadence.log.is_due(step, self.steps_per_epoch):
             scalars = {"lr": self.state.updater.lr, "gradient_norm": metrics.gradient_norm}
-            self.logger.log_scalars(step, self.epoch_of(step), metrics.losses | scalars)
+            self.logger.log_scalars(step, self.epoch_of(step), metrics.logged_losses | scalars)
 
     def is_evaluation_due(self) -> bool:
         stage, step = self.stage, self.progress.step

@@ -41,7 +41,7 @@ def require_compatible_config(baseline: Baseline, config: Config) -> None:
     require_protocol(baseline, {"val": protocol | changed})
 
 
-def require_comparable(config: Config, platform: str, fingerprints: Mapping[str, str]) -> None:
+def require_usable_baseline(config: Config, platform: str, fingerprints: Mapping[str, str]) -> None:
     """Checks the machine and the data, before a gated run trains."""
     if config.benchmark.file:
         baseline = Baseline.read(config.benchmark.file)

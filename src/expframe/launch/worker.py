@@ -18,7 +18,7 @@ from expframe.config.resolve import ResolvedConfig
 from expframe.data.io.images import enable_image_cache
 from expframe.distributed.group import NO_TIMEOUT, Group
 from expframe.distributed.heartbeat import Heartbeat
-from expframe.gate.comparable import require_comparable
+from expframe.gate.comparable import require_usable_baseline
 from expframe.launch.cluster import RankInfo
 from expframe.runs.console import log
 from expframe.runs.folder import RunFolder
@@ -48,7 +48,7 @@ def run_rank(
     # Another machine may have resolved the seed or the threads differently.
     config = group.broadcast_from_main(lambda: config)
     torch.set_num_threads(config.train.threads)
-    run_workflow(config, folder, group, command, partial(require_comparable, config))
+    run_workflow(config, folder, group, command, partial(require_usable_baseline, config))
 
 
 def _init_group(config: ResolvedConfig, info: RankInfo, heartbeat: Heartbeat) -> Group:

@@ -12,8 +12,8 @@ _problems: ContextVar[dict[str, InputError] | None] = ContextVar("problems", def
 
 
 class reading_on:
-    """Wraps the reading of one line, file or sample. Inside `collecting_problems`, an `InputError`
-    is recorded and reading continues. Elsewhere it is raised."""
+    """Wraps the reading of one line, file or sample. Inside `raising_errors_together`, an
+    `InputError` is recorded and reading continues. Elsewhere it is raised."""
 
     def __enter__(self) -> None:
         pass
@@ -26,7 +26,7 @@ class reading_on:
 
 
 @contextmanager
-def collecting_problems() -> Iterator[None]:
+def raising_errors_together() -> Iterator[None]:
     """Raises the recorded problems as one error when the outermost such block ends."""
     if _problems.get() is not None:
         yield

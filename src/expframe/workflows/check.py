@@ -14,10 +14,10 @@ from expframe.data.drawing import side_by_side
 from expframe.data.scan import DatasetScan, scan_dataset, warn_of_shared_images
 from expframe.distributed.device import describe_platform
 from expframe.distributed.group import Group
-from expframe.engine.layouts.blocks import require_plan
+from expframe.engine.layouts.blocks import require_parallel_plan
 from expframe.engine.objective import Objective
 from expframe.interfaces.task import Task
-from expframe.utils.problems import collecting_problems
+from expframe.utils.problems import raising_errors_together
 from expframe.workflows.datasets import build_splits
 from expframe.workflows.device_setup import set_up_device
 from expframe.workflows.model import build_network
@@ -37,7 +37,7 @@ def check_experiment(
 ) -> None:
     """`show` gets what could be read, with a contact sheet, before any problems are raised."""
     device = set_up_device(config)
-    with collecting_problems():
+    with raising_errors_together():
         parts = build_parts(config, Group(device=device))
         objective = build_objective(parts, build_terms(config, parts.splits.facts))
         fingerprints = {} if config.script.name else parts.splits.fingerprints()
@@ -45,7 +45,7 @@ def check_experiment(
         build_callbacks(config, is_main=True)
         trains = parts.splits.train is not None and bool(list(objective.parameters()))
         if trains:
-            require_plan(parts.model, build_parallelism(config, device))
+            require_parallel_plan(parts.model, build_parallelism(config, device))
             build_optimization(config, build_optimizer(config, objective))
         task, splits = parts.task, parts.splits.by_name()
         scans = {name: scan_dataset(name, dataset, task) for name, dataset in splits.items()}
@@ -63,7 +63,8 @@ def check_parallel_plan(config: ResolvedConfig) -> None:
         config = with_values(config, {"model.pretrained": False})
     facts = build_splits(config, None).facts
     with torch.device("meta") as device:
-        require_plan(build_network(config, Group(), facts), build_parallelism(config, device))
+        model = build_network(config, Group(), facts)
+        require_parallel_plan(model, build_parallelism(config, device))
 
 
 @torch.no_grad()

@@ -23,13 +23,13 @@ from expframe.data.transforms import Pipeline
 from expframe.errors import InputError, suggest
 from expframe.interfaces.dataset import CHECKED_FOR_TYPOS
 from expframe.interfaces.protocols import describe_misspelling
-from expframe.utils.problems import collecting_problems
+from expframe.utils.problems import raising_errors_together
 from expframe.utils.seeding import derive_seed, seed_all
 
 log = logging.getLogger(__name__)
 
 
-@collecting_problems()
+@raising_errors_together()
 def build_splits(config: ResolvedConfig, facts_of_weights: Facts | None) -> Splits:
     """The facts come from the training set or, in a run that only evaluates, from the weights."""
     seed_all(config.seed, "data")

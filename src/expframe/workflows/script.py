@@ -36,7 +36,7 @@ from expframe.workflows.model import TrainedModel, build_network, build_task
 from expframe.workflows.optimizer import build_optimizer
 from expframe.workflows.parts import Parts, build_objective, build_terms
 from expframe.workflows.stages import build_optimization, build_stage
-from expframe.workflows.start import announce_stage, start_run
+from expframe.workflows.start import record_data_and_model, start_run
 from expframe.workflows.weight_files import read_initial_weights
 
 log = logging.getLogger(__name__)
@@ -109,7 +109,7 @@ class Settings:
         given = {"optimizer, parameter_groups": optimizer, "schedule": schedule, "loss": loss}
         unused = ", ".join(keys for keys, value in given.items() if value is not None)
         log.info("Stage:    %s%s", name, unused and f", which does not use the config's {unused}")
-        announce_stage(parts, self._runtime)
+        record_data_and_model(parts, self._runtime)
 
         with objective.resetting_afterwards():
             optimizer = optimizer or build_optimizer(config, objective)

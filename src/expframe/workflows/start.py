@@ -53,7 +53,7 @@ def start_run(
     return runtime
 
 
-def announce_stage(parts: Parts, runtime: Runtime) -> None:
+def record_data_and_model(parts: Parts, runtime: Runtime) -> None:
     if not runtime.group.is_main:
         return
     splits, monitor = parts.splits, parts.validation.monitor

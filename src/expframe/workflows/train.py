@@ -9,7 +9,7 @@ from expframe.runs.folder import RunFolder
 from expframe.workflows.finalize import finalize_run
 from expframe.workflows.parts import BaselineCheck, build_objective, build_parts, build_terms
 from expframe.workflows.stages import can_train, train_or_evaluate
-from expframe.workflows.start import announce_stage, start_run
+from expframe.workflows.start import record_data_and_model, start_run
 
 
 def run_workflow(
@@ -33,7 +33,7 @@ def run_workflow(
     objective = build_objective(parts, build_terms(config, parts.splits.facts))
     group.broadcast_from_main(lambda: check_baseline(platform, parts.splits.fingerprints()))
     runtime = start_run(config, folder, group, command, parts.splits.facts)
-    announce_stage(parts, runtime)
+    record_data_and_model(parts, runtime)
 
     if config.quantize.mode != "none":
         from expframe.workflows.quantize import train_and_quantize  # needs the extra `onnx`

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from expframe.data.batches import GlobalBatch
-from expframe.engine.layouts.blocks import require_plan, set_activation_checkpointing
+from expframe.engine.layouts.blocks import require_parallel_plan, set_activation_checkpointing
 from expframe.engine.layouts.state_dicts import StateDicts
 from expframe.engine.layouts.summation import shards_of
 from expframe.engine.objective import LossTerms
@@ -39,7 +39,7 @@ class Layout(ABC):
         self.sample_losses: list[LossTerms] = []  # from each of those, in the latest step
         self._buffers_at_start: list[Tensor] = []
         self._buffers_after_first: list[Tensor] = []
-        require_plan(model, self.parallelism)
+        require_parallel_plan(model, self.parallelism)
         if stage.compile_model:
             self.objective.compile_model()
         set_activation_checkpointing(model, self.parallelism.activation_checkpointing)

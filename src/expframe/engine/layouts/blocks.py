@@ -32,7 +32,7 @@ def blocks_of(module: nn.Module) -> list[nn.Module]:
     return list(dict.fromkeys(blocks))
 
 
-def require_plan(model: nn.Module, parallelism: Parallelism) -> None:
+def require_parallel_plan(model: nn.Module, parallelism: Parallelism) -> None:
     plan, name = plan_of(model), type(model).__name__
     tensor, stages = parallelism.tensor_size, parallelism.pipeline_size
     instead = "Use parallel=fsdp, which fits any model, or give it a parallel_plan()."
