@@ -39,8 +39,8 @@ Component = Annotated[dict[str, Any], AfterValidator(_require_target)]
 Components = Annotated[dict[str, Component], BeforeValidator(_without_nulls)]
 
 # expframe reads these keys of a node itself, and does not pass them to its `_target_`.
-DATASET_KEYS = ("name", "task", "weight")
-OPTIMIZER_KEYS = ("reference_batch",)
+RESERVED_DATASET_KEYS = ("name", "task", "weight")
+RESERVED_OPTIMIZER_KEYS = ("reference_batch",)
 MAX_QAT_EPOCHS = 25
 
 

@@ -103,9 +103,9 @@ class SplitDataset(Dataset[Sample]):
         self.sources = list(sources)
         self.pipeline = pipeline
         self.last_was_stacked = False  # whether the latest batch was read as one array
-        self._batched_pipeline = None
+        self._stacked_pipeline = None
         if len(sources) == 1 and sources[0].reads_stacked and isinstance(pipeline, Pipeline):
-            self._batched_pipeline = pipeline.batched
+            self._stacked_pipeline = pipeline.stacked
 
     def __len__(self) -> int:
         return sum(len(source) for source in self.sources)
@@ -122,16 +122,16 @@ class SplitDataset(Dataset[Sample]):
 
     def read_batch(self, indices: Sequence[SeededIndex]) -> Sequence[Sample]:
         """Transformed samples. It may reseed the global generators."""
-        batched = self._batched_pipeline
-        if batched is not None and indices and 0 <= min(indices) <= max(indices) < len(self):
+        stacked = self._stacked_pipeline
+        if stacked is not None and indices and 0 <= min(indices) <= max(indices) < len(self):
             (source,) = self.sources
             arrays = source.dataset.read_stacked(source.indices[indices])
-            self.last_was_stacked = arrays["image"].shape[1:] == (3, *batched.size)
+            self.last_was_stacked = arrays["image"].shape[1:] == (3, *stacked.size)
             if self.last_was_stacked:
-                images = batched(arrays.pop("image"), [index.seed for index in indices])
+                images = stacked(arrays.pop("image"), [index.seed for index in indices])
                 others = {key: torch.as_tensor(values) for key, values in arrays.items()}
                 return Stacked({"image": images, **others})
-            self._batched_pipeline = None
+            self._stacked_pipeline = None
         return [self._transformed(index) for index in indices]
 
     @property

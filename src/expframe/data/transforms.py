@@ -40,7 +40,7 @@ class Pipeline:
             instantiate(f"{key}.{position}", node, if_accepted={"size": size})
             for position, node in enumerate(nodes)
         ]
-        self.batched = StackedPipeline.of(nodes, height_and_width(size))
+        self.stacked = StackedPipeline.of(nodes, height_and_width(size))
 
     def __call__(self, sample: Sample) -> Sample:
         for transform in self.transforms:

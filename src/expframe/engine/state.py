@@ -20,7 +20,7 @@ from expframe.utils.tensors import tensors_in
 class TrainState:
     def __init__(self, stage: Stage, runtime: Runtime, layout: Layout) -> None:
         self._stage, self._runtime, self._layout = stage, runtime, layout
-        self._model, self._loss = layout.objective.model, layout.objective.loss
+        self._model, self._terms = layout.objective.model, layout.objective.loss  # both may learn
         self.updater = Updater(stage.optimization, runtime.group.device)
         self.ema = None
         if decay := stage.optimization.ema_decay:
@@ -71,7 +71,7 @@ class TrainState:
         self.progress.bytes_held = max(self.progress.bytes_held, held_bytes)
         return {
             "model": state_dicts.gather(self._model),
-            "loss": state_dicts.gather(self._loss),
+            "loss": state_dicts.gather(self._terms),
             "optimizer": state_dicts.gather_optimizer(optimizer),
             "loss_scale": self.updater.scaler.state_dict(),
             "ema": state_dicts.gather(self.ema.model) if self.ema else None,
@@ -83,7 +83,7 @@ class TrainState:
         state_dicts = self._layout.state_dicts
         try:
             state_dicts.load(self._model, state["model"])
-            state_dicts.load(self._loss, state["loss"])
+            state_dicts.load(self._terms, state["loss"])
         except RuntimeError as error:
             raise InputError(
                 f"The code of the model or loss has changed since {self._runtime.folder.path} "

@@ -70,7 +70,7 @@ def run_job(job: Job) -> Result:
 def judge_runs(folders: Sequence[RunFolder], config: Config, has_all_seeds: bool) -> list[Result]:
     """Applies the config's gates to finished seeds of one recipe, which share one verdict."""
     for folder in folders:
-        ResultWriter(folder).update_quantization_limit(config.quantize.max_drop)
+        ResultWriter(folder).record_limit_if_quantized(config.quantize.max_drop)
     verdict = record_verdict(folders, config) if config.benchmark.file and has_all_seeds else None
     return [{**run.read_result(), "folder": str(run.path), "gate": verdict} for run in folders]
 

@@ -6,7 +6,7 @@ from expframe.config.instantiate import check_arguments
 from expframe.config.paths import require_roots
 from expframe.config.plugins import with_task_target
 from expframe.config.resolve import resolve
-from expframe.config.schema import DATASET_KEYS, OPTIMIZER_KEYS, Config
+from expframe.config.schema import RESERVED_DATASET_KEYS, RESERVED_OPTIMIZER_KEYS, Config
 from expframe.config.secrets import require_secrets_given
 from expframe.errors import require_extra
 from expframe.gate.baseline import Baseline
@@ -38,9 +38,9 @@ def _check_components(config: Config) -> None:
     check_arguments("task", with_task_target(config.task), not_passed=["name"])
     for key in ("model", "sampler", "schedule"):
         check_arguments(key, getattr(config, key))
-    check_arguments("optimizer", config.optimizer, positional=1, not_passed=OPTIMIZER_KEYS)
+    check_arguments("optimizer", config.optimizer, positional=1, not_passed=RESERVED_OPTIMIZER_KEYS)
     for key, node in config.datasets().items():
-        check_arguments(key, node, not_passed=DATASET_KEYS)
+        check_arguments(key, node, not_passed=RESERVED_DATASET_KEYS)
     for name, node in config.loss.items():
         check_arguments(f"loss.{name}", node, not_passed=["weight"])
     for name, node in config.callbacks.items():

@@ -21,18 +21,18 @@ from expframe.errors import ExpframeError, RunFailed
 from expframe.launch.failures import explain_error
 from expframe.runs.console import log
 from expframe.runs.provenance import installed_packages
-from expframe.utils.system import STOP_SIGNALS, die_with_parent, usable_cores
+from expframe.utils.system import STOP_SIGNALS, die_with_parent
 
 POLL_SECONDS = 0.02
 
 
-def import_before_fork(processes: int = 1, is_model_sharded: bool = False) -> None:
-    """Imports once, before forking, what each of the `processes` would import for itself."""
+def import_before_fork(with_timm: bool = False, is_model_sharded: bool = False) -> None:
+    """Imports once, before forking, what each child would import for itself."""
     importlib.import_module("expframe.launch.worker")
     importlib.import_module("torchvision")
     if is_model_sharded:
         importlib.import_module("expframe.engine.layouts.pipelined")
-    if processes > usable_cores():  # fewer can import in parallel, and only what they need
+    if with_timm:
         importlib.import_module("timm")
         installed_packages()
 

@@ -14,7 +14,7 @@ from expframe.launch.cluster import RankInfo
 from expframe.launch.process import POLL_SECONDS, ChildProcess, StopSignals, import_before_fork
 from expframe.runs.console import log
 from expframe.runs.folder import RunFolder
-from expframe.utils.system import restrict_visible_gpus
+from expframe.utils.system import restrict_visible_gpus, usable_cores
 
 _GRACE_SECONDS = 0.3
 
@@ -43,8 +43,8 @@ def supervise(
     Under torchrun or srun it starts only the `external` rank, and otherwise all of them."""
     restrict_visible_gpus(config.cuda.devices)
     with StopSignals() as stop:
-        forks = 1 if external else config.ranks  # the more there are, the more it pays to import
-        import_before_fork(forks, config.parallel.is_model_sharded)
+        with_timm = not external and config.ranks > usable_cores()  # few import it in parallel
+        import_before_fork(with_timm, config.parallel.is_model_sharded)
         for restarts_left in reversed(range(config.launch.restarts + 1)):
             try:
                 with ExitStack() as cleanup:

@@ -41,7 +41,7 @@ class ResultWriter:
         is_stop = isinstance(error, Interrupted)
         self.record(Result(status="interrupted" if is_stop else "failed", error=str(error)))
 
-    def update_quantization_limit(self, limit: float | None) -> None:
+    def record_limit_if_quantized(self, limit: float | None) -> None:
         """`quantize.max_drop` may change after the run, which is then judged anew."""
         quantization = self._folder.read_result().get("quantization")
         if quantization is not None and quantization.get("max_drop") != limit:

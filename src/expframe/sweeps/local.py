@@ -29,7 +29,8 @@ def run_locally(
     """Yields each job's number and error as it ends."""
     pool = ResourcePool(list(configs.values()))
     # What a job inherits counts towards the memory that benchmark=performance measures.
-    import_before_fork(sum(c.ranks for c in configs.values() if c.benchmark.mode != "performance"))
+    ranks = sum(c.ranks for c in configs.values() if c.benchmark.mode != "performance")
+    import_before_fork(with_timm=ranks > usable_cores())
 
     def run_in_child(number: int, gpus: list[str]) -> None:
         table.redirect_output(number, add_prefix=pool.runs_jobs_in_parallel)

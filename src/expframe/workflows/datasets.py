@@ -14,7 +14,7 @@ from expframe.config.instantiate import instantiate, locate
 from expframe.config.paths import require_roots
 from expframe.config.plugins import with_task_target
 from expframe.config.resolve import ResolvedConfig
-from expframe.config.schema import DATASET_KEYS, Config
+from expframe.config.schema import RESERVED_DATASET_KEYS, Config
 from expframe.data.dataset import DataSource, SplitDataset
 from expframe.data.io.paths import Split
 from expframe.data.order import EpochOrder, RankSampler
@@ -159,20 +159,20 @@ def _build_source(key: str, node: Mapping[str, Any], split: Split, facts: Facts)
             f"{node['_target_']} takes no 'split' argument, so it has no {split} split. Give it "
             "one, or validate on a share of the training set with data.holdout=0.1."
         )
-    dataset = instantiate(key, node, if_accepted={**facts, "split": split}, not_passed=DATASET_KEYS)
+    facts = {**facts, "split": split}
+    dataset = instantiate(key, node, if_accepted=facts, not_passed=RESERVED_DATASET_KEYS)
     if len(dataset) == 0:
         raise InputError(f"The {split} split of {key} has no samples. Check {key}.root.", key)
     for protocol in CHECKED_FOR_TYPOS:
         if misspelling := describe_misspelling(dataset, protocol):
             log.warning("%s: %s", key, misspelling)
-    arguments = json.dumps([split, {k: v for k, v in node.items() if k not in DATASET_KEYS}])
-    return DataSource(key, dataset, np.arange(len(dataset)), arguments, node.get("weight", 1.0))
+    given = json.dumps([split, {k: v for k, v in node.items() if k not in RESERVED_DATASET_KEYS}])
+    return DataSource(key, dataset, np.arange(len(dataset)), given, node.get("weight", 1.0))
 
 
 def _read_facts(config: Config, dataset: Any) -> Facts:
     task_class: Any = locate("task", with_task_target(config.task)["_target_"])
-    facts: Facts = task_class.read_facts(dataset)
-    return facts
+    return dict(task_class.read_facts(dataset))
 
 
 def _require_same_facts(config: Config, expected: Facts, split: str, source: DataSource) -> None:

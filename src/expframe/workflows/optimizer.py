@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from expframe.config.instantiate import instantiate, locate
-from expframe.config.schema import OPTIMIZER_KEYS, Config, ParameterGroup
+from expframe.config.schema import RESERVED_OPTIMIZER_KEYS, Config, ParameterGroup
 from expframe.engine.objective import Objective
 from expframe.errors import InputError
 from expframe.utils.patterns import select_names
@@ -47,7 +47,7 @@ def build_optimizer(
     if not config.parallel.is_model_sharded and _can_fuse(target, node, parameters):
         node = {"fused": True, **node}
     optimizer: torch.optim.Optimizer = instantiate(
-        "optimizer", node, arguments, not_passed=OPTIMIZER_KEYS
+        "optimizer", node, arguments, not_passed=RESERVED_OPTIMIZER_KEYS
     )
     for group, (lr_factor, _, frozen_epochs) in zip(optimizer.param_groups, groups, strict=True):
         group.update(base_lr=group["lr"] * lr_factor, frozen_epochs=frozen_epochs)

@@ -56,11 +56,11 @@ class Layout(ABC):
         self.group.broadcast_tensors(list(self.objective.buffers()))
 
     def forward(
-        self, module: Callable[..., LossTerms], batch: GlobalBatch, position: int
+        self, module: Callable[..., LossTerms], batch: GlobalBatch, index: int
     ) -> LossTerms:
-        """Runs this rank's micro-batch at `position`, with its own random numbers."""
-        micro_batch = batch.micro_batches[position]
-        seed_all(self._seed, "shard", batch.step, self.local_shards[position])
+        """Runs this rank's micro-batch at `index`, with its own random numbers."""
+        micro_batch = batch.micro_batches[index]
+        seed_all(self._seed, "shard", batch.step, self.local_shards[index])
         return module(micro_batch.batch, batch.step, len(micro_batch.indices))
 
     def restore_buffers(self) -> None:
@@ -92,14 +92,14 @@ class Layout(ABC):
         self,
         module: Callable[..., LossTerms],
         batch: GlobalBatch,
-        position: int,
+        index: int,
         loss_factor: float,
     ) -> None:
-        if position == 1:
+        if index == 1:
             self._buffers_after_first = self._copy_buffers()
-        if position > 0:
+        if index > 0:
             self.restore_buffers()
-        terms = self.forward(module, batch, position)
+        terms = self.forward(module, batch, index)
         self.sample_losses.append({name: values.detach() for name, values in terms.items()})
         loss = torch.stack([values.sum() for values in terms.values()]).sum() * loss_factor
         if not loss.requires_grad:

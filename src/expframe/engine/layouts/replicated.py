@@ -36,8 +36,8 @@ class OrderedDataParallel(Layout):
             return list(map(_shaped_like, parameters, pieces)), uses
 
         def gradient(shard: int) -> Tensor:
-            position = self.local_shards.index(shard)
-            self._run_micro_batch(self.objective, batch, position, loss_factor)
+            index = self.local_shards.index(shard)
+            self._run_micro_batch(self.objective, batch, index, loss_factor)
             flat = torch.zeros(length, dtype=dtype, device=self.group.device)
             views, uses = split(flat)
             uses.copy_(torch.tensor([parameter.grad is not None for parameter in parameters]))
@@ -62,12 +62,12 @@ class StockDataParallel(Layout):
 
     def _sum_gradients(self, batch: GlobalBatch, loss_factor: float) -> None:
         wrapper = self._current_wrapper() if self.group.size > 1 else None
-        for position in range(len(batch.micro_batches)):
-            is_last = position == len(batch.micro_batches) - 1
+        for index in range(len(batch.micro_batches)):
+            is_last = index == len(batch.micro_batches) - 1
             with nullcontext() if is_last or wrapper is None else wrapper.no_sync():
                 # DDP takes the mean over ranks where the sum is wanted.
                 module = self.objective if wrapper is None else wrapper
-                self._run_micro_batch(module, batch, position, loss_factor * self.group.size)
+                self._run_micro_batch(module, batch, index, loss_factor * self.group.size)
 
     def _current_wrapper(self) -> DistributedDataParallel:
         """DDP sums only what was trainable when it was built, so unfreezing needs a new one."""
