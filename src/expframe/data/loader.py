@@ -140,8 +140,8 @@ class _Reader(Dataset[_Response]):
         """A worker has one thread, and sums such as an image's mean round by the thread count."""
         # A change of threads empties oneDNN's cache of kernels, and a stacked batch needs none.
         is_built_in = self.collate.__module__.startswith("expframe.")
-        is_thread_independent = self.dataset.last_was_stacked and is_built_in
-        with nullcontext() if is_thread_independent else _one_thread():
+        is_safe = torch.get_num_threads() == 1 or (self.dataset.last_was_stacked and is_built_in)
+        with nullcontext() if is_safe else _one_thread():
             return [self._read(indices) for indices in request]
 
     def _read(self, indices: list[SeededIndex]) -> MicroBatch:
