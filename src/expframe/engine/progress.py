@@ -8,8 +8,7 @@ from expframe.runs.result import Epoch, Metrics
 @dataclass
 class Progress:
     step: int = 0  # how many steps are done, skipped ones included
-    reviewed: bool = False
-    """Whether the evaluation and history entry that are due after this step are done."""
+    reviewed: bool = False  # whether the evaluation and history entry after this step are done
     exact: bool = True
     history: list[Epoch] = field(default_factory=list)
     epoch_sums: dict[str, float] = field(default_factory=dict)

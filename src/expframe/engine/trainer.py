@@ -106,14 +106,14 @@ class Trainer:
         """Evaluates, ends the epoch and saves, as far as each is due after the current step."""
         progress, state = self.progress, self.state
         self.checkpointer.raise_if_failed()
-        if progress.reviewed:  # the checkpoint that was resumed from has done all this
+        if progress.reviewed:  # all this was done for this step, before its checkpoint was saved
             return
         metrics = self.evaluate() if self.is_evaluation_due() else {}
         if state.is_finished or (progress.step > 0 and progress.step % self.steps_per_epoch == 0):
             self.end_epoch(metrics)
         elif metrics:
             log.info("step %d  %s", progress.step, format_metrics(metrics))
-        progress.reviewed = True
+        progress.reviewed = True  # until the next step
         self.stopwatch.lap("evaluation")
         if state.is_finished or self.checkpointer.is_due():
             self.checkpointer.save()

@@ -75,7 +75,7 @@ def judge_runs(folders: Sequence[RunFolder], config: Config, has_all_seeds: bool
     return [{**run.read_result(), "folder": str(run.path), "gate": verdict} for run in folders]
 
 
-def match_baseline(config: Config, stored: Config | None, may_drop_ranks: bool) -> Config:
+def with_baseline_shards(config: Config, stored: Config | None, may_drop_ranks: bool) -> Config:
     """A gate of accuracy takes the baseline's shards and threads, so that only the code differs."""
     if config.benchmark.file is None or config.benchmark.mode == "performance":
         return config
@@ -107,7 +107,7 @@ def _resolve_config(job: Job, folder: RunFolder, rank_info: RankInfo | None) -> 
                 "launch.restarts",
             )
         config = with_values(config, {"ranks": rank_info.world_size})
-    config = match_baseline(config, stored, may_drop_ranks=rank_info is None)
+    config = with_baseline_shards(config, stored, may_drop_ranks=rank_info is None)
     local_ranks = rank_info.ranks_sharing_cores if rank_info else config.ranks
     local_ranks = max(local_ranks, job.ranks_sharing_cores)
     config = resolve(config, local_ranks, stored)

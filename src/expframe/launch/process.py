@@ -26,13 +26,13 @@ from expframe.utils.system import STOP_SIGNALS, die_with_parent
 POLL_SECONDS = 0.02
 
 
-def import_before_fork(with_timm: bool = False, is_model_sharded: bool = False) -> None:
+def import_before_fork(preload_timm: bool = False, is_model_sharded: bool = False) -> None:
     """Imports once, before forking, what each child would import for itself."""
     importlib.import_module("expframe.launch.worker")
     importlib.import_module("torchvision")
     if is_model_sharded:
         importlib.import_module("expframe.engine.layouts.pipelined")
-    if with_timm:
+    if preload_timm:
         importlib.import_module("timm")
         installed_packages()
 

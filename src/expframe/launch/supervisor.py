@@ -43,8 +43,8 @@ def supervise(
     Under torchrun or srun it starts only the `external` rank, and otherwise all of them."""
     restrict_visible_gpus(config.cuda.devices)
     with StopSignals() as stop:
-        with_timm = not external and config.ranks > usable_cores()  # few import it in parallel
-        import_before_fork(with_timm, config.parallel.is_model_sharded)
+        preload_timm = not external and config.ranks > usable_cores()  # or they would queue
+        import_before_fork(preload_timm, config.parallel.is_model_sharded)
         for restarts_left in reversed(range(config.launch.restarts + 1)):
             try:
                 with ExitStack() as cleanup:

@@ -30,7 +30,7 @@ def run_locally(
     pool = ResourcePool(list(configs.values()))
     # What a job inherits counts towards the memory that benchmark=performance measures.
     ranks = sum(c.ranks for c in configs.values() if c.benchmark.mode != "performance")
-    import_before_fork(with_timm=ranks > usable_cores())
+    import_before_fork(preload_timm=ranks > usable_cores())
 
     def run_in_child(number: int, gpus: list[str]) -> None:
         table.redirect_output(number, add_prefix=pool.runs_jobs_in_parallel)

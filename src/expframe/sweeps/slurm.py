@@ -21,7 +21,7 @@ from expframe.config.secrets import secret_values, with_secret_values, without_s
 from expframe.config.sweeps import Slurm
 from expframe.errors import ExpframeError, InputError, Interrupted, RunFailed, require_extra
 from expframe.launch.failures import explain_error
-from expframe.launch.job import Job, match_baseline, run_job
+from expframe.launch.job import Job, run_job, with_baseline_shards
 from expframe.launch.job_folder import config_to_resume
 from expframe.launch.process import StopSignals
 from expframe.migration import read_stored, write_stored
@@ -111,7 +111,9 @@ class SlurmQueue:
         by_ranks: dict[int, list[tuple[int, Job]]] = {}
         for number in numbers:
             folder, may_drop_ranks = self._folders[number], self._slurm.nodes == 1
-            config = match_baseline(self._configs[number], config_to_resume(folder), may_drop_ranks)
+            config = with_baseline_shards(
+                self._configs[number], config_to_resume(folder), may_drop_ranks
+            )
             job = Job(config, folder.path, in_sweep=True)
             by_ranks.setdefault(config.ranks, []).append((number, job))
         for ranks, jobs in sorted(by_ranks.items()):

@@ -166,8 +166,9 @@ def _build_source(key: str, node: Mapping[str, Any], split: Split, facts: Facts)
     for protocol in CHECKED_FOR_TYPOS:
         if misspelling := describe_misspelling(dataset, protocol):
             log.warning("%s: %s", key, misspelling)
-    given = json.dumps([split, {k: v for k, v in node.items() if k not in RESERVED_DATASET_KEYS}])
-    return DataSource(key, dataset, np.arange(len(dataset)), given, node.get("weight", 1.0))
+    arguments = {name: value for name, value in node.items() if name not in RESERVED_DATASET_KEYS}
+    indices, fallback_fingerprint = np.arange(len(dataset)), json.dumps([split, arguments])
+    return DataSource(key, dataset, indices, fallback_fingerprint, node.get("weight", 1.0))
 
 
 def _read_facts(config: Config, dataset: Any) -> Facts:
