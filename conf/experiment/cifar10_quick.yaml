@@ -1,5 +1,5 @@
 # @package _global_
-# A narrow ResNet-9 from scratch on a subset of CIFAR-10, in a few minutes on two cores.
+# A narrow ResNet-9 from scratch. On a tenth of CIFAR-10 it takes a few minutes on two cores.
 # docs/measurements.md has its score and time.
 #   expframe experiment=cifar10_quick dataset.root=DIR
 defaults:

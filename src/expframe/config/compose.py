@@ -86,7 +86,7 @@ class Composer:
     def config(self, overrides: Sequence[str]) -> Config:
         with (
             self._composed(overrides, RunMode.RUN) as composed,
-            secrets.recording_variables() as variables,
+            secrets.recording_env_vars() as env_vars,
         ):
             unresolved: Any = OmegaConf.to_container(composed)
             plain: Any = {
@@ -103,7 +103,7 @@ class Composer:
         with self.adding_error_origin(overrides):
             config = check_config(plain, self.catalog.groups())
             self._require_one_task(config, choices)
-        config = secrets.with_secrets_marked(config, unresolved, variables, self._stored)
+        config = secrets.with_secrets_marked(config, unresolved, env_vars, self._stored)
         config = config.with_metadata(yaml_files=self.catalog.files_of(self.config_name, choices))
         secrets.hide_secrets_in_logs(config := with_absolute_paths(config))
         return with_script_checksum(config)
@@ -253,10 +253,10 @@ def _refuse_unused_hydra_keys(hydra: DictConfig, sweep: bool) -> None:
 
 def _as_shell_lines(launcher: DictConfig, resolved: Any) -> Any:
     """Slurm's `setup` lines are stored, so `${oc.env:X}` becomes the shell's `${X}`."""
-    with secrets.recording_variables() as variables:
+    with secrets.recording_env_vars() as env_vars:
         OmegaConf.to_container(launcher, resolve=True)
     unresolved: Any = OmegaConf.to_container(launcher)
-    lines = secrets.with_references({"setup": resolved}, unresolved, variables)["setup"]
+    lines = secrets.with_references({"setup": resolved}, unresolved, env_vars)["setup"]
     return map_texts(lines, lambda _, line: VARIABLE.sub(r"${\1}", line))
 
 

@@ -32,7 +32,7 @@ _NEVER_SECRET = re.compile(
 
 
 @contextmanager
-def recording_variables() -> Iterator[dict[str, str]]:
+def recording_env_vars() -> Iterator[dict[str, str]]:
     """Collects the variables that `${oc.env:...}` reads, however their names were spelt."""
     variables: dict[str, str] = {}
 

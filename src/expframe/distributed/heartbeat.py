@@ -11,7 +11,7 @@ class Heartbeat(ctypes.Structure):
     _fields_ = (
         ("beats", ctypes.c_int64),  # grows while the rank makes progress
         ("is_waiting", ctypes.c_bool),  # for other ranks, so it is not to blame for a stall
-        ("saves_on_stop", ctypes.c_bool),  # from its first step on, it answers a stop itself
+        ("is_ready_to_save", ctypes.c_bool),  # from its first step on, it answers a stop itself
         ("stop_signal", ctypes.c_int),  # 0 while no stop is requested
         ("seconds_waited", ctypes.c_double),
     )

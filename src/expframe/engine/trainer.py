@@ -77,7 +77,7 @@ class Trainer:
         layout.objective.set_training_mode(stage.freeze_batch_norm)
         if stage.before_step is not None:
             stage.before_step(position)
-        updater.apply_schedule(position)
+        updater.set_rates_and_frozen(position)
         if batch.step == 0 and self.runtime.is_exact:
             self.check_frozen_layers_are_deterministic(batch, position)
 
@@ -125,7 +125,7 @@ class Trainer:
         self.logger.call_callbacks("on_start", self.progress.step)
         if not self.is_resume:
             self.checkpointer.save()
-        self.runtime.group.heartbeat.saves_on_stop = True
+        self.runtime.group.heartbeat.is_ready_to_save = True
         self.stopwatch.restart()
 
     def log_step(self, metrics: StepMetrics) -> None:
@@ -179,7 +179,7 @@ class Trainer:
         if self.state.updater.unfreeze_all():
             self.layout.forward_backward(batch, loss_scale=1.0)
             self.layout.restore_buffers()
-            self.state.updater.apply_schedule(position)
+            self.state.updater.set_rates_and_frozen(position)
 
     def recompute_loss(self, batch: GlobalBatch) -> float:
         """For an optimiser that tries several points in one step, as L-BFGS does."""

@@ -35,8 +35,7 @@ class Updater:
     def loss_scale(self) -> float:
         return self.scaler.get_scale()
 
-    def apply_schedule(self, position: Position) -> None:
-        """Sets the step's learning rates, and which parameters are still frozen."""
+    def set_rates_and_frozen(self, position: Position) -> None:
         factor = self._optimization.schedule(position)
         self.lr = self.optimizer.defaults["lr"] * factor
         for group in self.optimizer.param_groups:
@@ -46,7 +45,7 @@ class Updater:
                     parameter.requires_grad_(position.epoch >= group["frozen_epochs"])
 
     def unfreeze_all(self) -> bool:
-        """Until the next `apply_schedule`. False if nothing was frozen."""
+        """Until the next `set_rates_and_frozen`. False if nothing was frozen."""
         thawing = (group for group in self.optimizer.param_groups if group["frozen_epochs"])
         frozen = [p for group in thawing for p in group["params"] if not p.requires_grad]
         for parameter in frozen:

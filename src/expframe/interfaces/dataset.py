@@ -42,5 +42,5 @@ class ReadsBatches(Protocol):
         """A whole batch at once, with `image` as bytes (N, 3, H, W)."""
 
 
-CHECKED_FOR_TYPOS = (CountsDropped, DescribesSamples, HasFingerprint, ReadsBatches)
-"""A misspelling of these is warned of. One of the others stops a run that needs it."""
+# No key demands these, so a misspelling is warned of. One of the others stops a run that needs it.
+OPTIONAL_PROTOCOLS = (CountsDropped, DescribesSamples, HasFingerprint, ReadsBatches)

@@ -84,8 +84,8 @@ def _watch(ranks: list[_Rank], timeout: float | None, folder: RunFolder, stop: S
             while time.monotonic() < deadline and _alive(ranks):
                 time.sleep(POLL_SECONDS)
             break
-        saves_on_stop = any(rank.heartbeat.saves_on_stop for rank in ranks)
-        if stop.ctrl_c_count > 1 or (stop.received and not saves_on_stop):
+        is_ready_to_save = any(rank.heartbeat.is_ready_to_save for rank in ranks)
+        if stop.ctrl_c_count > 1 or (stop.received and not is_ready_to_save):
             raise Interrupted(stop.received)
         if stop.received and not is_stopping:
             is_stopping = True

@@ -111,9 +111,8 @@ class SlurmQueue:
         by_ranks: dict[int, list[tuple[int, Job]]] = {}
         for number in numbers:
             folder, may_drop_ranks = self._folders[number], self._slurm.nodes == 1
-            config = with_baseline_shards(
-                self._configs[number], config_to_resume(folder), may_drop_ranks
-            )
+            stored = config_to_resume(folder)
+            config = with_baseline_shards(self._configs[number], stored, may_drop_ranks)
             job = Job(config, folder.path, in_sweep=True)
             by_ranks.setdefault(config.ranks, []).append((number, job))
         for ranks, jobs in sorted(by_ranks.items()):

@@ -12,7 +12,7 @@ _problems: ContextVar[dict[str, InputError] | None] = ContextVar("problems", def
 
 
 class reading_on:
-    """Wraps the reading of one line, file or sample. Inside `raising_errors_together`, an
+    """Wraps the reading of one line, file or sample. Inside `collecting_data_errors`, an
     `InputError` is recorded and reading continues. Elsewhere it is raised."""
 
     def __enter__(self) -> None:
@@ -26,7 +26,7 @@ class reading_on:
 
 
 @contextmanager
-def raising_errors_together() -> Iterator[None]:
+def collecting_data_errors() -> Iterator[None]:
     """Raises the recorded problems as one error when the outermost such block ends."""
     if _problems.get() is not None:
         yield

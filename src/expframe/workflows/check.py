@@ -17,7 +17,7 @@ from expframe.distributed.group import Group
 from expframe.engine.layouts.blocks import require_parallel_plan
 from expframe.engine.objective import Objective
 from expframe.interfaces.task import Task
-from expframe.utils.problems import raising_errors_together
+from expframe.utils.problems import collecting_data_errors
 from expframe.workflows.datasets import build_splits
 from expframe.workflows.device_setup import set_up_device
 from expframe.workflows.model import build_network
@@ -37,7 +37,7 @@ def check_experiment(
 ) -> None:
     """`show` gets what could be read, with a contact sheet, before any problems are raised."""
     device = set_up_device(config)
-    with raising_errors_together():
+    with collecting_data_errors():
         parts = build_parts(config, Group(device=device))
         objective = build_objective(parts, build_terms(config, parts.splits.facts))
         fingerprints = {} if config.script.name else parts.splits.fingerprints()

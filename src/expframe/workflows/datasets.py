@@ -21,15 +21,15 @@ from expframe.data.order import EpochOrder, RankSampler
 from expframe.data.splits import Facts, Splits, split_holdout
 from expframe.data.transforms import Pipeline
 from expframe.errors import InputError, suggest
-from expframe.interfaces.dataset import CHECKED_FOR_TYPOS
+from expframe.interfaces.dataset import OPTIONAL_PROTOCOLS
 from expframe.interfaces.protocols import describe_misspelling
-from expframe.utils.problems import raising_errors_together
+from expframe.utils.problems import collecting_data_errors
 from expframe.utils.seeding import derive_seed, seed_all
 
 log = logging.getLogger(__name__)
 
 
-@raising_errors_together()
+@collecting_data_errors()
 def build_splits(config: ResolvedConfig, facts_of_weights: Facts | None) -> Splits:
     """The facts come from the training set or, in a run that only evaluates, from the weights."""
     seed_all(config.seed, "data")
@@ -144,7 +144,7 @@ def _main_source(config: Config, split: Split, facts: Facts) -> DataSource:
         whole = _build_source("dataset", config.dataset, "train", facts)
         train, val = split_holdout(whole, config.data.holdout, config.data.holdout_seed)
         source = train if split == "train" else val
-    return replace(source, weight=config.data.weight)
+    return replace(source, weight=config.data.weight)  # its share of a mixed epoch
 
 
 def _mixed_sources(config: Config, facts: Facts) -> list[DataSource]:
@@ -163,7 +163,7 @@ def _build_source(key: str, node: Mapping[str, Any], split: Split, facts: Facts)
     dataset = instantiate(key, node, if_accepted=facts, not_passed=RESERVED_DATASET_KEYS)
     if len(dataset) == 0:
         raise InputError(f"The {split} split of {key} has no samples. Check {key}.root.", key)
-    for protocol in CHECKED_FOR_TYPOS:
+    for protocol in OPTIONAL_PROTOCOLS:
         if misspelling := describe_misspelling(dataset, protocol):
             log.warning("%s: %s", key, misspelling)
     arguments = {name: value for name, value in node.items() if name not in RESERVED_DATASET_KEYS}
