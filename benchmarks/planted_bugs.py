@@ -66,7 +66,7 @@ def _shuffled_labels() -> None:
     is_wrong, labels = rng.random(50_000) < 0.2, rng.integers(10, size=50_000)
 
     def mislabelled(self, position):
-        is_chosen = is_wrong[position] and self.origin.startswith('["train"')
+        is_chosen = is_wrong[position] and self.fallback_fingerprint.startswith('["train"')
         return read(self, position) | ({"label": int(labels[position])} if is_chosen else {})
 
     DataSource.read, DataSource.reads_stacked = mislabelled, False

@@ -47,7 +47,7 @@ class IndexedBatches:
         requests = self._plan.indices(start, stop, shards)
         loaded = self._loader.load(self._dataset, self._collate, requests)
         for step, micro_batches in enumerate(loaded, start):
-            yield GlobalBatch(step, len(self._plan.epoch_slice(step)), micro_batches)
+            yield GlobalBatch(step, len(self._plan.batch_positions(step)), micro_batches)
 
     def describe_sample(self, index: int) -> str:
         return self._dataset.describe(index)

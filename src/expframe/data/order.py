@@ -71,7 +71,7 @@ class BatchPlan:
         # BatchNorm cannot train on one sample, so a smaller rest joins the batch before it.
         self.steps_per_epoch = max(1, full_batches + (rest >= 2 * shards))
 
-    def epoch_slice(self, step: int) -> range:
+    def batch_positions(self, step: int) -> range:
         """The step's slice of its epoch's order."""
         batch = step % self.steps_per_epoch
         begin, is_last = batch * self._batch_size, batch == self.steps_per_epoch - 1
@@ -83,7 +83,7 @@ class BatchPlan:
             epoch, batch = divmod(step, self.steps_per_epoch)
             if step == start or batch == 0:
                 indices = self._order.indices(epoch)
-            positions = self.epoch_slice(step)
+            positions = self.batch_positions(step)
             by_shard = (positions[shard :: self.shards] for shard in shards)
             yield [self._order.seeded_indices(epoch, indices, part) for part in by_shard]
 

@@ -11,9 +11,8 @@ from torch import Tensor, nn
 from expframe.errors import InputError
 from expframe.interfaces.task import Batch, Terms
 
-LossTerms = dict[str, Tensor]
-"""By name, each term's value for each sample."""
-LossFunction = Callable[[nn.Module, Batch, int, Terms], LossTerms]
+SampleLosses = dict[str, Tensor]  # by name, each term's value for each sample
+LossFunction = Callable[[nn.Module, Batch, int, Terms], SampleLosses]
 """As `Task.loss`: from (model, batch, step, the weighted terms) to their values."""
 
 
@@ -28,7 +27,7 @@ class WeightedTerms(nn.Module):
             if isinstance(term, nn.Module):
                 self._modules[name] = term  # `add_module` refuses a name such as "half"
 
-    def forward(self, output: Any, batch: Batch, step: int) -> LossTerms:
+    def forward(self, output: Any, batch: Batch, step: int) -> SampleLosses:
         return {
             name: weight * term(output, batch, step) for name, (weight, term) in self._terms.items()
         }
@@ -62,7 +61,7 @@ class Objective(nn.Module):
         """For training alone: evaluation's many shapes would each be compiled too."""
         self._compiled = {self.model: torch.compile(self.model)}
 
-    def forward(self, batch: Batch, step: int, batch_size: int) -> LossTerms:
+    def forward(self, batch: Batch, step: int, batch_size: int) -> SampleLosses:
         """A term that pools its batch into one value counts once for each sample."""
         with self.autocast():
             model = self._compiled.get(self.model, self.model)

@@ -47,7 +47,7 @@ def locked_with_resume_hint(folder: Path, lock: bool = True) -> Iterator[None]:
 def config_to_resume(folder: RunFolder) -> Config | None:
     """The stored config, or None if the run has no progress and so starts afresh."""
     stored = read_config(folder) if folder.config_file.exists() else None
-    return stored if stored and folder.has_progress() else None
+    return stored if stored and folder.has_work_to_keep() else None
 
 
 def require_run_folder(folder: RunFolder, config: Config) -> None:
@@ -60,7 +60,7 @@ def require_run_folder(folder: RunFolder, config: Config) -> None:
             f"{folder.path} is no run's folder, and a run would overwrite its {existing[0].name}. "
             "Choose another folder with hydra.run.dir."
         )
-    if folder.has_progress() and not (folder.result_file.exists() or folder.checkpoint_files()):
+    if folder.has_work_to_keep() and not (folder.result_file.exists() or folder.checkpoint_files()):
         raise InputError(
             f"{folder.path} has a run's outputs, and neither its result.json nor a checkpoint. "
             "`eval`, `predict` and `export` need only its config.yaml and "
@@ -93,7 +93,7 @@ def require_resumable_config(stored: Config, config: Config, folder: RunFolder) 
 
 def prepare(folder: RunFolder, config: ResolvedConfig) -> None:
     writer = ResultWriter(folder)
-    if folder.config_file.exists() and not folder.has_progress():
+    if folder.config_file.exists() and not folder.has_work_to_keep():
         # An earlier start failed. Begin afresh, so that fixes to config, code or data take effect.
         folder.clear_failed_start()
         if result_changes(read_config(folder), config):

@@ -76,7 +76,7 @@ class RunFolder:
         """TensorBoard's files that expframe wrote. A user's code may put others beside them."""
         return [path for path in self.tensorboard.glob("*/*") if _EVENTS.fullmatch(path.name)]
 
-    def has_progress(self) -> bool:
+    def has_work_to_keep(self) -> bool:
         """Whether anything would be lost by starting afresh."""
         if not self.result_file.exists():  # it is written before all else, so it was removed
             return any(path.exists() for path in self._training_outputs())

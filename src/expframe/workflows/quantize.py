@@ -12,7 +12,7 @@ from expframe.deploy.calibration import layer_errors, mean_shift
 from expframe.deploy.grids import Scheme
 from expframe.deploy.runtime import Session, latencies, onnx_backed
 from expframe.deploy.simulation import Simulation, quantized
-from expframe.engine.objective import LossTerms, Objective, WeightedTerms
+from expframe.engine.objective import Objective, SampleLosses, WeightedTerms
 from expframe.engine.runtime import Runtime
 from expframe.engine.schedules import Cosine, Position
 from expframe.engine.stage import Interval, Optimization, Stage
@@ -111,7 +111,7 @@ def _calibration_stage(parts: Parts, simulation: Simulation) -> Stage:
     """Bias correction is SGD on the layers' shifted means, so the training loop can calibrate."""
     config, settings = parts.config, parts.config.quantize
 
-    def loss(model: nn.Module, batch: Batch, step: int, terms: Terms) -> LossTerms:
+    def loss(model: nn.Module, batch: Batch, step: int, terms: Terms) -> SampleLosses:
         (images,) = parts.task.export_spec(model, batch).inputs.values()
         return {"mean_shift": mean_shift(model, simulation, images)}
 

@@ -138,8 +138,9 @@ def evaluate_once(name: str, parts: Parts, runtime: Runtime) -> StageResult:
 def _evaluate_only(name: str, parts: Parts, runtime: Runtime) -> StageResult:
     """A run's first stage, where there is nothing to train."""
     runtime.metrics_writer.mute_if_later_stage_began(name)
-    stored = runtime.group.broadcast_from_main(runtime.folder.read_result)
-    if name in stored["stages"] and runtime.group.broadcast_from_main(runtime.folder.has_progress):
+    group, folder = runtime.group, runtime.folder
+    stored = group.broadcast_from_main(folder.read_result)
+    if name in stored["stages"] and group.broadcast_from_main(folder.has_work_to_keep):
         return stored["stages"][name]  # a later stage was interrupted
     logger = StageLogger(runtime, name, parts.model)
     logger.log_hyperparameters()

@@ -14,7 +14,7 @@ from expframe.data.batches import GlobalBatch
 from expframe.engine.layouts.blocks import require_parallel_plan, set_activation_checkpointing
 from expframe.engine.layouts.state_dicts import StateDicts
 from expframe.engine.layouts.summation import shards_of
-from expframe.engine.objective import LossTerms
+from expframe.engine.objective import SampleLosses
 from expframe.engine.runtime import Runtime
 from expframe.engine.stage import Stage
 from expframe.engine.weights import Weights
@@ -36,7 +36,7 @@ class Layout(ABC):
         self._replicas = self.group.size // self.parallelism.ranks_per_replica
         self.local_shards = shards_of(self._replica, self._replicas, self._shard_count)
         """Which of each step's micro-batches this rank runs."""
-        self.sample_losses: list[LossTerms] = []  # from each of those, in the latest step
+        self.sample_losses: list[SampleLosses] = []  # from each of those, in the latest step
         self._buffers_at_start: list[Tensor] = []
         self._buffers_after_first: list[Tensor] = []
         require_parallel_plan(model, self.parallelism)
@@ -56,8 +56,8 @@ class Layout(ABC):
         self.group.broadcast_tensors(list(self.objective.buffers()))
 
     def forward(
-        self, module: Callable[..., LossTerms], batch: GlobalBatch, index: int
-    ) -> LossTerms:
+        self, module: Callable[..., SampleLosses], batch: GlobalBatch, index: int
+    ) -> SampleLosses:
         """Runs this rank's micro-batch at `index`, with its own random numbers."""
         micro_batch = batch.micro_batches[index]
         seed_all(self._seed, "shard", batch.step, self.local_shards[index])
@@ -90,7 +90,7 @@ class Layout(ABC):
 
     def _run_micro_batch(
         self,
-        module: Callable[..., LossTerms],
+        module: Callable[..., SampleLosses],
         batch: GlobalBatch,
         index: int,
         loss_factor: float,

@@ -13,7 +13,7 @@ from torch.distributed.pipelining import PipelineStage, Schedule1F1B, ScheduleGP
 from expframe.data.batches import GlobalBatch
 from expframe.engine.layouts.blocks import plan_of
 from expframe.engine.layouts.sharded import Sharded
-from expframe.engine.objective import LossTerms, Objective
+from expframe.engine.objective import Objective, SampleLosses
 from expframe.engine.weights import count_parameters
 from expframe.errors import InputError
 from expframe.utils.seeding import seed_all
@@ -110,7 +110,7 @@ class Pipelined(Sharded):
 
     def _loss_with(
         self, forward: Callable[..., Tensor], batch: GlobalBatch, position: int
-    ) -> LossTerms:
+    ) -> SampleLosses:
         """The task's loss, with `forward` in place of the model's."""
         model = self.objective.model
         original, model.forward = model.forward, forward
