@@ -118,7 +118,7 @@ def test_a_users_loader_gets_the_same_bits_with_and_without_workers():
 def test_a_holdout_splits_the_training_set_by_its_own_seed():
     def indices(split, *overrides):
         config = expframe.compose("dataset.train_samples=50", "data.holdout=0.2", *overrides)
-        return expframe.build_dataset(config, split).subsets[0].indices.tolist()
+        return expframe.build_dataset(config, split).sources[0].indices.tolist()
 
     assert len(indices("val")) == 10
     assert sorted(indices("val") + indices("train")) == list(range(50))

@@ -73,7 +73,7 @@ def test_a_recipes_own_model_and_data_settings_go_with_them():
 def test_a_holdout_keeps_a_pictures_views_together():
     config = expframe.compose(*TINY_SPARSE, "data.holdout=0.25")
     train, val = (
-        expframe.build_dataset(config, s).subsets[0].indices % 4 for s in ("train", "val")
+        expframe.build_dataset(config, s).sources[0].indices % 4 for s in ("train", "val")
     )
     assert (len(set(train)), len(set(val)), len({*train, *val})) == (3, 1, 4)
 
