@@ -101,6 +101,6 @@ def test_a_stopped_stage_tells_its_callbacks_and_resumes_to_the_same_weights(tmp
 
 def test_a_resume_across_a_change_of_the_arithmetic_goes_on_and_is_not_exact(tmp_path, monkeypatch):
     stop_after_step_five(tmp_path)
-    monkeypatch.setattr(checkpointer, "ARITHMETIC_REVISION", checkpointer.NUMERICS_VERSION + 1)
+    monkeypatch.setattr(checkpointer, "NUMERICS_VERSION", checkpointer.NUMERICS_VERSION + 1)
     result = fit(make_stage(), Runtime(RunFolder(tmp_path)))
     assert (result["steps"], result["exact"]) == (9, False)
