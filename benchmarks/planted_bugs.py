@@ -17,8 +17,8 @@ CIFAR_BUGS = {
     "the rate ÷ 10": ["optimizer.lr=0.02"],
     "a fifth of the labels shuffled": _in_code("shuffled_labels"),
     "no normalisation at evaluation": [
-        "transforms.eval.3.mean=[0,0,0]",
-        "transforms.eval.3.std=[1,1,1]",
+        "transforms.eval.2.mean=[0,0,0]",
+        "transforms.eval.2.std=[1,1,1]",
     ],
     "BatchNorm in training mode at evaluation": _in_code("training_mode"),
     "the schedule never steps": _in_code("stuck_schedule"),
@@ -26,7 +26,7 @@ CIFAR_BUGS = {
     "BGR at evaluation": _in_code("swapped_channels"),
     "softmax before the loss": _in_code("softmax_twice"),
     "the weight decay times 10": ["optimizer.weight_decay=0.02"],
-    "flips are vertical": ["transforms.train.3._target_=torchvision.transforms.RandomVerticalFlip"],
+    "flips are vertical": _in_code("vertical_flips"),
 }
 
 
@@ -70,6 +70,15 @@ def _shuffled_labels() -> None:
         return read(self, position) | ({"label": int(labels[position])} if is_chosen else {})
 
     DataSource.read, DataSource.reads_stacked = mislabelled, False
+
+
+def _vertical_flips() -> None:
+    from expframe.data.transforms import RandomShift
+
+    shift = RandomShift.__call__
+    RandomShift.__call__ = lambda self, images, random: shift(
+        self, images.mT, random
+    ).mT.contiguous()
 
 
 def _training_mode() -> None:

@@ -47,6 +47,7 @@ def test_a_local_loss_has_the_one_rank_hash_after_a_kill(manual, cli, tmp_path):
 
 
 @for_each_wording("finetune-groups", "finetune")
+@pytest.mark.long
 def test_fine_tuning_survives_kills_on_both_sides_of_the_unfreezing(
     manual, cli, tmp_path, cifar_root
 ):
@@ -115,7 +116,7 @@ def test_a_mixture_draws_three_to_one_and_named_sets_are_reported(manual, cli, t
         words += [f"{key}._target_=faults.Flawed", f"+{key}.diary={tmp_path / diary}"]
     cli(*words, "ranks=2", "hydra.run.dir=run")
     drawn = [len((tmp_path / diary).read_text().split()) for diary in ("main", "extra")]
-    assert drawn == [300, 100]
+    assert drawn == [32 + 300, 32 + 100]  # each rank reads 16 for their format
     metrics, events = result_of(tmp_path / "run")["metrics"], tensorboard_of(tmp_path / "run")
     for name in ("accuracy", "small/accuracy", "large/accuracy"):
         assert events.Scalars(name)[-1].value == pytest.approx(metrics[name])
@@ -168,11 +169,11 @@ def test_links_between_pages_lead_somewhere():
 
 
 PUBLIC_NAMES = {
-    "expframe": "Batch Callback Context ExpframeError ExportSpec GateFailed InputError Interrupted "
-    "ParallelPlan Plugin RunFailed Sample SampleTransform Sampler Settings Task Terms "
-    "build_dataset build_sampler compose run",
-    "expframe.data": "class_facts draw_scene generator image_tensor read_image reading_on "
-    "to_picture",
+    "expframe": "Batch BatchTransform Callback Context ExpframeError ExportSpec GateFailed "
+    "InputError Interrupted ParallelPlan Plugin RunFailed Sample SampleTransform Sampler Settings "
+    "Task Terms build_dataset build_sampler compose run",
+    "expframe.data": "class_facts draw_scene generator image_tensor open_image read_image "
+    "reading_on to_picture",
     "expframe.models": "conv_bn_relu",
     "expframe.tasks.depth.transforms": "RandomCrop RandomFlip RandomRotation RandomScale Resize",
     "expframe.tasks.depth.task": "Depth",

@@ -101,6 +101,7 @@ def test_the_shell_completes_groups_and_keys(cli):
         assert completed in cli("-sc", "query=bash", env={"COMP_LINE": f"expframe {line}"})
 
 
+@pytest.mark.long
 def test_a_missing_extra_or_hub_says_what_to_do(cli):
     hidden = "import sys; sys.modules['onnxruntime'] = None; import expframe.__main__"
     output = cli("quantize=qat", launcher=[sys.executable, "-c", hidden], status=2)

@@ -12,10 +12,10 @@ transforms:
 task:
   png_scale: 1000
 train:
-  epochs: 15
+  epochs: 24
   ema: 0.98
 eval:
   at_start: false
-  every_epochs: 5
+  every_epochs: 8
 checkpoint:
-  every_epochs: 5
+  every_epochs: 4

@@ -3,7 +3,7 @@ size: 300
 train:
   - {_target_: expframe.tasks.detection.transforms.RandomIoUCrop, min_side: 0.8}
   - {_target_: expframe.tasks.detection.transforms.Resize}
-  - {_target_: torchvision.transforms.ColorJitter, brightness: 0.1, contrast: 0.2, saturation: 0.2}
   - {_target_: expframe.tasks.detection.transforms.RandomFlip, horizontal: 0.5, vertical: 0.5}
+  - {_target_: expframe.data.transforms.ColorJitter, brightness: 0.1, contrast: 0.2, saturation: 0.2}
 eval:
   - {_target_: expframe.tasks.detection.transforms.Resize}

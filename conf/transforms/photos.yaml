@@ -1,12 +1,10 @@
-# Random crops and flips, with ImageNet's normalisation.
+# Random crops and flips. Normalisation is what the model's weights expect, or else ImageNet's.
 size: 224
 train:
-  - {_target_: torchvision.transforms.RandomResizedCrop, scale: [0.5, 1.0]}
-  - {_target_: torchvision.transforms.RandomHorizontalFlip}
-  - {_target_: torchvision.transforms.ToTensor}
-  - {_target_: torchvision.transforms.Normalize, mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}
+  - {_target_: expframe.data.transforms.RandomResizedCrop, scale: [0.5, 1.0]}
+  - {_target_: expframe.data.transforms.RandomFlip, horizontal: 0.5, vertical: 0.0}
+  - {_target_: expframe.data.transforms.Normalize, mean: null, std: null}
 eval:
-  - {_target_: torchvision.transforms.Resize}
-  - {_target_: torchvision.transforms.CenterCrop}
-  - {_target_: torchvision.transforms.ToTensor}
-  - {_target_: torchvision.transforms.Normalize, mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}
+  - {_target_: expframe.data.transforms.CenterSquare}
+  - {_target_: expframe.data.transforms.Resize}
+  - {_target_: expframe.data.transforms.Normalize, mean: null, std: null}

@@ -8,24 +8,24 @@ if TYPE_CHECKING:
     from expframe.api import compose, run
     from expframe.config.plugins import Plugin
     from expframe.data.samplers import Sampler
-    from expframe.data.transforms import SampleTransform
     from expframe.errors import ExpframeError, GateFailed, InputError, Interrupted, RunFailed
     from expframe.interfaces.callback import Callback, Context
     from expframe.interfaces.parallel_plan import ParallelPlan
     from expframe.interfaces.task import Batch, ExportSpec, Sample, Task, Terms
-    from expframe.workflows.datasets import build_dataset, build_sampler
+    from expframe.interfaces.transform import BatchTransform, SampleTransform
+    from expframe.workflows.own_loop import build_dataset, build_sampler
     from expframe.workflows.script import Settings
 
 _EXPORTS = {
     "api": ["compose", "run"],
     "config.plugins": ["Plugin"],
     "data.samplers": ["Sampler"],
-    "data.transforms": ["SampleTransform"],
     "errors": ["ExpframeError", "GateFailed", "InputError", "Interrupted", "RunFailed"],
     "interfaces.callback": ["Callback", "Context"],
     "interfaces.parallel_plan": ["ParallelPlan"],
     "interfaces.task": ["Batch", "ExportSpec", "Sample", "Task", "Terms"],
-    "workflows.datasets": ["build_dataset", "build_sampler"],
+    "interfaces.transform": ["BatchTransform", "SampleTransform"],
+    "workflows.own_loop": ["build_dataset", "build_sampler"],
     "workflows.script": ["Settings"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from expframe.errors import InputError
 from expframe.utils.files import parse_json, write_json
 
-NUMERICS_VERSION = 1
+NUMERICS_VERSION = 2
 """Raise it when a change gives an unchanged config other weights. A run that is resumed across the
 change goes on, and reports `exact: false`."""
 
@@ -34,12 +34,57 @@ def _move_fused_override(study: Content) -> None:
     study["command"]["overrides"] = list(filter(None, overrides))
 
 
+_OWN, _TORCHVISION = "expframe.data.transforms.", "torchvision.transforms."
+_DEPTH_RESIZE = "expframe.tasks.depth.transforms.Resize"
+_IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+
+
+def _keep_transforms(config: Content) -> None:
+    """Until format 3, depth was resized by area, and no range was measured."""
+    transforms = config["transforms"]
+    for node in (*transforms["train"], *transforms["eval"]):
+        if node["_target_"] == _DEPTH_RESIZE:
+            node["interpolation"] = "area"
+    if todays_transforms(transforms) != transforms | {"range": "auto"}:
+        transforms["range"] = None
+
+
+def todays_transforms(old: Content) -> Content:
+    """How today's built-in choices spell the `transforms` of a config from before format 3. Such a
+    run keeps its own, and the command that began it must still find it."""
+    return old | {"range": "auto", **{key: _todays_nodes(old[key]) for key in ("train", "eval")}}
+
+
+def _todays_nodes(old: list[Content]) -> list[Content]:
+    nodes: list[Content] = []
+    for node in old:
+        name = node["_target_"].removeprefix(_TORCHVISION)
+        if name == "RandomHorizontalFlip" and nodes and "pixels" in nodes[-1]:
+            nodes[-1] = nodes[-1] | {"flip": node.get("p", 0.5)}
+        elif name == "RandomHorizontalFlip":
+            flips = {"horizontal": node.get("p", 0.5), "vertical": 0}
+            nodes.append({"_target_": f"{_OWN}RandomFlip", **flips})
+        elif name == "Normalize":
+            kept = {
+                key: None if node[key] == usual else node[key] for key, usual in _IMAGENET.items()
+            }
+            nodes.append({"_target_": f"{_OWN}Normalize", **kept})
+        elif name in ("Resize", "CenterCrop", "RandomResizedCrop", "ColorJitter"):
+            renamed = {"Resize": "CenterSquare", "CenterCrop": "Resize"}.get(name, name)
+            nodes.append(node | {"_target_": _OWN + renamed})
+        elif name != "ToTensor":
+            is_added = name == _DEPTH_RESIZE
+            nodes.append({k: v for k, v in node.items() if not (is_added and k == "interpolation")})
+    return sorted(nodes, key=lambda node: node["_target_"] == f"{_OWN}ColorJitter")
+
+
 # Each step changes its content in place. The first leads from format 1 to 2. The configs inside a
 # sweep or a baseline carry versions of their own.
 _STEPS: dict[Kind, list[Callable[[Content], object]]] = {
-    "config": [_move_fused_to_optimizer],
+    "config": [_move_fused_to_optimizer, _keep_transforms],
     "study": [_move_fused_override],
     "checkpoint": [lambda checkpoint: checkpoint.update(arithmetic=1)],
+    "onnx": [lambda metadata: None],  # `preprocessing` has more keys; a file is never rewritten
 }
 
 

@@ -17,6 +17,7 @@ import expframe
 PHOTOS = ["dataset=image_folder", "model=mlp", "train.batch_size=8", "train.epochs=2"]
 
 
+@pytest.mark.long
 def test_the_default_run_learns_the_shapes(cli, tmp_path):
     output = cli("train.threads=1", launcher=[EXPFRAME])
     (folder,) = tmp_path.glob("outputs/*/*")

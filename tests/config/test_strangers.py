@@ -80,7 +80,7 @@ def test_a_strangers_config_runs_no_code_of_theirs(cli, unbroken, tmp_path, node
     edit_config(run, lambda config: config["transforms"]["eval"].append(node))
     for words in (["eval"], ["resume"], ["export"], ["predict", "a.png", "--out", "out"]):
         output = cli(words[0], run, *words[1:], status=2)
-        assert f"transforms.eval.4._target_={node['_target_']}" in output
+        assert f"transforms.eval.3._target_={node['_target_']}" in output
     assert not (tmp_path / "ran").exists()
     if node["_target_"].startswith("theirs"):
         cli("eval", run, "--trust", status=None)

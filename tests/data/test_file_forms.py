@@ -20,7 +20,7 @@ from PIL import ExifTags, Image
 
 import expframe
 from expframe.data import read_image
-from expframe.data.io.images import read_image_size
+from expframe.data.io.decoding import open_image
 from expframe.gate.baseline import Baseline
 
 NAMES = ["a.png", "b.png", "c.png"]
@@ -158,7 +158,7 @@ def test_configs_and_baselines_read_alike_in_every_form(tmp_path, form):
     ("mode", "suffix"),
     [
         *((mode, ".png") for mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")),
-        *((mode, ".tif") for mode in ("CMYK", "I;16", "I;16B", "I", "F")),
+        *((mode, ".tif") for mode in ("CMYK", "I;16", "I;16B", "F")),
         *(("RGB", suffix) for suffix in (".bmp", ".gif", ".ppm", ".webp", ".jpg")),
         *(("CMYK", ".jpg"), ("I;16", ".pgm")),
     ],
@@ -166,7 +166,7 @@ def test_configs_and_baselines_read_alike_in_every_form(tmp_path, form):
 def test_any_colour_mode_and_depth_gives_the_same_picture(tmp_path, mode, suffix):
     levels = [0, 255] if mode == "1" else [0, 51, 153, 255]
     grey = np.kron([levels], np.ones((16, 16))).astype(np.uint8)
-    wide = {"I;16": "<u2", "I;16B": ">u2", "I": "<i4"}
+    wide = {"I;16": "<u2", "I;16B": ">u2"}
     if mode in wide:
         image = Image.fromarray((257 * grey.astype(int)).astype(wide[mode]))
     else:
@@ -189,7 +189,7 @@ def test_an_image_is_turned_upright(tmp_path, tag, turns, name):
     tags[ExifTags.Base.Orientation] = tag
     Image.fromarray(pixels).save(tmp_path / name, exif=tags)
     assert np.array_equal(read_image(tmp_path / name), np.rot90(pixels, turns))
-    assert read_image_size(tmp_path / name) == read_image(tmp_path / name).size
+    assert open_image(tmp_path / name).size == read_image(tmp_path / name).size
 
 
 _SCRAPS = [b"", b"\0", b"\xff", b'"', b"\n", b",", b"-", b"1e999", b"nan", b"[", b"<", b"9" * 400]

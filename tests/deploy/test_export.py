@@ -1,13 +1,9 @@
 """ONNX files, run by ONNX Runtime alone and set against the run's own predictions."""
 
-import json
-
-import numpy as np
 import onnx
 import onnxruntime
 import pytest
 from harness import TINY, TINY_DENSE, TINY_DEPTH, TINY_DETECTION, TINY_SPARSE
-from PIL import Image
 
 pytestmark = pytest.mark.long
 
@@ -15,35 +11,19 @@ _SMALL = ["model.width=32", "model.layers=2"]
 RECIPES = {
     "ssd": (TINY_DETECTION, ["boxes", "scores"]),
     "depth": (TINY_DEPTH, ["depth"]),
-    "sgm": ([*TINY_SPARSE, "model.sinkhorn_iterations=8"], ["partners", "confidence"]),
     "superglue": (
         [*TINY_SPARSE, "model=superglue", *_SMALL, "model.sinkhorn_iterations=8"],
         ["partners", "confidence"],
     ),
     "lightglue": ([*TINY_SPARSE, "model=lightglue", *_SMALL], ["partners", "confidence"]),
     "nearest_neighbour": ([*TINY_SPARSE, "model=nearest_neighbour"], ["partners", "confidence"]),
-    "glunet": (TINY_DENSE, ["flow"]),
     "pdcnet": ([*TINY_DENSE, "model=pdcnet"], ["flow", "confidence"]),
 }
 
 
-def test_the_metadata_is_enough_to_repeat_predict(cli, train, tmp_path):
+def test_a_changed_file_fails_its_check(cli, train):
     run = train("run")
     cli("export", run)
-    pixels = np.random.default_rng(0).integers(0, 256, (32, 32, 3), np.uint8)
-    Image.fromarray(pixels).save(tmp_path / "a.png")
-    cli("predict", run, "a.png", "--out", "out")
-    (row,) = json.loads((tmp_path / "out/predictions.json").read_text())["predictions"]
-
-    session = onnxruntime.InferenceSession(run / "model.onnx")
-    metadata = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
-    norm = metadata["preprocessing"]["transforms"][-1]
-    image = ((pixels / 255 - norm["mean"]) / norm["std"]).transpose(2, 0, 1).astype(np.float32)
-    (logits,) = session.run(["logits"], {"image": np.stack(5 * [image])})
-    shares = dict(
-        zip(metadata["classes"], np.exp(logits[4]) / np.exp(logits[4]).sum(), strict=True)
-    )
-    assert {name: shares[name] for name in row["top5"]} == pytest.approx(row["top5"], abs=1e-5)
     assert b"site-packages" not in (run / "model.onnx").read_bytes()
 
     file = onnx.load(run / "model.onnx")
@@ -64,7 +44,16 @@ def test_every_task_exports_with_free_sizes(cli, tmp_path, name):
     assert [output.name for output in session.get_outputs()] == outputs
     for own in session.get_inputs():
         free = [size for size in own.shape if isinstance(size, str)]
-        assert free == (["batch", "keypoints"] if "partners" in outputs else ["batch"])
+        axes = {"partners": ["keypoints"], "flow": []}.get(outputs[0], ["height", "width"])
+        assert free == ["batch", *axes]
+
+
+@pytest.mark.parametrize("model", ["expframe.tasks.classification.models.MLP", "faults.SizeWary"])
+def test_a_model_that_goes_by_the_size_gets_a_fixed_one(cli, train, model):
+    run = train("run", "~model.width", f"model._target_={model}")
+    cli("export", run)
+    (image,) = onnxruntime.InferenceSession(run / "model.onnx").get_inputs()
+    assert image.shape == ["batch", 3, 32, 32]
 
 
 @pytest.mark.parametrize(

@@ -82,7 +82,8 @@ def test_a_resume_reads_only_the_samples_that_are_left(cli, train, tmp_path):
     (tmp_path / "read").unlink()
     cli("resume", "run")
     after = (tmp_path / "read").read_text().split()
-    assert sorted(map(int, before[110 : 110 + 24] + after)) == list(range(110))
+    second_epoch = before[16 + 110 :]  # the first start also reads 16 for their format
+    assert sorted(map(int, second_epoch[:24] + after)) == list(range(110))
 
 
 def test_a_changed_result_is_refused_with_the_keys(cli, killed):
@@ -114,6 +115,7 @@ def test_data_may_move_and_may_not_change(cli, make_photos, tmp_path):
     assert result_of(tmp_path / "run")["steps"] == 9
 
 
+@pytest.mark.long
 def test_a_run_goes_on_after_a_bad_file_is_replaced(cli, make_photos, tmp_path):
     root = make_photos()
     (root / "train/fox/7.png").write_text("no image")

@@ -44,6 +44,7 @@ def test_the_hash_can_change(train, unbroken, change):
     assert other["weights_sha256"] != outcome_of(unbroken)["weights_sha256"]
 
 
+@pytest.mark.long
 def test_the_bits_hold_with_everything_switched_on(cli, tmp_path):
     everything = [
         "model._target_=parts.Branching",

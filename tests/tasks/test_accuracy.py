@@ -4,7 +4,7 @@ import statistics
 import time
 
 import pytest
-from harness import EXPFRAME, result_of
+from harness import EXPFRAME, outcome_of, result_of
 
 pytestmark = pytest.mark.slow
 
@@ -30,7 +30,7 @@ CIFAR, PHOTOS = "classification/cifar10_subset", "matching/bsds500"
 def test_cifar10_quick(score, ranks):
     recipe = ["experiment=cifar10_quick", f"ranks={ranks}"]
     runs = [score(f"seed{seed}", *recipe, f"seed={seed}", on=CIFAR) for seed in range(3)]
-    assert statistics.mean(metrics["accuracy"] for metrics in runs) >= 0.78
+    assert statistics.mean(metrics["accuracy"] for metrics in runs) >= 0.79
 
 
 def test_fine_tuning_beats_training_from_scratch(score):
@@ -56,8 +56,28 @@ def test_ssd300_learns_eight_images_by_heart(score, tmp_path, real_data):
 
 def test_nyu_quick(score):
     metrics = score("run", "experiment=nyu_quick", on="depth/nyu_small")
-    assert metrics["abs_rel"] <= 0.19
+    assert metrics["abs_rel"] <= 0.18
     assert metrics["delta1"] >= 0.70
+
+
+@pytest.mark.parametrize(
+    ("recipe", "data"),
+    [
+        ("cifar10", CIFAR),
+        ("bccd", "detection/bccd"),
+        ("nyu", "depth/nyu_small"),
+        ("glunet", PHOTOS),
+    ],
+)
+def test_a_shortened_recipe_has_one_hash(cli, tmp_path, real_data, recipe, data):
+    words = [f"experiment={recipe}_quick", f"dataset.root={real_data / data}", "train.max_steps=4"]
+    words += ["train.shards=2", "train.threads=1", "data.holdout=0.03", "log.pictures=0"]
+    settings = [(ranks, workers) for ranks in (1, 2) for workers in (0, 2)]
+    for ranks, workers in settings:
+        cli(
+            *words, f"ranks={ranks}", f"train.workers={workers}", f"hydra.run.dir={ranks}-{workers}"
+        )
+        assert outcome_of(tmp_path / f"{ranks}-{workers}") == outcome_of(tmp_path / "1-0")
 
 
 def test_kitti_overfit(score):

@@ -79,9 +79,9 @@ def test_a_holdout_keeps_a_pictures_views_together():
 
 
 def test_torchvisions_flip_is_refused_where_labels_would_stay_behind(cli):
-    output = cli("check", *TINY_DEPTH, "transforms=photos", status=2)
-    assert "transforms.train.0" in output
-    assert "leave the labels" in output
+    flip = "transforms.train=[{_target_:torchvision.transforms.RandomHorizontalFlip}]"
+    assert "transforms.train.0 would move the pixels" in cli("check", *TINY_DEPTH, flip, status=2)
+    assert "transforms.eval.0" in cli("check", *TINY_DEPTH, "transforms=photos", status=2)
 
 
 @pytest.mark.parametrize("recipe", RECIPES.values(), ids=RECIPES)

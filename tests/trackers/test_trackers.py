@@ -193,6 +193,7 @@ def test_a_silent_server_does_not_stall_the_run(cli, unbroken, tmp_path):
 
 
 @pytest.mark.parametrize("tracker", ["mlflow", "wandb"])
+@pytest.mark.long
 def test_a_missing_package_is_refused(cli, tmp_path, tracker):
     (tmp_path / "hidden").mkdir()
     (tmp_path / "hidden" / f"{tracker}.py").write_text("raise ImportError")

@@ -200,3 +200,14 @@ class FailingAbort(expframe.Callback):
 
     def load_state_dict(self, state):
         self.steps = state["steps"]
+
+
+class SizeWary(torch.nn.Module):
+    """Traced at one size, it would be wrong for wide images."""
+
+    def __init__(self, num_classes, dropout=0):
+        super().__init__()
+        self.head = torch.nn.Linear(3, num_classes)
+
+    def forward(self, images):
+        return self.head(images.mean(dim=(2, 3))) * (2 if images.shape[3] > 60 else 1)

@@ -61,6 +61,7 @@ def test_two_stages_on_two_ranks_killed_in_the_second_end_on_one_hash(cli, tmp_p
     assert result_of(tmp_path / "scored")["metrics"] == result_of(one)["metrics"]
 
 
+@pytest.mark.long
 def test_a_script_is_swept_and_gated(cli, tmp_path):
     name, brief = "classification/distil", [*TINY, "train.epochs=1", "eval.at_start=false"]
     cli("script", name, "-m", *brief, "script.options.temperature=1,4", "hydra.sweep.dir=sweep")
@@ -73,7 +74,7 @@ def test_a_script_is_swept_and_gated(cli, tmp_path):
     cli(*gate, "benchmark=epoch_accuracy", "hydra.run.dir=first")
     assert list(result_of(tmp_path / "first")["stages"]) == ["teacher"]
     cli(*gate, "benchmark=full_accuracy")
-    cli(*gate, "benchmark=full_accuracy", "optimizer.lr=0", status=3)
+    cli(*gate, "benchmark=full_accuracy", "optimizer.lr=20", status=3)
 
 
 def test_the_manuals_script_resumes_and_an_edit_is_never_silent(cli, tmp_path, write):

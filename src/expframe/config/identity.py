@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from expframe.config.schema import Benchmark, Config
 from expframe.config.secrets import digests
+from expframe.migration import todays_transforms
 from expframe.redaction import map_texts
 from expframe.utils.nested import flatten, is_under
 
@@ -45,6 +46,15 @@ def with_values(config: C, values: Mapping[str, Any]) -> C:
     }
     metadata = vars(config.metadata) | {"secrets": secrets}
     return config.model_validate(plain).with_metadata(**metadata)
+
+
+def with_stored_transforms(config: C, stored: Config) -> C:
+    """A folder keeps its transforms if the built-in choice that gave them was renewed since."""
+    old, new = stored.plain()["transforms"], config.plain()["transforms"]
+    is_renewed = old["range"] is None and new["range"] == "auto"
+    if is_renewed and todays_transforms(old) == todays_transforms(new):
+        return with_values(config, {"transforms": old})
+    return config
 
 
 def comparable_values(config: Config, secret_keys: Collection[str] = ()) -> dict[str, Any]:

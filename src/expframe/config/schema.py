@@ -4,7 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    field_validator,
+)
 
 from expframe.utils.constraints import Probability
 
@@ -68,7 +76,7 @@ class Data(Section):
     test: bool = False
     """Score the test split once, at the end, as `test/metric`."""
     cache_mb: NotNegative = 1000.0
-    """Memory for decoded images, over all ranks on a machine. 0 keeps none."""
+    """The budget of the cache of decoded images and features, on disk. 0 turns it off."""
     accept_change: bool = False
     """Resume although samples were replaced, as after mending a file. The run is then not exact."""
 
@@ -77,10 +85,20 @@ class Transforms(Section):
     size: Count | tuple[Count, Count] = 32
     """One side, or [height, width]. Given to each transform that takes a `size`, and to a model
     that takes an `image_size`."""
+    range: Literal["auto"] | tuple[float, float] | None = "auto"
+    """The values for black and white in images deeper than 8 bits. `auto` measures them on the
+    training split, and `null` takes 0 to 65,535, or 0 to 1 for floats."""
     train: list[Component] = []
     """The training pipeline."""
     eval: list[Component] = []
     """The pipeline for evaluation and `predict`."""
+
+    @field_validator("range")
+    @classmethod
+    def _rises(cls, value: Any) -> Any:
+        if isinstance(value, tuple) and value[0] >= value[1]:
+            raise ValueError("Give the lower value first.")
+        return value
 
 
 class Init(Section):

@@ -97,6 +97,8 @@ def _is_built_in(target: str) -> bool:
     if _TORCH_CLASS.fullmatch(target):
         return True
     definition = _definition(target) if _BUILT_IN_MODULES.match(target) else None
+    if isinstance(definition, ast.ImportFrom):  # a task's name for a general transform
+        return _is_built_in(f"{definition.module}.{target.rpartition('.')[2]}")
     if definition is None or isinstance(definition, ast.ClassDef):
         return definition is not None
     # A function of expframe's is allowed only if a built-in config names it.

@@ -2,7 +2,8 @@
 
 from expframe.data.dataset import class_facts
 from expframe.data.drawing import to_picture
-from expframe.data.io.images import image_tensor, read_image
+from expframe.data.io.decoding import open_image, read_image
+from expframe.data.pixels import image_tensor
 from expframe.data.synthetic import draw_scene
 from expframe.utils.problems import reading_on
 from expframe.utils.seeding import generator
@@ -12,6 +13,7 @@ __all__ = [
     "draw_scene",
     "generator",
     "image_tensor",
+    "open_image",
     "read_image",
     "reading_on",
     "to_picture",

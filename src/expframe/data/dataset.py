@@ -2,8 +2,9 @@
 
 import hashlib
 import pickle
+import random
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,13 +14,12 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
-from expframe.data.batched import Stacked
-from expframe.data.transforms import Pipeline
+from expframe.data.pipeline import Pipeline
 from expframe.errors import InputError
 from expframe.interfaces import dataset as protocols
 from expframe.interfaces.protocols import offers
 from expframe.interfaces.task import Sample
-from expframe.utils.seeding import host_generators_preserved, seed_host
+from expframe.utils.seeding import host_generators_preserved, seed_host, seed_own_generators
 
 Indices = NDArray[np.int64]
 
@@ -88,6 +88,7 @@ class DataSource:
         return f"sample {index} of {self.key}"
 
     def read(self, position: int) -> Sample:
+        seed_own_generators(self.dataset)
         item = self.dataset[int(self.indices[position])]
         if isinstance(item, tuple) and len(item) == 2:  # as torchvision's data sets give
             return {"image": item[0], "label": item[1]}
@@ -99,13 +100,10 @@ class DataSource:
 class SplitDataset(Dataset[Sample]):
     """One split: its sources end to end, and the transforms that their samples go through."""
 
-    def __init__(self, sources: Sequence[DataSource], pipeline: Callable[[Sample], Sample]) -> None:
-        self.sources = list(sources)
-        self.pipeline = pipeline
-        self.last_was_stacked = False  # whether the latest batch was read as one array
-        self._stacked_pipeline = None
-        if len(sources) == 1 and sources[0].reads_stacked and isinstance(pipeline, Pipeline):
-            self._stacked_pipeline = pipeline.stacked
+    def __init__(self, sources: Sequence[DataSource], pipeline: Pipeline) -> None:
+        self.sources, self.pipeline = list(sources), pipeline
+        self.reads_stacked = len(sources) == 1 and sources[0].reads_stacked  # until one is unfit
+        self.last_was_stacked = False
 
     def __len__(self) -> int:
         return sum(len(source) for source in self.sources)
@@ -114,24 +112,24 @@ class SplitDataset(Dataset[Sample]):
         return self.__getitems__([index])[0]
 
     def __getitems__(self, indices: Sequence[int]) -> list[Sample]:
-        seeded = [index for index in indices if isinstance(index, SeededIndex)]
-        if len(seeded) < len(indices):  # a sampler that is not ours
-            return [self._transformed(index) for index in indices]
+        # A sampler that is not ours gives no seeds.
+        seeded = [
+            n if isinstance(n, SeededIndex) else SeededIndex(n, random.getrandbits(64))
+            for n in indices
+        ]
         with host_generators_preserved():
-            return list(self.read_batch(seeded))
+            return self.pipeline.finish_samples(self.read_batch(seeded), [n.seed for n in seeded])
 
-    def read_batch(self, indices: Sequence[SeededIndex]) -> Sequence[Sample]:
-        """Transformed samples. It may reseed the global generators."""
-        stacked = self._stacked_pipeline
-        if stacked is not None and indices and 0 <= min(indices) <= max(indices) < len(self):
+    def read_batch(self, indices: Sequence[SeededIndex]) -> list[Sample]:
+        """Samples that still lack the batch transforms. It may reseed the global generators."""
+        if self.reads_stacked and 0 <= min(indices) <= max(indices) < len(self):
             (source,) = self.sources
             arrays = source.dataset.read_stacked(source.indices[indices])
-            self.last_was_stacked = arrays["image"].shape[1:] == (3, *stacked.size)
-            if self.last_was_stacked:
-                images = stacked(arrays.pop("image"), [index.seed for index in indices])
-                others = {key: torch.as_tensor(values) for key, values in arrays.items()}
-                return Stacked({"image": images, **others})
-            self._stacked_pipeline = None
+            self.reads_stacked = self.pipeline.leaves_alone(arrays["image"].shape[:1:-1])
+            self.last_was_stacked = self.reads_stacked
+            if self.reads_stacked:
+                columns = map(_rows_of, arrays.values())
+                return [dict(zip(arrays, row, strict=True)) for row in zip(*columns, strict=True)]
         return [self._transformed(index) for index in indices]
 
     @property
@@ -153,14 +151,14 @@ class SplitDataset(Dataset[Sample]):
             seed_host(index.seed)
         source, position = self._locate(index)
         try:
-            return source.read(position)
+            return self.pipeline.adopt(source.read(position))
         except (OSError, EOFError, pickle.UnpicklingError) as error:
             message = f"Cannot read {source.describe(position)}: {error}. Replace or remove it."
             raise InputError(message) from error
 
     def _transformed(self, index: int) -> Sample:
         try:
-            return self.pipeline(self.read_untransformed(index))
+            return self.pipeline.begin(self.read_untransformed(index))
         except Exception as error:
             error.add_note(f"This happened while loading {self.describe(index)}.")
             raise
@@ -172,3 +170,8 @@ class SplitDataset(Dataset[Sample]):
                 return source, position
             position -= len(source)
         raise IndexError(f"there is no sample {index} among {len(self)}")
+
+
+def _rows_of(column: NDArray[Any]) -> Sequence[Any]:
+    is_label = column.ndim == 1 and column.dtype.kind in "iu"
+    return list(column.tolist()) if is_label else torch.tensor(column).unbind()

@@ -6,12 +6,14 @@ from collections.abc import Mapping
 import torch
 from PIL import Image, ImageDraw
 
-from expframe.data.io.images import image_tensor
+from expframe.data.pixels import image_tensor
 
 
 def to_picture(image: Image.Image | torch.Tensor) -> Image.Image:
-    """An RGB image of a PIL image or a tensor. Normalised values are rescaled to fit 0..255."""
+    """An RGB image of a PIL image or a tensor. Normalised values are rescaled to fit 0..255, and
+    of many channels the first three are shown."""
     pixels = image_tensor(image).float()
+    pixels = pixels[: 3 if len(pixels) >= 3 else 1]
     low, high = min(float(pixels.min()), 0), max(float(pixels.max()), 1)
     scaled = ((pixels - low) / (high - low) * 255).round().byte()
     return Image.fromarray(scaled.expand(3, -1, -1).permute(1, 2, 0).contiguous().numpy())

@@ -12,11 +12,11 @@ import cv2
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from expframe.data.batched import Stacked
 from expframe.data.dataset import SeededIndex, SplitDataset
+from expframe.data.pixels import ByteImageTask
 from expframe.errors import ExpframeError, RunFailed
 from expframe.interfaces.task import Batch, Sample
-from expframe.utils.seeding import derive_seed, seed_host
+from expframe.utils.seeding import derive_seed, seed_all, seed_host
 from expframe.utils.system import ignore_stop_signals, stop_signals_blocked
 from expframe.utils.tensors import map_tensors, tensors_in, to_device
 
@@ -37,6 +37,7 @@ class MicroBatch:
     indices: list[int]
     batch: Batch  # the collated samples
     samples: Sequence[Sample]  # empty unless the loader was asked to keep them
+    seeds: Sequence[int] = ()  # each sample's, for the batch transforms
 
     def pin_memory(self) -> "MicroBatch":
         return replace(self, batch=map_tensors(self.batch, torch.Tensor.pin_memory))
@@ -82,6 +83,8 @@ class Loader:
         for response in _prefetched_to_gpu(responses, self._device) if is_cuda else responses:
             if isinstance(response, ExpframeError):
                 raise response
+            if reader.leaves_bytes:
+                response = [_finished(micro_batch, dataset) for micro_batch in response]
             yield response
 
     def _from_workers(self, reader: "_Reader", requests: Iterable[Request]) -> Iterator[_Response]:
@@ -93,7 +96,7 @@ class Loader:
                 collate_fn=lambda response: response,
                 num_workers=self._workers,
                 pin_memory=self._pin_memory,
-                worker_init_fn=_start_worker,
+                worker_init_fn=start_worker,
                 multiprocessing_context="fork",
                 persistent_workers=True,
             )
@@ -102,6 +105,11 @@ class Loader:
         sampler.current = requests
         with stop_signals_blocked():
             return iter(loader)
+
+
+def _finished(loaded: MicroBatch, dataset: SplitDataset) -> MicroBatch:
+    seed_all(loaded.seeds[0], "batch transforms")
+    return replace(loaded, batch=dataset.pipeline.finish_batch(loaded.batch, loaded.seeds))
 
 
 def _prefetched_to_gpu(responses: Iterable[_Response], device: torch.device) -> Iterator[_Response]:
@@ -127,6 +135,10 @@ class _Reader(Dataset[_Response]):
     collate: Collate
     keep_samples: bool
 
+    @property
+    def leaves_bytes(self) -> bool:
+        return getattr(self.collate, "__func__", None) is ByteImageTask.collate
+
     def __getitem__(self, request: Request) -> _Response:
         """Errors are returned: raised in a worker, they would arrive wrapped in a traceback."""
         try:
@@ -139,21 +151,23 @@ class _Reader(Dataset[_Response]):
     def read_on_one_thread(self, request: Request) -> list[MicroBatch]:
         """A worker has one thread, and sums such as an image's mean round by the thread count."""
         # A change of threads empties oneDNN's cache of kernels, and a stacked batch needs none.
-        is_built_in = self.collate.__module__.startswith("expframe.")
-        is_safe = torch.get_num_threads() == 1 or (self.dataset.last_was_stacked and is_built_in)
+        is_thread_independent = self.dataset.last_was_stacked and self.leaves_bytes
+        is_safe = is_thread_independent or torch.get_num_threads() == 1
         with nullcontext() if is_safe else _one_thread():
             return [self._read(indices) for indices in request]
 
     def _read(self, indices: list[SeededIndex]) -> MicroBatch:
-        samples = self.dataset.read_batch(indices)
-        seed_host(derive_seed(indices[0].seed, "collate"))
-        kept: Sequence[Sample] = samples if self.keep_samples else []
-        # Pickled one by one, each of a stack's samples would take the whole stack along.
-        kept = kept if isinstance(kept, Stacked) else _SentByValue(kept)
-        return MicroBatch([int(index) for index in indices], self.collate(samples), kept)
+        samples, seeds = self.dataset.read_batch(indices), [index.seed for index in indices]
+        seed_host(derive_seed(seeds[0], "collate"))
+        if self.leaves_bytes:
+            batch = self.collate.__self__.collate_bytes(samples)  # type: ignore[attr-defined]
+        else:
+            batch = self.collate(samples := self.dataset.pipeline.finish_samples(samples, seeds))
+        kept = _SentByValue(samples if self.keep_samples else [])
+        return MicroBatch(list(map(int, indices)), batch, kept, seeds)
 
 
-def _start_worker(worker: int) -> None:
+def start_worker(worker: int) -> None:
     ignore_stop_signals()
     cv2.setNumThreads(0)
 

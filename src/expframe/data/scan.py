@@ -11,6 +11,7 @@ from PIL.Image import Image
 from torch import Tensor
 
 from expframe.data.dataset import SeededIndex, SplitDataset
+from expframe.data.pixels import pixels_of
 from expframe.errors import InputError, abridge
 from expframe.interfaces.task import Sample, Task
 from expframe.utils.problems import reading_on
@@ -81,5 +82,5 @@ def _files(dataset: SplitDataset) -> Iterator[str]:
 def _hashes(sample: Sample) -> Iterator[bytes]:
     for key, image in sample.items():
         if key.startswith("image") and isinstance(image, Image | Tensor | np.ndarray):
-            pixels = image.float() if isinstance(image, Tensor) else image
-            yield hashlib.blake2b(np.asarray(pixels).tobytes(), digest_size=12).digest()
+            pixels = image.float().numpy() if isinstance(image, Tensor) else pixels_of(image)
+            yield hashlib.blake2b(pixels.tobytes(), digest_size=12).digest()

@@ -1,72 +1,216 @@
-"""The transform pipeline that a list in the config describes."""
+"""Transforms for any task. Geometry moves all of a sample, and colour waits for the batch."""
 
+import math
 import random
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from random import Random
 
-import cv2
 import numpy as np
-from PIL import Image
-from pydantic import NonNegativeInt, PositiveInt
+import torch
+import torch.nn.functional as F
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from torch import Tensor
 
-from expframe.config.instantiate import instantiate
-from expframe.data.batched import StackedPipeline
+from expframe.data.fields import has_labels_to_move, move_labels
+from expframe.data.geometry import Interpolation, View, resample
+from expframe.data.pixels import ImageFormat, for_channels, image_keys, size_of
 from expframe.errors import InputError
 from expframe.interfaces.task import Sample
+from expframe.interfaces.transform import BatchTransform, SampleTransform
+from expframe.utils.constraints import Probability
 
 Size = PositiveInt | tuple[PositiveInt, PositiveInt]
 """The side of a square, or (height, width)."""
 
+_RGB_TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
+
 
 def height_and_width(size: Size) -> tuple[int, int]:
-    return (size, size) if isinstance(size, int) else size
+    return (size, size) if isinstance(size, int) else (size[0], size[1])
 
 
-class SampleTransform(ABC):
-    """A transform of the whole sample, for labels that move with the pixels.
-
-    Any other callable in a pipeline, such as one of torchvision's, is given the image alone. Draw
-    random numbers from the global generators of torch, NumPy or Python: they are seeded per sample.
-    """
+class Geometry(SampleTransform):
+    """A step that only chooses a view. Consecutive ones are carried out together."""
 
     @abstractmethod
-    def __call__(self, sample: Sample) -> Sample: ...
-
-
-class Pipeline:
-    def __init__(self, key: str, nodes: Sequence[Mapping[str, Any]], size: Size) -> None:
-        self.transforms = [
-            instantiate(f"{key}.{position}", node, if_accepted={"size": size})
-            for position, node in enumerate(nodes)
-        ]
-        self.stacked = StackedPipeline.of(nodes, height_and_width(size))
+    def view(self, view: View, rng: Random, sample: Sample) -> View:
+        """All images of a sample get the same numbers from `rng`."""
 
     def __call__(self, sample: Sample) -> Sample:
-        for transform in self.transforms:
-            if isinstance(transform, SampleTransform):
-                sample = transform(sample)
-            elif "image" not in sample:
-                raise InputError(
-                    f"{type(transform).__name__} acts on a sample's 'image', and this one has "
-                    f"{', '.join(sample)}. Wrap it in an expframe.SampleTransform."
-                )
-            else:
-                sample = {**sample, "image": transform(sample["image"])}
-        return sample
+        return apply_geometry([self], sample, for_training=False)
 
 
-class RandomShift:
-    """Moves an image by up to `pixels` each way, mirroring it at the border. It is torchvision's
-    padded `RandomCrop` at a fraction of the cost, which counts when images are small."""
+def apply_geometry(steps: Sequence[Geometry], sample: Sample, for_training: bool) -> Sample:
+    seed, images, views = random.getrandbits(64), {}, {}
+    sizes: dict[str, tuple[int, int]] = {}
+    if not (keys := image_keys(sample)):
+        raise InputError(f"A transform needs an 'image', and the sample has {', '.join(sample)}.")
+    for key in keys:
+        number, rng = key.removeprefix("image"), Random(seed)
+        view = View(*sizes.setdefault(number, size_of(sample[key])))
+        for step in steps:
+            view = step.view(view, rng, sample)
+        images[key], views[number] = resample(sample[key], view, for_training)
+    if for_training and not has_labels_to_move(sample):
+        return sample | images
+    return move_labels(sample, views, sizes) | images
 
-    def __init__(self, pixels: NonNegativeInt = 4) -> None:
-        self.pixels = pixels
 
-    def __call__(self, image: Image.Image) -> Image.Image:
-        margin = self.pixels
-        padded = cv2.copyMakeBorder(
-            np.asarray(image), margin, margin, margin, margin, cv2.BORDER_REFLECT_101
+@dataclass
+class Resize(Geometry):
+    """With `keep_aspect`, the long and short sides fit into those of `size`."""
+
+    size: Size
+    keep_aspect: bool = False
+    interpolation: Interpolation = "bilinear"
+
+    def view(self, view: View, rng: Random, sample: Sample) -> View:
+        height, width = size = height_and_width(self.size)
+        if self.keep_aspect:
+            scale = min(min(size) / min(view.size), max(size) / max(view.size))
+            width, height = (max(1, round(side * scale)) for side in view.size)
+        return view.resize(width, height)._replace(interpolation=self.interpolation)
+
+
+@dataclass
+class CenterSquare(Geometry):
+    """Crops the largest centred square, unless `size` is a height and a width."""
+
+    size: Size
+
+    def view(self, view: View, rng: Random, sample: Sample) -> View:
+        (width, height), side = view.size, min(view.size)
+        square = view.crop((width - side) // 2, (height - side) // 2, side, side)
+        return square if isinstance(self.size, int) else view
+
+
+@dataclass
+class RandomCrop(Geometry):
+    size: Size
+
+    def view(self, view: View, rng: Random, sample: Sample) -> View:
+        height, width = height_and_width(self.size)
+        if width > view.size[0] or height > view.size[1]:
+            size = "x".join(map(str, view.size))
+            raise InputError(f"An image of {size} is smaller than the crop. Lower transforms.size.")
+        return random_window(view, rng, width, height)
+
+
+def random_window(view: View, rng: Random, width: int, height: int) -> View:
+    left = int(rng.random() * (view.size[0] - width + 1))
+    return view.crop(left, int(rng.random() * (view.size[1] - height + 1)), width, height)
+
+
+@dataclass
+class RandomResizedCrop(Geometry):
+    """A share `scale` of the area, with an aspect `ratio` (Szegedy et al., 2015)."""
+
+    size: Size
+    scale: tuple[Probability, Probability] = (0.08, 1)
+    ratio: tuple[PositiveFloat, PositiveFloat] = (3 / 4, 4 / 3)
+
+    def view(self, view: View, rng: Random, sample: Sample) -> View:
+        for _ in range(10):
+            area = view.width * view.height * rng.uniform(*self.scale)
+            ratio = math.exp(rng.uniform(*map(math.log, self.ratio)))
+            width, height = math.sqrt(area * ratio), math.sqrt(area / ratio)
+            if width <= view.width and height <= view.height:
+                break
+        sides = (max(1, round(min(pair))) for pair in ((width, view.width), (height, view.height)))
+        return random_window(view, rng, *sides).resize(*height_and_width(self.size)[::-1])
+
+
+@dataclass
+class RandomFlip(Geometry):
+    horizontal: Probability = 0.5
+    vertical: Probability = 0
+
+    def view(self, view: View, rng: Random, sample: Sample) -> View:
+        return view.flip(rng.random() < self.horizontal, rng.random() < self.vertical)
+
+
+@dataclass
+class RandomRotation(Geometry):
+    """The corners that come into view are grey, with 0 in masks and depth."""
+
+    degrees: NonNegativeFloat = 5
+    probability: Probability = 0.5
+
+    def view(self, view: View, rng: Random, sample: Sample) -> View:
+        is_rotated = rng.random() < self.probability
+        return view.rotate(rng.uniform(-self.degrees, self.degrees)) if is_rotated else view
+
+
+@dataclass
+class RandomShift(BatchTransform):
+    """Moves each image by up to `pixels` each way, mirroring it at the border. With probability
+    `flip` it is flipped too. No label moves, and for tiny images it is far faster than geometry."""
+
+    pixels: NonNegativeInt = 4
+    flip: Probability = 0
+    keeps_range = True
+
+    def __call__(self, images: Tensor, random: Tensor) -> Tensor:
+        (count, _, height, width), margin = images.shape, self.pixels
+        padded = F.pad(images, [margin] * 4, "reflect")
+        top, left = (random[:, :2] * (2 * margin + 1)).long().T
+        windows = padded.unfold(2, height, 1).unfold(3, width, 1)
+        shifted = windows[torch.arange(count, device=images.device), :, top, left].contiguous()
+        return shifted.flip(3).where(random[:, 2, None, None, None] < self.flip, shifted)
+
+
+@dataclass
+class ColorJitter(BatchTransform):
+    """Each factor is within 1 ± its argument, and `hue` is a share of the colour circle. Together
+    they make one matrix for each image, as in NVIDIA's DALI. Only RGB has saturation and hue."""
+
+    brightness: NonNegativeFloat = 0
+    contrast: NonNegativeFloat = 0
+    saturation: NonNegativeFloat = 0
+    hue: NonNegativeFloat = 0
+    grey: Probability = 0  # the probability of losing all colour
+    keeps_range, draws = True, 5
+
+    def __call__(self, images: Tensor, random: Tensor) -> Tensor:
+        spread = random[:, :4, None, None].transpose(0, 1) * 2 - 1
+        limits = self.brightness, self.contrast, self.saturation
+        brightness, contrast, saturation = (
+            (1 + spread[n] * x).relu() for n, x in enumerate(limits)
         )
-        top, left = random.randint(0, 2 * margin), random.randint(0, 2 * margin)
-        return Image.fromarray(padded[top : top + image.height, left : left + image.width])
+        pixels = images.flatten(2)
+        matrix, mean = (
+            torch.eye(images.shape[1], device=images.device),
+            pixels.mean(2, keepdim=True),
+        )
+        if images.shape[1] == 3:
+            to_yiq, to_rgb = images.new_tensor(np.array([_RGB_TO_YIQ, np.linalg.inv(_RGB_TO_YIQ)]))
+            angle = 2 * math.pi * self.hue * spread[3]
+            quarter_turn = to_rgb[:, 2:] @ to_yiq[1:2] - to_rgb[:, 1:2] @ to_yiq[2:]
+            chroma = angle.cos() * (matrix - to_yiq[:1]) + angle.sin() * quarter_turn
+            matrix = to_yiq[:1] + saturation * (random[:, 4, None, None] >= self.grey) * chroma
+            mean = to_yiq[:1] @ mean
+        offset = brightness * (1 - contrast) * mean
+        return (brightness * contrast * matrix @ pixels).add_(offset).clamp_(0, 1).view_as(images)
+
+
+@dataclass
+class Normalize(BatchTransform):
+    """By default with what the model's weights expect, or else with ImageNet's statistics."""
+
+    mean: list[float] | None = None
+    std: list[PositiveFloat] | None = None
+    images: ImageFormat = field(default=ImageFormat(), init=False)
+
+    def statistics(self, channels: int) -> tuple[list[float], list[float]]:
+        if any(given and len(given) not in (1, channels) for given in (self.mean, self.std)):
+            raise InputError(f"Give Normalize a mean and a std for each of {channels} channels.")
+        mean, std = self.mean or self.images.mean, self.std or self.images.std
+        return for_channels(mean, channels), for_channels(std, channels)
+
+    def __call__(self, images: Tensor, random: Tensor) -> Tensor:
+        mean, std = torch.tensor(self.statistics(images.shape[1]))[..., None, None]
+        scale = 1 / std / (255 if images.dtype == torch.uint8 else 1)
+        terms = (-mean / std).to(images.device), scale.to(images.device), images.float()
+        return torch.addcmul(*terms, out=terms[2])  # one pass over the batch

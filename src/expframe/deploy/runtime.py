@@ -26,6 +26,9 @@ class Session:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         self._session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
         self._inputs = [node.name for node in self._session.get_inputs()]
+        self.axis_names = [
+            side for side in self._session.get_inputs()[0].shape if isinstance(side, str)
+        ]
         self.outputs = [node.name for node in self._session.get_outputs()]
 
     def __call__(self, tensors: Sequence[Tensor]) -> list[Tensor]:

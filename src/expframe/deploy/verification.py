@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import onnx
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 from expframe.deploy.export import Network
@@ -13,6 +14,7 @@ from expframe.deploy.simulation import simulation_of
 from expframe.deploy.tracing import relative_error
 from expframe.interfaces.task import ExportSpec
 
+IMAGE_AXES = {2: "height", 3: "width"}
 _TOLERANCE = 1e-3
 _INDEX_TOLERANCE = 0.01  # the share that may differ, since runtimes break ties differently
 
@@ -51,7 +53,12 @@ def _wrong_outputs(
     smaller = [t[:1] for t in full_size]
     for axis in spec.free_axes:
         smaller = [t.narrow(axis, 0, max(t.shape[axis] * 3 // 4, 2)) for t in smaller]
-    for inputs in (full_size, smaller):
+    batches = [full_size, smaller]
+    if IMAGE_AXES[2] in sessions["on"].axis_names:  # a branch on the size would be traced one way
+        height, width = full_size[0].shape[2:]
+        for size in ((height + 13, width * 3 // 4), (height * 3 // 4 + 1, 2 * width + 5)):
+            batches.append([F.interpolate(images, size, mode="bilinear") for images in smaller])
+    for inputs in batches:
         expected = network(*inputs)
         unrounded = expected
         if simulation is not None:

@@ -36,6 +36,8 @@ class ExportSpec:
     """What a user of the file must know, as JSON values."""
     not_quantizable: str | None = None
     """Why not. Otherwise `forward` must take the one input, which is a batch of images."""
+    free_size: bool = False
+    """Whether to try to leave the images' height and width free. They stay fixed if that fails."""
 
 
 class Task(ABC):

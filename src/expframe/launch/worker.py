@@ -15,13 +15,14 @@ import torch
 import torch.distributed as dist
 
 from expframe.config.resolve import ResolvedConfig
-from expframe.data.io.images import enable_image_cache
+from expframe.data.cache import cache
 from expframe.distributed.group import NO_TIMEOUT, Group
 from expframe.distributed.heartbeat import Heartbeat
 from expframe.gate.comparable import require_usable_baseline
 from expframe.launch.cluster import RankInfo
 from expframe.runs.console import log
 from expframe.runs.folder import RunFolder
+from expframe.utils.files import cache_folder
 from expframe.utils.system import STOP_SIGNALS, end_forks_with_this_process, tune_malloc
 from expframe.workflows.device_setup import set_up_device
 from expframe.workflows.train import run_workflow
@@ -41,7 +42,7 @@ def run_rank(
     faulthandler.enable()
     tune_malloc(keep_freed_memory=not config.parallel.is_model_sharded)
     end_forks_with_this_process()
-    enable_image_cache(config.data.cache_mb / rank_info.ranks_sharing_cores)
+    cache.open(cache_folder() / "arrays", budget=config.data.cache_mb * 1e6)
     if rank_info.rank > 0:
         log.setLevel(logging.ERROR)  # all ranks would say the same
     group = _init_group(config, rank_info, heartbeat)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from expframe.data.pixels import for_channels
 from expframe.data.transforms import Size
 from expframe.errors import InputError
 from expframe.models.layers import resize
@@ -16,7 +17,7 @@ _MAX_STRIDE = 32
 
 
 class Backbone(nn.Module):
-    """Maps RGB images in 0..1 to one feature map for each of `strides`.
+    """Maps images in 0..1 to one feature map for each of `strides`.
 
     Stages beyond `max_stride` keep their input's resolution, without dilation. The maps of a model
     that has other strides, such as a plain ViT, are resized to fit.
@@ -34,6 +35,7 @@ class Backbone(nn.Module):
         image_size: Size | None = None,
         options: Mapping[str, Any] | None = None,
         key: str = "model.backbone",
+        channels: int = 3,
     ) -> None:
         super().__init__()
         # Counted from the last stage, because models differ in how many they have.
@@ -44,6 +46,7 @@ class Backbone(nn.Module):
                 name,
                 pretrained,
                 image_size,
+                channels,
                 features_only=True,
                 out_indices=stages,
                 **(options or {}),
@@ -58,7 +61,8 @@ class Backbone(nn.Module):
         if max_stride < strides[-1]:
             self._remove_late_strides(max_stride)
         for part, values in zip(("mean", "std"), normalisation_of(self.net), strict=True):
-            self.register_buffer(part, torch.tensor(values).view(-1, 1, 1), persistent=False)
+            tensor = torch.tensor(for_channels(values, channels)).view(-1, 1, 1)
+            self.register_buffer(part, tensor, persistent=False)
 
     def forward(self, images: Tensor) -> list[Tensor]:
         maps = list(self.net((images - self.mean) / self.std))

@@ -5,15 +5,13 @@ from typing import Any
 
 from torch import nn
 
+from expframe.data.pixels import IMAGENET_MEAN, IMAGENET_STD
 from expframe.data.transforms import Size, height_and_width
 from expframe.errors import InputError
 
-IMAGENET_MEAN = (0.485, 0.456, 0.406)
-_IMAGENET_STD = (0.229, 0.224, 0.225)
-
 
 def create_timm_model(
-    key: str, name: str, pretrained: bool, image_size: Size | None = None, **options: Any
+    key: str, name: str, pretrained: bool, image_size: Size | None, channels: int, /, **options: Any
 ) -> Any:
     """`key` is the config key that holds `name`. A model of fixed input size gets `image_size`."""
     import timm  # here, since importing it takes a second
@@ -29,6 +27,8 @@ def create_timm_model(
     fixed_size = defaults.input_size[1:] if defaults and defaults.fixed_input_size else None
     if fixed_size and image_size and height_and_width(image_size) != fixed_size:
         options.setdefault("img_size", image_size)
+    if channels != 3:  # timm spreads pretrained weights over them
+        options.setdefault("in_chans", channels)
     try:
         return timm.create_model(name, pretrained, **options)
     except (OSError, RuntimeError) as error:
@@ -39,6 +39,7 @@ def create_timm_model(
 
 
 def normalisation_of(model: nn.Module) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """The mean and standard deviation that a timm model's weights expect of RGB in 0..1."""
-    settings = getattr(model, "pretrained_cfg", {})
-    return tuple(settings.get("mean", IMAGENET_MEAN)), tuple(settings.get("std", _IMAGENET_STD))
+    """The mean and standard deviation that the timm model in `model` expects of RGB in 0..1."""
+    found = (vars(module).get("pretrained_cfg") for module in model.modules())
+    settings: dict[str, Any] = next(filter(None, found), {})
+    return tuple(settings.get("mean", IMAGENET_MEAN)), tuple(settings.get("std", IMAGENET_STD))

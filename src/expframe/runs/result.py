@@ -98,6 +98,7 @@ class Result(StageResult, total=False):
     monitor: str
     directions: dict[str, Direction]
     data: dict[str, str]  # each split's fingerprint
+    images: dict[str, Any]  # their channels if not 3, and the range of deep ones
     dropped: dict[str, dict[str, int]]  # by split, what its data sets left out, by reason
     reports: dict[str, dict[str, Any]]  # by split, what the task adds to its metrics
     eval_samples: int

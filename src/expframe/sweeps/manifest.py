@@ -8,7 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from expframe.config.compose import Composer
-from expframe.config.identity import comparable_values, result_changes, result_values, with_values
+from expframe.config.identity import (
+    comparable_values,
+    result_changes,
+    result_values,
+    with_stored_transforms,
+    with_values,
+)
 from expframe.config.schema import Config
 from expframe.config.stored import config_from_stored, config_to_stored
 from expframe.config.sweeps import Slurm, validate_section
@@ -87,6 +93,8 @@ def register_jobs(
 ) -> dict[int, SweepJob]:
     """Numbers the jobs and writes sweep.json. A job that is stored already keeps its number."""
     stored = read_jobs(folder)
+    for old in {str(job.config.transforms): job for job in stored}.values():
+        jobs = [SweepJob(j.overrides, with_stored_transforms(j.config, old.config)) for j in jobs]
     numbers = _match_stored(jobs, stored)
     numbered = {number: jobs[index] for index, number in numbers.items()}
     new = [job for index, job in enumerate(jobs) if index not in numbers]

@@ -15,7 +15,7 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, Int
 
 from expframe.config.catalog import Catalog
 from expframe.config.compose import Composer
-from expframe.config.identity import result_changes
+from expframe.config.identity import result_changes, with_stored_transforms
 from expframe.config.sweeps import Search
 from expframe.config.trust import code_references, mark_trusted, require_trusted
 from expframe.errors import InputError, RunFailed, suggest
@@ -122,7 +122,8 @@ class OptunaSearch:
         # Later trials are composed from today's conf/, so it must still give the stored configs.
         stored = {tuple(job.overrides): job.config for job in read_jobs(folder)}
         for job in map(self._job, self.trials):
-            if changes := result_changes(stored.get(tuple(job.overrides), job.config), job.config):
+            before = stored.get(tuple(job.overrides), job.config)
+            if changes := result_changes(before, with_stored_transforms(job.config, before)):
                 raise InputError(
                     f"These keys have changed since the search in {folder} began: "
                     f"{', '.join(changes)}. Restore them, or choose another hydra.sweep.dir."

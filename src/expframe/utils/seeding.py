@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 
 def derive_seed(*key: int | str) -> int:
@@ -21,6 +22,22 @@ def derive_seeds(key: Sequence[int | str], endings: Iterable[int]) -> list[int]:
 
 def generator(*key: int | str) -> np.random.Generator:
     return np.random.default_rng(derive_seed(*key))
+
+
+def uniforms(seeds: Sequence[int], stream: int, count: int) -> NDArray[np.float32]:
+    """`count` numbers in 0..1 for each seed, all at once, by SplitMix64 (Steele et al., 2014)."""
+    positions = np.arange(1, count + 1, dtype=np.uint64) + np.uint64(stream << 32)
+    bits = np.array(seeds, np.uint64)[:, None] + positions * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return (bits >> np.uint64(40)).astype(np.float32) / np.float32(2**24)
+
+
+def seed_own_generators(owner: object) -> None:
+    """Albumentations draws from generators of its own. This seeds those of `owner`'s attributes."""
+    for member in getattr(owner, "__dict__", {}).values():
+        if hasattr(type(member), "set_random_seed"):
+            member.set_random_seed(random.getrandbits(32))
 
 
 def seed_host(seed: int) -> None:

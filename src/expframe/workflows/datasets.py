@@ -8,19 +8,18 @@ from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
-import torch.distributed
 
 from expframe.config.instantiate import instantiate, locate
-from expframe.config.paths import require_roots
 from expframe.config.plugins import with_task_target
 from expframe.config.resolve import ResolvedConfig
 from expframe.config.schema import RESERVED_DATASET_KEYS, Config
 from expframe.data.dataset import DataSource, SplitDataset
 from expframe.data.io.paths import Split
-from expframe.data.order import EpochOrder, RankSampler
+from expframe.data.order import EpochOrder
+from expframe.data.pipeline import Pipeline
+from expframe.data.probe import probe_images
 from expframe.data.splits import Facts, Splits, split_holdout
-from expframe.data.transforms import Pipeline
-from expframe.errors import InputError, suggest
+from expframe.errors import InputError
 from expframe.interfaces.dataset import OPTIONAL_PROTOCOLS
 from expframe.interfaces.protocols import describe_misspelling
 from expframe.utils.problems import collecting_data_errors
@@ -30,17 +29,20 @@ log = logging.getLogger(__name__)
 
 
 @collecting_data_errors()
-def build_splits(config: ResolvedConfig, facts_of_weights: Facts | None) -> Splits:
-    """The facts come from the training set or, in a run that only evaluates, from the weights."""
+def build_splits(
+    config: ResolvedConfig, facts_of_weights: Facts | None, first_start: Facts | None = None
+) -> Splits:
+    """The facts come from the training set or, in a run that only evaluates, from the weights.
+    A resumed run keeps the `images` of its `first_start`."""
     seed_all(config.seed, "data")
     train = test = None
     if config.uses_train_split:
         main = _main_source(config, "train", {})
-        facts = _read_facts(config, main.dataset)
+        facts = read_facts(config, main.dataset)
         sources = [main, *_mixed_sources(config, facts)]
         train = SplitDataset(sources, build_pipeline(config, "train"))
     else:
-        facts = facts_of_weights or _read_facts(config, _main_source(config, "val", {}).dataset)
+        facts = facts_of_weights or read_facts(config, _main_source(config, "val", {}).dataset)
 
     pipeline = build_pipeline(config, "eval")
     val = SplitDataset([_main_source(config, "val", facts)], pipeline)
@@ -50,9 +52,13 @@ def build_splits(config: ResolvedConfig, facts_of_weights: Facts | None) -> Spli
     }
     if config.data.test:
         test = SplitDataset([_main_source(config, "test", facts)], pipeline)
-    splits = Splits(facts, train, val, extra_val, test)
+    known = facts_of_weights if config.train.epochs == 0 else first_start
+    splits = Splits(
+        with_image_facts(config, facts, train or val, known), train, val, extra_val, test
+    )
 
     for name, dataset in splits.by_name().items():
+        dataset.pipeline.set_format(splits.facts)
         for source in dataset.sources:
             _require_same_facts(config, facts, name, source)
     if test and test.fingerprint in (dataset.fingerprint for dataset in (val, *extra_val.values())):
@@ -80,45 +86,33 @@ def with_script_datasets(
         return SplitDataset([source], build_pipeline(config, purpose))
 
     if train is not None:
-        splits = replace(splits, train=wrap(train, "train", "train"))
+        splits = replace(splits, train=(wrapped := wrap(train, "train", "train")))
+        if "range" not in splits.facts.get("images", {}):  # the config's data had none to measure
+            splits = replace(splits, facts=with_image_facts(config, splits.facts, wrapped, None))
     if val is not None:
         splits = replace(splits, val=wrap(val, "val", "eval"))
     return splits
 
 
-def build_dataset(config: Config, split: Split = "train") -> SplitDataset:
-    """One split with its transforms, as a map-style data set of dicts."""
-    if split not in (names := ("train", "val", "test")):
-        raise InputError(f"There is no split {split!r}. {suggest(split, names)}")
-    require_roots(config)
+def build_split(config: Config, split: Split) -> SplitDataset:
+    """One split alone, with no regard to the others."""
     sources = [_main_source(config, split, {})]
     if split == "train":
         sources += _mixed_sources(config, {})
     return SplitDataset(sources, build_pipeline(config, "train" if split == "train" else "eval"))
 
 
-def build_sampler(
-    config: Config,
-    dataset: SplitDataset,
-    *,
-    rank: int | None = None,
-    ranks: int | None = None,
-    drop_last: bool = False,
-) -> RankSampler:
-    """This rank's share of each epoch, by default within torch's process group.
-
-    No sample is repeated as padding, so shares may differ by one unless `drop_last` is set.
-    Call `set_epoch` before each epoch.
-    """
-    is_distributed = torch.distributed.is_initialized()
-    if rank is None:
-        rank = torch.distributed.get_rank() if is_distributed else 0
-    if ranks is None:
-        ranks = torch.distributed.get_world_size() if is_distributed else 1
-    if not 0 <= rank < ranks:
-        raise InputError(f"There is no rank {rank} among {ranks}. Pass both rank and ranks.")
-    order = build_order(config, dataset, config.train.batch_size)
-    return RankSampler(order, rank, ranks, drop_last)
+def with_image_facts(
+    config: Config, facts: Facts, split: SplitDataset, known: Facts | None
+) -> Facts:
+    """Adds the fact `images`. `known` are the facts of the weights, or of the run's first start."""
+    value_range = config.transforms.range
+    images = (
+        probe_images(split, value_range == "auto") if known is None else known.get("images", {})
+    )
+    if isinstance(value_range, tuple):
+        images = images | {"range": list(value_range)}
+    return {**facts, "images": images} if images else facts
 
 
 def build_order(
@@ -133,7 +127,10 @@ def build_order(
 
 def build_pipeline(config: Config, purpose: Literal["train", "eval"]) -> Pipeline:
     nodes = config.transforms.train if purpose == "train" else config.transforms.eval
-    return Pipeline(f"transforms.{purpose}", nodes, config.transforms.size)
+    pipeline = Pipeline(f"transforms.{purpose}", nodes, config.transforms.size, purpose == "train")
+    if _task_class(config).has_spatial_labels:
+        pipeline.require_labels_to_follow()
+    return pipeline
 
 
 def _main_source(config: Config, split: Split, facts: Facts) -> DataSource:
@@ -171,15 +168,19 @@ def _build_source(key: str, node: Mapping[str, Any], split: Split, facts: Facts)
     return DataSource(key, dataset, indices, fallback_fingerprint, node.get("weight", 1.0))
 
 
-def _read_facts(config: Config, dataset: Any) -> Facts:
-    task_class: Any = locate("task", with_task_target(config.task)["_target_"])
-    return dict(task_class.read_facts(dataset))
+def read_facts(config: Config, dataset: Any) -> Facts:
+    facts: Facts = _task_class(config).read_facts(dataset)
+    return facts
+
+
+def _task_class(config: Config) -> Any:
+    return locate("task", with_task_target(config.task)["_target_"])
 
 
 def _require_same_facts(config: Config, expected: Facts, split: str, source: DataSource) -> None:
-    found = _read_facts(config, source.dataset)
+    found = read_facts(config, source.dataset)
     for name, value in expected.items():
-        if found.get(name) != value:
+        if name != "images" and found.get(name) != value:
             raise InputError(
                 f"The {split} split of {source.key} has {name}={found.get(name)!r:.200}, and the "
                 f"model is for {value!r:.200}. Use data that agrees."

@@ -1,16 +1,19 @@
 """A model as an ONNX file, which is written only once it has been checked against the model."""
 
 import copy
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from expframe.config.secrets import stored_form
 from expframe.data.dataset import SeededIndex, SplitDataset
 from expframe.deploy.export import is_exported_by_expframe, to_onnx
+from expframe.deploy.preprocessing import describe_preprocessing
 from expframe.deploy.simulation import SIMULATION_MODULE, restore_quantized
-from expframe.deploy.verification import mismatches
+from expframe.deploy.verification import IMAGE_AXES, mismatches
 from expframe.errors import InputError, RunFailed, abridge
 from expframe.interfaces.task import ExportSpec
 from expframe.runs.folder import RunFolder
@@ -55,17 +58,29 @@ def export_spec_of(trained: TrainedModel, dataset: SplitDataset) -> ExportSpec:
 
 
 def to_checked_onnx(trained: TrainedModel, dataset: SplitDataset, destination: Path) -> bytes:
-    trained, transforms = _on_cpu(trained), stored_form(trained.config)["transforms"]
-    metadata = {
-        "task": trained.config.task["name"],
-        "preprocessing": {"size": transforms["size"], "transforms": transforms["eval"]},
-        "quantization": trained.quantization and trained.quantization["scheme"],
-        **trained.facts,
-    }
+    trained = _on_cpu(trained)
     spec = export_spec_of(trained, dataset)
-    content = to_onnx(trained.model, spec, metadata)
+    if spec.free_size and not trained.quantization:
+        free = replace(spec, free_axes={**spec.free_axes, **IMAGE_AXES})
+        with suppress(InputError, RuntimeError):  # from a model that takes one size alone
+            content = to_onnx(trained.model, free, _metadata(trained, spec, is_free=True))
+            if not mismatches(content, trained.model, spec, trained.config.train.threads):
+                return content
+    content = to_onnx(trained.model, spec, _metadata(trained, spec, is_free=False))
     _require_match(content, trained, spec, f"The export to {destination}")
     return content
+
+
+def _metadata(trained: TrainedModel, spec: ExportSpec, is_free: bool) -> dict[str, Any]:
+    preprocessing = {"transforms": stored_form(trained.config)["transforms"]["eval"]}
+    if (example := next(iter(spec.inputs.values()))).ndim == 4:
+        preprocessing |= describe_preprocessing(trained.eval_transforms, example, is_free)
+    return {
+        "task": trained.config.task["name"],
+        "preprocessing": preprocessing,
+        "quantization": trained.quantization and trained.quantization["scheme"],
+        **{name: fact for name, fact in trained.facts.items() if name != "images"},
+    }
 
 
 def _require_match(content: bytes, trained: TrainedModel, spec: ExportSpec, name: str) -> None:

@@ -1,6 +1,5 @@
 """The model that a config describes, with its task and weights. Every verb gets it from here."""
 
-import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,22 +10,20 @@ from torch import nn
 from expframe.config.instantiate import instantiate
 from expframe.config.plugins import with_task_target
 from expframe.config.resolve import ResolvedConfig
+from expframe.config.schema import Config
+from expframe.data.pipeline import Pipeline
+from expframe.data.pixels import IMAGENET_MEAN, IMAGENET_STD, ImageFormat
 from expframe.data.splits import Facts
-from expframe.data.transforms import Pipeline
 from expframe.distributed.group import Group
 from expframe.engine.evaluator import predict_batch
 from expframe.errors import InputError
 from expframe.interfaces.task import Sample, Task
+from expframe.models.timm_models import normalisation_of
 from expframe.utils.seeding import seed_all
 from expframe.utils.tensors import to_device
 from expframe.workflows.datasets import build_pipeline
 from expframe.workflows.initial_weights import with_initial_weights
 from expframe.workflows.weight_files import StoredWeights
-
-_MOVES_PIXELS = re.compile(
-    r"(torchvision|expframe\.data)\..*(Affine|Augment|AugMix|Crop|Elastic|Flip|Pad|Perspective"
-    r"|Rotation|Shift|ZoomOut)\w*"
-)
 
 
 @dataclass(frozen=True)
@@ -49,15 +46,17 @@ class TrainedModel:
 
     def predict(self, sample: Sample) -> Any:
         """For one sample that has not been transformed yet."""
-        transforms = self._eval_transforms
+        transforms = self.eval_transforms
         seed_all("prediction")
         batch = to_device(self.task.collate([transforms(dict(sample))]), self.device)
         precision = self.config.train.precision
         return predict_batch(self.task, self.model, batch, self.device, precision)[0]
 
     @cached_property
-    def _eval_transforms(self) -> Pipeline:
-        return build_pipeline(self.config, "eval")
+    def eval_transforms(self) -> Pipeline:
+        pipeline = build_pipeline(self.config, "eval")
+        pipeline.set_format(self.facts)
+        return pipeline
 
 
 def load_model(
@@ -70,19 +69,19 @@ def load_model(
     if weights is not None:
         model = with_initial_weights(model, weights, config)
     quantization = weights.quantization if weights and not config.uses_train_split else None
+    facts = with_normalization_of(model, facts, weights.facts if weights else None)
     return TrainedModel(config, task, facts, model, group.device, quantization)
 
 
 def build_task(config: ResolvedConfig, facts: Facts) -> Task:
     node = with_task_target(config.task)
     task: Task = instantiate("task", node, if_accepted=facts, not_passed=["name"])
-    if task.has_spatial_labels:
-        _refuse_moving_pixels_alone(config)
     return task
 
 
-def build_network(config: ResolvedConfig, group: Group, facts: Facts) -> nn.Module:
-    facts = {**facts, "image_size": config.transforms.size}
+def build_network(config: Config, group: Group, facts: Facts) -> nn.Module:
+    channels = ImageFormat(**facts.get("images", {})).channels
+    facts = {**facts, "image_size": config.transforms.size, "image_channels": channels}
     model = group.run_on_main_first(lambda: instantiate("model", config.model, if_accepted=facts))
     if not isinstance(model, nn.Module):
         raise InputError(f"{config.model['_target_']} is not a torch.nn.Module.", "model._target_")
@@ -95,16 +94,15 @@ def place_on_device(module: nn.Module, config: ResolvedConfig, device: torch.dev
     return module.to(device)
 
 
-def _refuse_moving_pixels_alone(config: ResolvedConfig) -> None:
-    for purpose, nodes in (("train", config.transforms.train), ("eval", config.transforms.eval)):
-        for position, node in enumerate(nodes):
-            if _MOVES_PIXELS.fullmatch(node["_target_"]):
-                key = f"transforms.{purpose}.{position}"
-                raise InputError(
-                    f"{key}: {node['_target_']} would move the pixels and leave the labels where "
-                    "they are. Use the task's own transforms, or write a SampleTransform.",
-                    key,
-                )
+def with_normalization_of(model: nn.Module, facts: Facts, of_weights: Facts | None = None) -> Facts:
+    """Adds what the weights expect: stored ones say so themselves, and timm knows of its own."""
+    default = mean, std = normalisation_of(model)
+    if of_weights is not None:
+        stored = ImageFormat(**of_weights.get("images", {}))
+        mean, std = tuple(stored.mean), tuple(stored.std)
+    if default == (mean, std) == (IMAGENET_MEAN, IMAGENET_STD):
+        return facts
+    return {**facts, "images": {"mean": list(mean), "std": list(std), **facts.get("images", {})}}
 
 
 def _with_sync_batch_norm(model: nn.Module) -> nn.Module:

@@ -38,16 +38,20 @@ class Parts:
         config, splits, eval_batch_size = self.config, self.splits, self.config.eval.batch_size
         if eval_batch_size == "auto":
             eval_batch_size = math.ceil(self.batch_size / config.train.shards)
+        for split in splits.by_name().values():  # only now is the model's normalisation known
+            split.pipeline.set_format(trained.facts)
         loader = build_loader(config, self.group.device)
         evaluator = Evaluator(self.task, self.group, loader, eval_batch_size, self.precision)
         monitor, pictures = _build_monitor(config, self.task), config.log.pictures
         self.validation = Validation(evaluator, splits.val, monitor, splits.extra_val, pictures)
 
 
-def build_parts(config: ResolvedConfig, group: Group, load_weights: bool = True) -> Parts:
-    weights = read_initial_weights(config, group) if load_weights else None
+def build_parts(config: ResolvedConfig, group: Group, first_start: Facts | None = None) -> Parts:
+    # A resume finds the weights in its checkpoint, so the file that they came from may be gone.
+    needs_weights = first_start is None or config.train.epochs == 0
+    weights = read_initial_weights(config, group) if needs_weights else None
     facts_of_weights = weights.facts if weights else None
-    splits = group.run_on_main_first(lambda: build_splits(config, facts_of_weights))
+    splits = group.run_on_main_first(lambda: build_splits(config, facts_of_weights, first_start))
     trained = load_model(config, group, splits.facts, weights)
     return Parts(trained, splits, group, config.train.batch_size, config.train.precision)
 

@@ -18,7 +18,7 @@ def predict_files(trained: TrainedModel, inputs: Sequence[Path], out: Path, over
         pictures = output_paths(samples, staging, "prediction.png")
         for name in samples:
             try:
-                sample = samples[name]
+                sample = trained.eval_transforms.adopt(samples[name])
             except InputError as error:  # one bad file does not cost the user the others
                 problems.append(str(error))
                 continue

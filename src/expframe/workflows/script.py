@@ -32,11 +32,11 @@ from expframe.utils.user_code import allow_imports_from
 from expframe.workflows.datasets import build_splits, with_script_datasets
 from expframe.workflows.finalize import finalize_run
 from expframe.workflows.initial_weights import with_initial_weights
-from expframe.workflows.model import TrainedModel, build_network, build_task
+from expframe.workflows.model import TrainedModel, build_network, build_task, with_normalization_of
 from expframe.workflows.optimizer import build_optimizer
 from expframe.workflows.parts import Parts, build_objective, build_terms
 from expframe.workflows.stages import build_optimization, build_stage
-from expframe.workflows.start import record_data_and_model, start_run
+from expframe.workflows.start import facts_of_first_start, record_data_and_model, start_run
 from expframe.workflows.weight_files import read_initial_weights
 
 log = logging.getLogger(__name__)
@@ -134,7 +134,8 @@ class Settings:
         splits = with_script_datasets(config, self._splits, name, dataset, validation)
         if splits.train is None:
             raise InputError("An experiment in Python trains. Raise train.epochs.", "train.epochs")
-        trained = TrainedModel(config, task, self.facts, model, group.device)
+        facts = with_normalization_of(model, splits.facts)
+        trained = TrainedModel(config, task, facts, model, group.device)
         return Parts(trained, splits, group, config.train.batch_size, config.train.precision)
 
     def _check_arguments(
@@ -164,7 +165,8 @@ class Settings:
 def run_script(
     config: ResolvedConfig, folder: RunFolder, group: Group, command: Sequence[str]
 ) -> None:
-    splits = group.run_on_main_first(lambda: build_splits(config, None))
+    first_start = facts_of_first_start(folder, group)
+    splits = group.run_on_main_first(lambda: build_splits(config, None, first_start))
     task = build_task(config, splits.facts)
     runtime = start_run(config, folder, group, command, splits.facts)
     settings, file = Settings(config, task, splits, runtime), config.script.file

@@ -26,6 +26,13 @@ from expframe.workflows.parts import Parts
 log = logging.getLogger(__name__)
 
 
+def facts_of_first_start(folder: RunFolder, group: Group) -> Facts | None:
+    """What was measured of the data then. None unless the run resumes."""
+    if not group.broadcast_from_main(lambda: bool(folder.checkpoint_files())):
+        return None
+    return {"images": group.broadcast_from_main(folder.read_result).get("images", {})}
+
+
 def start_run(
     config: ResolvedConfig, folder: RunFolder, group: Group, command: Sequence[str], facts: Facts
 ) -> Runtime:
@@ -46,8 +53,11 @@ def start_run(
         *(group.size, config.train.shards, config.train.threads, config.seed),
         "exact" if runtime.is_exact else "not exact",
     )
-    if facts:
-        log.info("Data:     %s", textwrap.shorten(str(facts)[1:-1], 160))
+    if of_task := {name: value for name, value in facts.items() if name != "images"}:
+        log.info("Data:     %s", textwrap.shorten(str(of_task)[1:-1], 160))
+    if images := facts.get("images"):
+        log.info("Images:   %s", ", ".join(f"{name} {value}" for name, value in images.items()))
+        runtime.result_writer.record(Result(images=images))
     hardware = {"platform": platform, "cuda": torch.version.cuda}
     runtime.provenance_writer.record_start(command, hardware, config.metadata.yaml_files)
     return runtime

@@ -9,7 +9,7 @@ from expframe.runs.folder import RunFolder
 from expframe.workflows.finalize import finalize_run
 from expframe.workflows.parts import BaselineCheck, build_objective, build_parts, build_terms
 from expframe.workflows.stages import can_train, train_or_evaluate
-from expframe.workflows.start import record_data_and_model, start_run
+from expframe.workflows.start import facts_of_first_start, record_data_and_model, start_run
 
 
 def run_workflow(
@@ -27,12 +27,10 @@ def run_workflow(
         run_script(config, folder, group, command)
         return
 
-    # A checkpoint has the weights, so the file that they first came from may be gone.
-    has_checkpoint = group.broadcast_from_main(lambda: bool(folder.checkpoint_files()))
-    parts = build_parts(config, group, load_weights=config.train.epochs == 0 or not has_checkpoint)
+    parts = build_parts(config, group, facts_of_first_start(folder, group))
     objective = build_objective(parts, build_terms(config, parts.splits.facts))
     group.broadcast_from_main(lambda: check_baseline(platform, parts.splits.fingerprints()))
-    runtime = start_run(config, folder, group, command, parts.splits.facts)
+    runtime = start_run(config, folder, group, command, parts.trained.facts)
     record_data_and_model(parts, runtime)
 
     if config.quantize.mode != "none":

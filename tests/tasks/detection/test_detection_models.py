@@ -13,7 +13,6 @@ from torchvision.ops import box_convert, box_iou, nms
 from expframe.tasks.detection import transforms
 from expframe.tasks.detection.default_boxes import decode, encode
 from expframe.tasks.detection.losses import MultiBox, match
-from expframe.tasks.detection.samples import box_scale
 from expframe.tasks.detection.ssd import SSD, SSD300
 from expframe.tasks.detection.suppression import NonMaxSuppression
 from expframe.utils.seeding import seed_host
@@ -128,4 +127,4 @@ def test_boxes_stay_on_their_objects(seed):
     for step in [*steps, transforms.RandomIoUCrop(), transforms.Resize(100, keep_aspect=True)]:
         sample = step(sample)
     seen = sample["image"].convert("L").point(lambda value: 255 * (value > 127)).getbbox()
-    assert (sample["boxes"] * box_scale(sample))[0].tolist() == pytest.approx(seen, abs=1)
+    assert sample["boxes"][0].tolist() == pytest.approx(seen, abs=1)

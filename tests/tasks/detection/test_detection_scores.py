@@ -94,6 +94,7 @@ def test_a_split_without_objects_cannot_be_scored():
         task.summarize([task.measure(NOTHING, {"boxes": [], "labels": [], "frame": (9, 9)})])
 
 
+@pytest.mark.long
 def test_eval_writes_results_that_pycocotools_scores_alike(cli, tmp_path, real_data):
     root = real_data / "detection/tiny_coco"
     words = ["experiment=demo_detection", "dataset=coco", f"dataset.root={root}", "device=cpu"]

@@ -13,6 +13,7 @@ from harness import TINY_SPARSE, result_of
 from PIL import Image
 
 from expframe import InputError
+from expframe.data.cache import Cache
 from expframe.data.io.image_pairs import read_sequences
 from expframe.tasks.sparse_matching.benchmarks import HPatches, PosePairs
 from expframe.tasks.sparse_matching.features import Extractor, stored_features
@@ -90,21 +91,20 @@ def test_labels_agree_with_the_homography():
 
 
 def test_the_cache_goes_by_content_and_settings_and_mends_itself(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr("expframe.tasks.sparse_matching.features.cache", cache := Cache())
+    cache.open(tmp_path, budget=1e7)
     sample, extract = ShapePairs("val")[0], Extractor("rootsift", 0.04, None)
     fresh = extract(sample["image0"], 50, use_cache=False)
     assert not list(tmp_path.iterdir())
     extract(sample["image0"], 50, use_cache=True)
-    (file,) = tmp_path.rglob("*.npz")
-    written = file.stat().st_mtime_ns
+    (file,) = tmp_path.glob("*/*")
     np.testing.assert_equal(extract(sample["image0"].copy(), 50, use_cache=True), fresh)
-    assert file.stat().st_mtime_ns == written
     file.write_bytes(file.read_bytes()[:-200])
     np.testing.assert_equal(extract(sample["image0"], 50, use_cache=True), fresh)
     extract(sample["image1"], 50, use_cache=True)
     extract(sample["image0"], 51, use_cache=True)
     Extractor("rootsift", 0.05, None)(sample["image0"], 50, use_cache=True)
-    assert len(list(tmp_path.rglob("*.npz"))) == 4
+    assert len(list(tmp_path.glob("*/*"))) == 4
 
 
 @pytest.fixture

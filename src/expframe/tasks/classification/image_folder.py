@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from expframe import InputError, Sample
-from expframe.data.io.images import list_images, read_image
+from expframe.data.io.decoding import open_image
+from expframe.data.io.images import list_images
 from expframe.data.io.paths import (
     FileDataset,
     Split,
@@ -65,7 +66,7 @@ class ImageFolder(FileDataset):
         self.fingerprint = hashlib.sha256(listing.encode(errors="replace")).hexdigest()
 
     def __getitem__(self, index: int) -> Sample:
-        return {"image": read_image(self._files[index][0]), "label": self.labels[index]}
+        return {"image": open_image(self._files[index][0]), "label": self.labels[index]}
 
 
 def _sort_classes(names: set[str]) -> list[str]:

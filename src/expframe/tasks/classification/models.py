@@ -1,7 +1,6 @@
-"""Classifiers. Each maps images (N, 3, H, W) to logits (N, num_classes)."""
+"""Classifiers. Each maps images (N, C, H, W) to logits (N, num_classes)."""
 
 import math
-import warnings
 from itertools import pairwise
 from typing import Any
 
@@ -9,7 +8,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from expframe.data.transforms import Size, height_and_width
-from expframe.models.timm_models import IMAGENET_MEAN, create_timm_model, normalisation_of
+from expframe.models.timm_models import create_timm_model
 from expframe.utils.constraints import ProbabilityBelowOne
 
 
@@ -37,11 +36,15 @@ class ResNet9(nn.Module):
     """After David Page's "How to Train Your ResNet" (2018), whose network has width 64."""
 
     def __init__(
-        self, num_classes: PositiveInt, width: PositiveInt = 64, dropout: ProbabilityBelowOne = 0
+        self,
+        num_classes: PositiveInt,
+        width: PositiveInt = 64,
+        dropout: ProbabilityBelowOne = 0,
+        image_channels: PositiveInt = 3,
     ) -> None:
         super().__init__()
         self.trunk = nn.Sequential(
-            _convolution(3, width),
+            _convolution(image_channels, width),
             _convolution(width, 2 * width, halve=True),
             _Residual(2 * width),
             _convolution(2 * width, 4 * width, halve=True),
@@ -65,9 +68,10 @@ class MLP(nn.Module):
         image_size: Size = 32,
         hidden: tuple[PositiveInt, ...] = (256, 256),
         dropout: ProbabilityBelowOne = 0,
+        image_channels: PositiveInt = 3,
     ) -> None:
         super().__init__()
-        widths = [3 * math.prod(height_and_width(image_size)), *hidden]
+        widths = [image_channels * math.prod(height_and_width(image_size)), *hidden]
         self.trunk = nn.Sequential(nn.Flatten())
         for inputs, outputs in pairwise(widths):
             self.trunk += nn.Sequential(nn.Linear(inputs, outputs), nn.ReLU(), nn.Dropout(dropout))
@@ -84,13 +88,16 @@ def timm_model(
     pretrained: bool = False,
     options: dict[str, Any] | None = None,
     image_size: Size | None = None,
+    image_channels: PositiveInt = 3,
 ) -> nn.Module:
     """Any of timm's models, under timm's own parameter names. `options` go to `create_model`."""
     model: nn.Module = create_timm_model(
-        "model.name", name, pretrained, image_size, num_classes=num_classes, **(options or {})
+        "model.name",
+        name,
+        pretrained,
+        image_size,
+        image_channels,
+        num_classes=num_classes,
+        **(options or {}),
     )
-    mean, std = normalisation_of(model)
-    if pretrained and mean != IMAGENET_MEAN:
-        expected = f"mean {list(mean)} and std {list(std)}"
-        warnings.warn(f"{name} expects {expected}. Check Normalize in transforms.", stacklevel=1)
     return model

@@ -7,13 +7,14 @@ import torch
 from PIL import Image, ImageDraw, ImageOps
 from pydantic import NonNegativeFloat
 from torch import Tensor, nn
+from torch.utils.data import default_collate
 
-from expframe import Batch, ExportSpec, InputError, Sample, Task, Terms
-from expframe.data.batched import Stacked
+from expframe import Batch, ExportSpec, InputError, Sample, Terms
 from expframe.data.dataset import class_facts
 from expframe.data.drawing import to_picture
-from expframe.data.io.images import image_tensor, single_images
+from expframe.data.io.images import single_images
 from expframe.data.io.predictions import write_predictions_file
+from expframe.data.pixels import ByteImageTask, stack_images
 from expframe.tasks.classification.losses import logits_of
 from expframe.tasks.classification.metrics import DIRECTIONS, accuracies, label_rank
 from expframe.tasks.classification.mixing import mix
@@ -22,7 +23,7 @@ _PICTURE_SIDE = 192
 _LINE_HEIGHT = 16
 
 
-class Classification(Task):
+class Classification(ByteImageTask):
     """A prediction is each class's probability."""
 
     metrics = DIRECTIONS
@@ -43,21 +44,18 @@ class Classification(Task):
     def classes_in(self, sample: Sample) -> Sequence[str]:
         return [self.classes[int(sample["label"])]]
 
-    def collate(self, samples: Sequence[Sample]) -> Batch:
-        if isinstance(samples, Stacked) and type(self).check_sample is Classification.check_sample:
-            for label in samples.batch["label"].aminmax():
-                self.check_sample({"label": int(label)})
-            return samples.batch | {"label": samples.batch["label"].long()}
-        images = [image_tensor(sample["image"]) for sample in samples]
-        if len(shapes := {tuple(image.shape) for image in images}) > 1:
+    def collate_bytes(self, samples: Sequence[Sample]) -> Batch:
+        if isinstance(images := stack_images([sample["image"] for sample in samples]), list):
+            shapes = sorted({tuple(image.shape) for image in images})
             raise InputError(
-                f"The images of a batch differ in shape: {sorted(shapes)[:3]}. "
+                f"The images of a batch differ in shape: {shapes[:3]}. "
                 "Resize and crop them in transforms.train and transforms.eval."
             )
         for sample in samples:
             if "label" in sample:
                 self.check_sample(sample)
-        return super().collate([s | {"image": i} for s, i in zip(samples, images, strict=True)])
+        others = [key for key in samples[0] if key not in ("image", "from_frame")]
+        return {"image": images} | {k: default_collate([s[k] for s in samples]) for k in others}
 
     def loss(self, model: nn.Module, batch: Batch, step: int, terms: Terms) -> dict[str, Tensor]:
         if self.mixup or self.cutmix:
@@ -92,7 +90,7 @@ class Classification(Task):
         return picture
 
     def export_spec(self, model: nn.Module, batch: Batch) -> ExportSpec:
-        return ExportSpec({"image": batch["image"]}, ["logits"])
+        return ExportSpec({"image": batch["image"]}, ["logits"], free_size=True)
 
     def read_inputs(self, paths: Sequence[Path]) -> Mapping[str, Sample]:
         return single_images(paths)

@@ -11,9 +11,9 @@ from expframe.utils.constraints import ProbabilityBelowOne
 
 
 class _Embedding(nn.Module):
-    def __init__(self, patches: int, patch_size: int, width: int) -> None:
+    def __init__(self, patches: int, patch_size: int, width: int, channels: int) -> None:
         super().__init__()
-        self.projection = nn.Conv2d(3, width, patch_size, stride=patch_size)
+        self.projection = nn.Conv2d(channels, width, patch_size, stride=patch_size)
         self.positions = nn.Parameter(0.02 * torch.randn(patches, width))
 
     def forward(self, images: Tensor) -> Tensor:
@@ -67,6 +67,7 @@ class ViT(nn.Module):
         heads: PositiveInt = 4,
         mlp_ratio: PositiveInt = 4,
         dropout: ProbabilityBelowOne = 0,
+        image_channels: PositiveInt = 3,
     ) -> None:
         super().__init__()
         rows, columns = height_and_width(image_size)
@@ -75,7 +76,8 @@ class ViT(nn.Module):
         if rows % patch_size or columns % patch_size:
             raise ValueError(f"Patches of {patch_size} do not tile transforms.size={image_size}.")
         self.heads = heads
-        self.embedding = _Embedding(rows * columns // patch_size**2, patch_size, width)
+        patches = rows * columns // patch_size**2
+        self.embedding = _Embedding(patches, patch_size, width, image_channels)
         blocks = (_Block(width, heads, mlp_ratio * width, dropout) for _ in range(depth))
         self.blocks, self.head = nn.Sequential(*blocks), _Head(width, num_classes)
 

@@ -10,8 +10,8 @@ import torch
 from PIL import Image
 
 from expframe import InputError, Sample
+from expframe.data.io.decoding import open_image
 from expframe.data.io.image_pairs import project, read_sequences
-from expframe.data.io.images import read_image
 from expframe.data.io.paths import (
     FileDataset,
     Split,
@@ -38,13 +38,13 @@ class _FlowFiles(FileDataset):
 
     def __getitem__(self, index: int) -> Sample:
         target_file, source_file, flow_file = self._files[index]
-        target, (flow, valid) = read_image(target_file), read_flow(flow_file)
+        target, (flow, valid) = open_image(target_file), read_flow(flow_file)
         if valid.shape != target.size[::-1]:
             raise InputError(
                 f"{flow_file} is {valid.shape[1]}x{valid.shape[0]}, and its first image "
                 f"{target_file} is {target.width}x{target.height}. Check that they belong together."
             )
-        return {"image0": target, "image1": read_image(source_file), "flow": flow, "valid": valid}
+        return {"image0": target, "image1": open_image(source_file), "flow": flow, "valid": valid}
 
 
 def _check_split(name: str, split: Split) -> None:
@@ -129,7 +129,7 @@ class HPatchesFlow(FileDataset):
 
     def __getitem__(self, index: int) -> Sample:
         pair = self._pairs[index]
-        source, target = read_image(pair.first), read_image(pair.second)
+        source, target = open_image(pair.first), open_image(pair.second)
         size = self._size[::-1] if self._size else target.size
         to_target = _resize_matrix(target, size) @ pair.homography
         to_source = _resize_matrix(source, size) @ np.linalg.inv(to_target)

@@ -34,10 +34,12 @@ Prediction = dict[str, Tensor]
 """`flow` (N, 2, H, W), and perhaps a `confidence` (N, H, W)."""
 
 
-def _build_backbone(name: str, pretrained: bool, options: dict[str, Any] | None) -> Backbone:
+def _build_backbone(
+    name: str, pretrained: bool, options: dict[str, Any] | None, channels: int
+) -> Backbone:
     # timm gives VGG's maps before their pooling, which `_CoarseToFine` then applies.
     strides = [2, 4, 8] if name.startswith("vgg") else _STRIDES
-    return Backbone(name, pretrained, strides, options=options)
+    return Backbone(name, pretrained, strides, options=options, channels=channels)
 
 
 class _CoarseToFine(nn.Module):
@@ -155,9 +157,10 @@ class GluNet(_CoarseToFine):
         max_side: PositiveInt | None = None,
         width: PositiveFloat = 1,
         matching_start: bool = False,
+        image_channels: PositiveInt = 3,
     ) -> None:
         settings = LevelSettings(width, is_probabilistic=False, matching_start=matching_start)
-        encoder = _build_backbone(backbone, pretrained, options)
+        encoder = _build_backbone(backbone, pretrained, options, image_channels)
         super().__init__(encoder, freeze_backbone_norms, low_size, max_side, settings, low_size)
 
     def _pooling_factors(self, size: Sequence[int]) -> list[int]:
@@ -185,11 +188,12 @@ class PdcNet(_CoarseToFine):
         min_variance: Annotated[float, Field(gt=0, le=1)] = 1,
         confidence_radius: PositiveFloat = 1,
         inference: Literal["direct", "homography"] = "direct",
+        image_channels: PositiveInt = 3,
     ) -> None:
         settings = LevelSettings(
             width, is_probabilistic=True, matching_start=matching_start, min_variance=min_variance
         )
-        encoder = _build_backbone(backbone, pretrained, options)
+        encoder = _build_backbone(backbone, pretrained, options, image_channels)
         super().__init__(encoder, freeze_backbone_norms, low_size, max_side, settings, train_size)
         self.confidence_radius, self.inference = confidence_radius, inference
 

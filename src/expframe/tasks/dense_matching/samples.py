@@ -4,13 +4,16 @@ import torch
 from torch import Tensor
 
 from expframe import InputError, Sample
-from expframe.data.io.images import image_tensor, size_of
+from expframe.data.pixels import image_tensor, size_of
+
+
+def require_pair(sample: Sample) -> None:
+    if "image0" not in sample or "image1" not in sample:
+        raise InputError(f"A sample needs 'image0' and 'image1', and has {', '.join(sample)}.")
 
 
 def images_of(sample: Sample) -> tuple[Tensor, Tensor]:
     """The target and the source."""
-    if "image0" not in sample or "image1" not in sample:
-        raise InputError(f"A sample needs 'image0' and 'image1', and has {', '.join(sample)}.")
     return image_tensor(sample["image0"]), image_tensor(sample["image1"])
 
 

@@ -18,23 +18,30 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from expframe import Batch, ExportSpec, InputError, Sample, Task, Terms
+from expframe import Batch, ExportSpec, InputError, Sample, Terms
 from expframe.data.io.image_pairs import image_pairs
 from expframe.data.io.predictions import output_paths, write_predictions_file
+from expframe.data.pixels import ByteImageTask, size_of, stack_images
+from expframe.data.transforms import Resize
 from expframe.models.layers import resize_map
 from expframe.tasks.dense_matching.dis import Dis
-from expframe.tasks.dense_matching.flow import flow_to_resized_source, resize_flow, resize_images
+from expframe.tasks.dense_matching.flow import flow_to_resized_source, resize_flow
 from expframe.tasks.dense_matching.flow_files import write_flo
 from expframe.tasks.dense_matching.metrics import DIRECTIONS, Record, measure_flow, summarize_flows
 from expframe.tasks.dense_matching.networks import PdcNet
 from expframe.tasks.dense_matching.pictures import draw_flow
-from expframe.tasks.dense_matching.samples import flow_of, images_of
+from expframe.tasks.dense_matching.samples import flow_of, images_of, require_pair
 from expframe.utils.files import write_atomically
 
 log = logging.getLogger(__name__)
 
 Prediction = dict[str, Tensor]
 """`flow` (2, H, W) into the source at its original size, and optionally `confidence` (H, W)."""
+
+_WAY_BACK = (
+    "target(x) = source(x + flow(x)), with pixel centres at whole numbers. In the source's own "
+    "pixels that point is (x + flow(x) + 0.5) * its size / the input's size - 0.5."
+)
 
 
 @runtime_checkable
@@ -43,19 +50,22 @@ class FlowEstimator(Protocol):
         """`flow` (N, 2, H, W), and optionally `confidence` (N, H, W)."""
 
 
-class DenseMatching(Task):
+class DenseMatching(ByteImageTask):
     metrics = DIRECTIONS
     has_spatial_labels = True
 
     def check_sample(self, sample: Sample) -> None:
-        images_of(sample)
+        require_pair(sample)
         flow_of(sample)
 
-    def collate(self, samples: Sequence[Sample]) -> Batch:
+    def collate_bytes(self, samples: Sequence[Sample]) -> Batch:
         """Each key is one tensor, or a list if the pairs differ in size."""
         pairs = [self._resize_source(sample) for sample in samples]
-        combine = torch.stack if len({pair["target"].shape for pair in pairs}) == 1 else list
-        return {key: combine([pair[key] for pair in pairs]) for key in pairs[0]}
+        batch: Batch = {
+            key: stack_images([p.pop(key) for p in pairs]) for key in ("image0", "image1")
+        }
+        combine = list if isinstance(batch["image0"], list) else torch.stack
+        return batch | {key: combine([pair[key] for pair in pairs]) for key in pairs[0]}
 
     def loss(self, model: nn.Module, batch: Batch, step: int, terms: Terms) -> dict[str, Tensor]:
         if not isinstance(batch.get("flow"), Tensor):
@@ -63,13 +73,14 @@ class DenseMatching(Task):
                 "Training needs each pair's 'flow', all in one size. "
                 "Use transforms=flow_cropped or transforms=flow_resized."
             )
+        batch = batch | {"target": batch["image0"], "source": batch["image1"]}
         return terms(model(batch["target"], batch["source"]), batch, step)
 
     def predict(self, model: nn.Module, batch: Batch) -> Sequence[Prediction]:
         if not isinstance(model, FlowEstimator):
             raise InputError(f"{type(model).__name__} needs estimate(target, source). Add it.")
         predictions = []
-        pairs = zip(batch["target"], batch["source"], batch["source_size"], strict=True)
+        pairs = zip(batch["image0"], batch["image1"], batch["source_size"], strict=True)
         for target, source, size in pairs:
             found = {k: v[0].float() for k, v in model.estimate(target[None], source[None]).items()}
             flow = flow_to_resized_source(found["flow"], target.shape[1:], size.tolist())
@@ -107,11 +118,15 @@ class DenseMatching(Task):
             raise InputError(f"{refusal}: it is OpenCV's code, and no network.")
         if isinstance(model, PdcNet) and model.inference != "direct":
             raise InputError(f"{refusal}: OpenCV fits its homography. Add model.inference=direct.")
-        shapes = [target.shape for target in batch["target"]]
+        shapes = [target.shape for target in batch["image0"]]
         alike = [n for n, shape in enumerate(shapes) if shape == shapes[0]]
         return ExportSpec(
-            {key: torch.stack([batch[key][n] for n in alike]) for key in ("target", "source")},
+            {
+                "target": torch.stack([batch["image0"][n] for n in alike]),
+                "source": torch.stack([batch["image1"][n] for n in alike]),
+            },
             method="estimate",
+            metadata={"way_back": _WAY_BACK},
             not_quantizable="correlations and sub-pixel warps need more than eight bits",
         )
 
@@ -131,10 +146,12 @@ class DenseMatching(Task):
                 rows[-1]["confidence"] = confidences[name].name
         write_predictions_file(folder, rows)
 
-    def _resize_source(self, sample: Sample) -> dict[str, Tensor]:
-        target, source = images_of(sample)
-        size, source_size = target.shape[1:], source.shape[1:]
-        pair = {"target": target, "source": resize_images(source[None], size)[0]}
+    def _resize_source(self, sample: Sample) -> Sample:
+        require_pair(sample)
+        size, source_size = (size_of(sample[key])[::-1] for key in ("image0", "image1"))
+        pair = {"image0": sample["image0"], "image1": sample["image1"]}
+        if source_size != size:
+            pair["image1"] = Resize(size)({"image": sample["image1"]})["image"]
         if "flow" in sample:
             flow, pair["valid"] = flow_of(sample)
             pair["flow"] = flow_to_resized_source(flow, source_size, size)

@@ -12,7 +12,7 @@ from PIL import Image
 
 from expframe import InputError, Sample
 from expframe.data.io.arrays import read_array
-from expframe.data.io.images import read_image
+from expframe.data.io.decoding import open_image
 from expframe.data.io.paths import FileDataset, fingerprint_files
 from expframe.errors import abridge
 from expframe.tasks.depth.metrics import Crop
@@ -65,7 +65,7 @@ class DepthFiles(FileDataset):
             log.warning("%s: %d images have no depth and are left out.", listing, count)
 
     def _read(self, image_file: Path, depth_file: Path) -> tuple[Image.Image, NDArray[Any]]:
-        return read_image(image_file), read_array(depth_file)
+        return open_image(image_file), read_array(depth_file)
 
     def _in_metres(self, values: NDArray[Any], file: Path) -> torch.Tensor:
         if values.dtype.kind not in "iuf" or values.itemsize == 1:
@@ -74,7 +74,7 @@ class DepthFiles(FileDataset):
             values = values[..., 0]  # grey, saved as colour
         scale = self._scale or (1 if values.dtype.kind == "f" else 1000)
         try:
-            depth = as_depth(values.astype(np.float64) / scale)
+            depth = as_depth(values.astype(np.float32) / np.float32(scale))
         except InputError as error:
             raise InputError(f"{file}: {error} Save it with one channel.") from None
         return as_depth(self._focal_baseline / depth) if self._focal_baseline else depth

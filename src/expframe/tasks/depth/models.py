@@ -80,6 +80,7 @@ class _EncoderDecoder(nn.Module):
         max_depth: PositiveFloat = 128,
         start_depth: PositiveFloat = 3,
         image_size: Size | None = None,
+        image_channels: PositiveInt = 3,
     ) -> None:
         super().__init__()
         self.output, self.max_depth, self.start_depth = output, max_depth, start_depth
@@ -87,7 +88,14 @@ class _EncoderDecoder(nn.Module):
             options = {"act_layer": "relu", **(options or {})}
         strides, max_stride = self._strides, self._max_stride
         self.encoder = Backbone(
-            encoder, pretrained, strides, max_stride, image_size, options, "model.encoder"
+            encoder,
+            pretrained,
+            strides,
+            max_stride,
+            image_size,
+            options,
+            "model.encoder",
+            image_channels,
         )
         aspp = _Aspp(self.encoder.channels[-1], width, dilations, dropout)
         self.decoder = self._decoder_class(self.encoder.channels, aspp, width)

@@ -14,7 +14,9 @@ def as_depth(values: Any) -> Tensor:
         depth = depth[0] if depth.shape[0] == 1 else depth[..., 0]
     if depth.ndim != 2:
         raise InputError(f"A depth map must be (height, width), and is {tuple(depth.shape)}.")
-    return depth.nan_to_num(nan=0, posinf=0, neginf=0).clamp(min=0)
+    if depth.numel() and depth.min() >= 0 and depth.max() < torch.inf:  # as it mostly is
+        return depth
+    return depth.nan_to_num(nan=0, posinf=0, neginf=0).relu_()
 
 
 def sample_depth(sample: Sample) -> Tensor:

@@ -19,9 +19,10 @@ from pydantic import PositiveFloat
 from torch import Tensor, nn
 from torch.utils.data import default_collate
 
-from expframe import Batch, ExportSpec, InputError, Sample, Task, Terms
-from expframe.data.io.images import image_tensor, single_images, size_of
+from expframe import Batch, ExportSpec, InputError, Sample, Terms
+from expframe.data.io.images import single_images
 from expframe.data.io.predictions import output_paths, write_predictions_file
+from expframe.data.pixels import ByteImageTask, image_keys, size_of, stack_images
 from expframe.data.transforms import Size, height_and_width
 from expframe.models.layers import resize_map
 from expframe.tasks.depth.losses import depth_of
@@ -39,7 +40,7 @@ Record = tuple[EvalProtocol, dict[str, float] | None]
 _MAX_UINT16 = 2**16 - 1
 
 
-class Depth(Task):
+class Depth(ByteImageTask):
     metrics = DIRECTIONS
     has_spatial_labels = True
 
@@ -60,17 +61,19 @@ class Depth(Task):
     def check_sample(self, sample: Sample) -> None:
         sample_depth(sample)
 
-    def collate(self, samples: Sequence[Sample]) -> Batch:
+    def collate_bytes(self, samples: Sequence[Sample]) -> Batch:
         """Tensors are stacked where their shapes agree, and all else is left as lists."""
         converted = [
-            {"frame": size_of(s["image"]), **s, "image": image_tensor(s["image"])}
+            {"frame": size_of(s["image"]), **s}
             | ({"depth": sample_depth(s)} if "depth" in s else {})
             for s in samples
         ]
         shared = [key for key in converted[0] if all(key in sample for sample in converted)]
         batch: Batch = {key: [sample[key] for sample in converted] for key in shared}
         for key, values in batch.items():
-            if all(isinstance(v, Tensor) and v.shape == values[0].shape for v in values):
+            if key in image_keys(batch):
+                batch[key] = stack_images(values)
+            elif all(isinstance(v, Tensor) and v.shape == values[0].shape for v in values):
                 batch[key] = default_collate(values)
         if not isinstance(batch["image"], Tensor):
             raise InputError("The images of a batch differ in size. Resize them in transforms.")
@@ -126,7 +129,9 @@ class Depth(Task):
         )
 
     def export_spec(self, model: nn.Module, batch: Batch) -> ExportSpec:
-        return ExportSpec({"image": batch["image"]}, ["depth"], metadata={"unit": "metre"})
+        way_back = "Resize depth to the image's size, as OpenCV's INTER_LINEAR does."
+        metadata = {"unit": "metre", "way_back": way_back}
+        return ExportSpec({"image": batch["image"]}, ["depth"], metadata=metadata, free_size=True)
 
     def read_inputs(self, paths: Sequence[Path]) -> Mapping[str, Sample]:
         return single_images(paths)

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from expframe import InputError, Sample
-from expframe.data.io.images import read_image, read_image_size
+from expframe.data.io.decoding import open_image
 from expframe.data.io.paths import FileDataset, fingerprint_files
 from expframe.errors import abridge
 from expframe.utils.problems import reading_on
@@ -91,7 +91,7 @@ class DetectionDataset(FileDataset):
     def __getitem__(self, index: int) -> Sample:
         index = range(len(self))[index]
         path, source = self._files[index]
-        image = read_image(path)
+        image = open_image(path)
         if image.size != self._sizes[index]:
             stated, real = ("x".join(map(str, size)) for size in (self._sizes[index], image.size))
             raise InputError(
@@ -183,7 +183,7 @@ def _with_existing_images(entries: Sequence[ImageAnnotation]) -> list[ImageAnnot
     for entry in entries:
         with reading_on():
             if os.path.isfile(entry.image):  # noqa: PTH113 (Path's raises if the name is too long)
-                found.append(replace(entry, size=entry.size or read_image_size(entry.image)))
+                found.append(replace(entry, size=entry.size or open_image(entry.image).size))
             else:
                 missing.append(f"{entry.image} (in {entry.source.name})")
     with reading_on():

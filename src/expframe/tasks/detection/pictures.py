@@ -6,7 +6,8 @@ from PIL import Image, ImageColor, ImageDraw
 
 from expframe import Sample
 from expframe.data.drawing import to_picture
-from expframe.tasks.detection.samples import boxes_of, frame_of
+from expframe.data.pixels import size_of
+from expframe.tasks.detection.samples import boxes_of
 from expframe.tasks.detection.suppression import Detections
 
 _MIN_SIDE = 256
@@ -16,7 +17,7 @@ def draw_boxes(
     sample: Sample, detections: Detections | None, classes: Sequence[str], min_score: float
 ) -> Image.Image:
     """Detections are in their class's colour, and true boxes beside them thin and white."""
-    width, height = frame_of(sample)
+    width, height = size_of(sample["image"])
     zoom = max(1, _MIN_SIDE // max(width, height))
     picture = to_picture(sample["image"]).resize((width * zoom, height * zoom))
     draw, thickness = ImageDraw.Draw(picture), max(1, round(max(picture.size) / 400))

@@ -57,10 +57,12 @@ class SingleShot(nn.Module):
             offsets.append(box_head(features).reshape(images.shape[0], -1, boxes))
             logits.append(class_head(features).reshape(images.shape[0], -1, boxes))
         grids = tuple(tuple(features.shape[2:]) for features in maps)
+        # An exported size is a symbol, which cannot be looked up.
+        lay_out = default_boxes.__wrapped__ if torch.compiler.is_exporting() else default_boxes
         return {
             "offsets": torch.cat(offsets, dim=2),
             "logits": torch.cat(logits, dim=2),
-            "defaults": default_boxes(self.levels, grids, tuple(images.shape[2:]), images.device),
+            "defaults": lay_out(self.levels, grids, tuple(images.shape[2:]), images.device),
         }
 
     def detect(self, images: Tensor) -> list[Detections]:
@@ -72,7 +74,7 @@ class SingleShot(nn.Module):
         height, width = images.shape[2:]
         corners = decode(output["offsets"].float().mT, output["defaults"])
         scores = output["logits"].float().softmax(dim=1)[:, 1:]
-        return corners * corners.new_tensor([width, height] * 2), scores
+        return corners * torch.tensor([width, height] * 2, device=corners.device), scores
 
 
 class _Features(nn.Module):
@@ -138,6 +140,7 @@ class SSD300(SingleShot):
         min_score: Probability = 0.05,
         nms_iou: Probability = 0.5,
         max_detections: PositiveInt = 200,
+        image_channels: PositiveInt = 3,
     ) -> None:
         if (channels := _SSD300_CHANNELS.get(backbone.partition(".")[0])) is None:
             known = ", ".join(_SSD300_CHANNELS)
@@ -146,7 +149,7 @@ class SSD300(SingleShot):
         if height_and_width(image_size) != (300, 300):
             message = f"SSD300 takes 300 pixels. For transforms.size={image_size}, use model=ssd."
             raise InputError(message, "transforms.size")
-        trunk = Backbone(backbone, pretrained, strides=[16], max_stride=8)
+        trunk = Backbone(backbone, pretrained, strides=[16], max_stride=8, channels=image_channels)
         extras = [
             _extra_block(inputs, 256 if n < 2 else 128, outputs, halve=n < 3)
             for n, (inputs, outputs) in enumerate(pairwise(channels))
@@ -176,8 +179,11 @@ class SSD(SingleShot):
         nms_iou: Probability = 0.5,
         max_detections: PositiveInt = 200,
         vote_iou: Probability | None = None,
+        image_channels: PositiveInt = 3,
     ) -> None:
-        trunk = Backbone(backbone, pretrained, sorted(strides), 32, image_size, options)
+        trunk = Backbone(
+            backbone, pretrained, sorted(strides), 32, image_size, options, channels=image_channels
+        )
         channels = trunk.channels + [extra_width] * extra_levels
         extras = [
             _extra_block(inputs, outputs // 2, outputs)

@@ -18,14 +18,15 @@ from PIL import Image
 from torch import Tensor, nn
 from torchvision.ops import box_area, box_convert, clip_boxes_to_image
 
-from expframe import Batch, ExportSpec, InputError, Sample, Task, Terms
+from expframe import Batch, ExportSpec, InputError, Sample, Terms
 from expframe.data.dataset import class_facts
-from expframe.data.io.images import image_tensor, single_images, size_of
+from expframe.data.io.images import single_images
 from expframe.data.io.predictions import write_predictions_file
+from expframe.data.pixels import ByteImageTask, size_of, stack_images
 from expframe.tasks.detection.metrics import METRICS, Record, as_coco, coco_metrics
 from expframe.tasks.detection.pictures import draw_boxes
-from expframe.tasks.detection.samples import box_scale, boxes_of, flags_of, frame_of
-from expframe.tasks.detection.ssd import SingleShot
+from expframe.tasks.detection.samples import boxes_of, flags_of, in_frame
+from expframe.tasks.detection.ssd import SSD300, SingleShot
 from expframe.tasks.detection.suppression import Detections
 from expframe.utils.constraints import Probability
 from expframe.utils.files import write_atomically
@@ -36,7 +37,7 @@ class Detector(Protocol):
     def detect(self, images: Any) -> Sequence[Detections]: ...
 
 
-class Detection(Task):
+class Detection(ByteImageTask):
     """A prediction is `Detections` in the pixels of the image as it was read."""
 
     metrics: Mapping[str, Literal["higher", "lower"]] = dict.fromkeys(METRICS, "higher")
@@ -66,14 +67,12 @@ class Detection(Task):
     def classes_in(self, sample: Sample) -> Sequence[str]:
         return [self.classes[label] for label in torch.as_tensor(sample["labels"]).long().tolist()]
 
-    def collate(self, samples: Sequence[Sample]) -> Batch:
+    def collate_bytes(self, samples: Sequence[Sample]) -> Batch:
         """`image` is one tensor, or a list if the sizes differ. `boxes` and `labels` hold each
         image's training targets: without crowds, and clipped to the image."""
-        images = [image_tensor(sample["image"]) for sample in samples]
-        is_one_size = len({image.shape for image in images}) == 1
         batch: Batch = {
-            "image": torch.stack(images) if is_one_size else images,
-            "magnification": torch.stack([box_scale(sample) for sample in samples]).float(),
+            "image": stack_images([sample["image"] for sample in samples]),
+            "from_frame": [sample.get("from_frame") for sample in samples],
         }
         if "boxes" in samples[0] or "labels" in samples[0]:
             batch["boxes"], batch["labels"] = zip(*map(self._targets, samples), strict=True)
@@ -89,15 +88,15 @@ class Detection(Task):
     def predict(self, model: nn.Module, batch: Batch) -> Sequence[Detections]:
         if not isinstance(model, Detector):
             raise InputError(f"{type(model).__name__} needs a method detect(images). Add one.")
-        scaled = zip(model.detect(batch["image"]), batch["magnification"], strict=True)
-        return [{**output, "boxes": output["boxes"].float() / scale} for output, scale in scaled]
+        outputs = zip(model.detect(batch["image"]), batch["from_frame"], strict=True)
+        return [{**found, "boxes": in_frame(found["boxes"].float(), way)} for found, way in outputs]
 
     def measure(self, prediction: Detections, sample: Sample) -> Record:
-        boxes = boxes_of(sample)
+        boxes = in_frame(boxes_of(sample), sample.get("from_frame"))
         return Record(
             image_id=sample.get("image_id"),
             category_ids=sample.get("category_ids"),
-            frame=frame_of(sample),
+            frame=sample.get("frame") or size_of(sample["image"]),
             boxes=box_convert(boxes, "xyxy", "xywh").numpy(),
             labels=torch.as_tensor(sample["labels"], dtype=torch.long).numpy(),
             areas=torch.as_tensor(sample.get("areas", box_area(boxes))).numpy(),
@@ -129,8 +128,18 @@ class Detection(Task):
             )
         if not isinstance(images := batch["image"], Tensor):
             raise InputError("An exported SSD takes images of one size. Drop keep_aspect.")
-        metadata = {"suppression": asdict(model.suppression)}
-        return ExportSpec({"image": images}, ["boxes", "scores"], "candidates", metadata=metadata)
+        way_back = (
+            "Multiply x by the image's width over the input's, and y by their heights' ratio."
+        )
+        metadata = {"suppression": asdict(model.suppression), "way_back": way_back}
+        is_free = not isinstance(model, SSD300)  # its default boxes are laid out for one size
+        return ExportSpec(
+            {"image": images},
+            ["boxes", "scores"],
+            "candidates",
+            metadata=metadata,
+            free_size=is_free,
+        )
 
     def read_inputs(self, paths: Sequence[Path]) -> Mapping[str, Sample]:
         return single_images(paths)
@@ -148,7 +157,6 @@ class Detection(Task):
 
     def _targets(self, sample: Sample) -> tuple[Tensor, Tensor]:
         self.check_sample(sample)
-        scaled = (boxes_of(sample) * box_scale(sample)).float()
-        boxes = clip_boxes_to_image(scaled, size_of(sample["image"])[::-1])
+        boxes = clip_boxes_to_image(boxes_of(sample).float(), size_of(sample["image"])[::-1])
         kept = ~flags_of(sample, "crowd") & (boxes[:, 2:] > boxes[:, :2]).all(dim=1)
         return boxes[kept], torch.as_tensor(sample["labels"], dtype=torch.long)[kept]

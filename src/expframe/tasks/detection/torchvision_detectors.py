@@ -41,18 +41,21 @@ class FasterRcnn(nn.Module):
         options: dict[str, Any] | None = None,
         detector: dict[str, Any] | None = None,
         image_size: Size | None = None,
+        image_channels: PositiveInt = 3,
     ) -> None:
         super().__init__()
         arguments = inspect.signature(FasterRCNN).parameters
         known = [name for name in arguments if name.startswith(("rpn_", "box_"))]
         if unknown := sorted((detector or {}).keys() - known):  # torchvision would ignore it
             raise ValueError(f"detector.{unknown[0]} is not one of {', '.join(known)}.")
-        trunk = Backbone(backbone, pretrained, [4, 8, 16, 32], 32, image_size, options)
+        trunk = Backbone(
+            backbone, pretrained, [4, 8, 16, 32], 32, image_size, options, channels=image_channels
+        )
         self.detector = FasterRCNN(
             _Pyramid(trunk, pyramid_width),
             num_classes + 1,
-            image_mean=[0, 0, 0],  # the backbone normalises, and the transforms have resized
-            image_std=[1, 1, 1],
+            image_mean=[0],  # the backbone normalises, and the transforms have resized
+            image_std=[1],
             **(detector or {}),
         )
         self.detector.transform.resize = lambda image, target: (image, target)

@@ -1,83 +1,43 @@
-"""Transforms that keep boxes on their objects."""
+"""The geometry of detectors' pipelines."""
 
-import random
+from dataclasses import dataclass
+from random import Random
 
-import torch
-from PIL import Image, ImageOps
+import numpy as np
 from pydantic import PositiveInt
-from torch import Tensor
-from torchvision.ops import box_iou
 
-from expframe import Sample, SampleTransform
-from expframe.data.transforms import Size, height_and_width
-from expframe.tasks.detection.samples import box_scale, boxes_of, frame_of, select_objects
+from expframe import Sample
+from expframe.data.fields import move_boxes
+from expframe.data.geometry import View
+from expframe.data.transforms import Geometry, RandomFlip, Resize, random_window
 from expframe.utils.constraints import Probability
 
-
-class Resize(SampleTransform):
-    """Resizes to `size`. With `keep_aspect`, the long and short sides fit those of `size`."""
-
-    def __init__(self, size: Size, keep_aspect: bool = False) -> None:
-        self.size, self.keep_aspect = height_and_width(size)[::-1], keep_aspect
-
-    def __call__(self, sample: Sample) -> Sample:
-        image, size = sample["image"], self.size
-        if self.keep_aspect:
-            scale = min(min(size) / min(image.size), max(size) / max(image.size))
-            size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
-        resized = image.resize(size, Image.Resampling.BILINEAR)
-        return sample | {"image": resized, "frame": frame_of(sample)}
+__all__ = ["RandomFlip", "RandomIoUCrop", "Resize"]
 
 
-class RandomFlip(SampleTransform):
-    """The arguments are probabilities."""
-
-    def __init__(self, horizontal: Probability = 0.5, vertical: Probability = 0) -> None:
-        self.horizontal, self.vertical = horizontal, vertical
-
-    def __call__(self, sample: Sample) -> Sample:
-        image, (width, height) = sample["image"], frame_of(sample)
-        left, top, right, bottom = boxes_of(sample).unbind(dim=1)
-        if random.random() < self.horizontal:
-            image, left, right = ImageOps.mirror(image), width - right, width - left
-        if random.random() < self.vertical:
-            image, top, bottom = ImageOps.flip(image), height - bottom, height - top
-        return sample | {"image": image, "boxes": torch.stack([left, top, right, bottom], dim=1)}
-
-
-class RandomIoUCrop(SampleTransform):
+@dataclass
+class RandomIoUCrop(Geometry):
     """SSD's random crop. Each attempt draws a mode and a window. A mode either keeps the whole
-    image, or sets a minimum IoU of every object with the window. The crop keeps the objects whose
-    centres it contains, and must keep one if the image has any."""
+    image, or sets a minimum IoU of every object with the window. The window must hold the centre
+    of an object, if the image has any."""
 
-    _MODES = (None, 0.1, 0.3, 0.5, 0.7, 0.9, -1)
+    min_side: Probability = 0.3
+    attempts: PositiveInt = 100
 
-    def __init__(self, min_side: Probability = 0.3, attempts: PositiveInt = 100) -> None:
-        self.min_side, self.attempts = min_side, attempts
-
-    def __call__(self, sample: Sample) -> Sample:
-        boxes = boxes_of(sample) * box_scale(sample)
-        centres = (boxes[:, :2] + boxes[:, 2:]) / 2
+    def view(self, view: View, rng: Random, sample: Sample) -> View:
+        boxes = np.asarray(sample.get("boxes", []), np.float64).reshape(-1, 4)
         for _ in range(self.attempts):
-            if (min_iou := random.choice(self._MODES)) is None:
+            if (min_iou := rng.choice((None, 0.1, 0.3, 0.5, 0.7, 0.9, -1))) is None:
                 break
-            window = self._random_window(*sample["image"].size)
-            if window is None or not (box_iou(boxes, window[None]) > min_iou).all():
+            x, y = (rng.uniform(self.min_side, 1) for _ in range(2))
+            if not y / 2 <= x <= y * 2:
                 continue
-            inside = ((centres > window[:2]) & (centres < window[2:])).all(dim=1)
-            if inside.any() or len(boxes) == 0:
-                image = sample["image"].crop(window.int().tolist())
-                low, high = window[:2].repeat(2), window[2:].repeat(2)
-                clipped = boxes.clamp(low, high) - low
-                cropped = {"image": image, "frame": image.size, "boxes": clipped}
-
-                return select_objects(sample | cropped, inside)
-        return sample
-
-    def _random_window(self, width: int, height: int) -> Tensor | None:
-        scale_x, scale_y = (random.uniform(self.min_side, 1) for _ in range(2))
-        if not scale_y / 2 <= scale_x <= scale_y * 2:
-            return None
-        crop_width, crop_height = max(1, round(scale_x * width)), max(1, round(scale_y * height))
-        left, top = random.randint(0, width - crop_width), random.randint(0, height - crop_height)
-        return torch.tensor([left, top, left + crop_width, top + crop_height], dtype=torch.float64)
+            size = max(1, round(x * view.width)), max(1, round(y * view.height))
+            window = random_window(view, rng, *size)
+            low, high = np.hsplit(move_boxes(boxes, window.matrix), 2)
+            overlaps = (high.clip(0, size) - low.clip(0, size)).prod(axis=1)
+            ious = overlaps / ((high - low).prod(axis=1) + size[0] * size[1] - overlaps)
+            is_inside = ((low + high > 0) & ((low + high) / 2 < size)).all(axis=1)
+            if (ious > min_iou).all() and (is_inside.any() or len(boxes) == 0):
+                return window
+        return view

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from expframe import InputError
-from expframe.data.io.images import list_images, read_image_size
+from expframe.data.io.decoding import open_image
+from expframe.data.io.images import list_images
 from expframe.data.io.paths import (
     SPLIT_NAMES,
     Split,
@@ -120,7 +121,7 @@ def _label_folder(images: Path) -> Path:
 
 
 def _entry(image: Path, image_id: int | str, file: Path, names: dict[int, str]) -> ImageAnnotation:
-    file, (width, height) = find_file([file.parent], file.name) or file, read_image_size(image)
+    file, (width, height) = find_file([file.parent], file.name) or file, open_image(image).size
     entry = ImageAnnotation(image, image_id, file, (width, height))
     if not file.exists():
         return entry

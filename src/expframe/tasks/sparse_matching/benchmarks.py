@@ -10,8 +10,8 @@ from PIL import Image
 
 from expframe import InputError, Sample
 from expframe.data.io.arrays import open_hdf5
+from expframe.data.io.decoding import read_image
 from expframe.data.io.image_pairs import read_sequences
-from expframe.data.io.images import read_image
 from expframe.data.io.paths import FileDataset, fingerprint_files, require_file
 from expframe.data.io.tables import read_rows
 from expframe.tasks.sparse_matching.features import stored_features

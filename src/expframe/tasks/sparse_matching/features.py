@@ -1,12 +1,8 @@
 """An image's keypoints and descriptors: from OpenCV through a cache, or from the user's HDF5."""
 
 import hashlib
-import logging
-import os
-import zipfile
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,16 +12,12 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from expframe import InputError
-from expframe.utils.files import cache_folder
-
-log = logging.getLogger(__name__)
+from expframe.data.cache import cache
 
 Kind = Literal["rootsift", "sift", "orb"]
 Features = dict[str, NDArray[Any]]
 """`keypoints` (n, 2) in pixels, `descriptors` (n, C), `scores` (n,) from the best down, and the
 image's `size` as (width, height)."""
-
-_CACHE_FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -39,33 +31,15 @@ class Extractor:
 
     def __call__(self, image: Image.Image, limit: int, use_cache: bool) -> Features:
         grey = np.asarray(image.convert("L"))
-        features = self._cached(grey, limit) if use_cache else self._detect(grey, limit)
+        detect = partial(self._detect, grey, limit)
+        key = self, limit, cv2.__version__, grey.shape, hashlib.sha256(grey.tobytes()).digest()
+        features = cache.get(key, detect) if use_cache else detect()
         descriptors = features["descriptors"].astype(np.float32)
         if self.kind == "orb":  # bits as ±1, so that L2 distance ranks as Hamming distance does
             descriptors = np.unpackbits(features["descriptors"], axis=1) * np.float32(2) - 1
         elif self.kind == "rootsift":  # Arandjelović and Zisserman, CVPR 2012
             descriptors = np.sqrt(descriptors)
         return features | {"descriptors": descriptors, "size": np.array(image.size)}
-
-    def _cached(self, grey: NDArray[np.uint8], limit: int) -> Features:
-        settings = (_CACHE_FORMAT, cv2.__version__, self, limit, grey.shape)
-        key = hashlib.sha256(repr(settings).encode() + grey.tobytes()).hexdigest()
-        file = cache_folder() / "features" / key[:2] / f"{key[2:32]}.npz"
-        # A damaged file fails its checksum, and is made again.
-        with (
-            suppress(OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile),
-            np.load(file) as stored,
-        ):
-            return {name: stored[name] for name in ("keypoints", "descriptors", "scores")}
-        features: dict[str, Any] = self._detect(grey, limit)
-        partial = file.with_suffix(f".{os.getpid()}.npz")  # other ranks may write the same file
-        try:
-            file.parent.mkdir(parents=True, exist_ok=True)
-            np.savez(partial, **features)
-            partial.replace(file)
-        except OSError as error:
-            _warn_once(f"Features are not cached in {cache_folder()}: {error.strerror}.")
-        return features
 
     def _detect(self, grey: NDArray[Any], limit: int) -> Features:
         size = np.array(grey.shape[::-1])
@@ -90,11 +64,6 @@ class Extractor:
             "descriptors": descriptors[best].astype(np.uint8),  # SIFT's are whole numbers too
             "scores": scores[best],
         }
-
-
-@cache
-def _warn_once(message: str) -> None:
-    log.warning("%s", message)
 
 
 def stored_features(group: Any, size: Any, where: Path | str) -> Features:

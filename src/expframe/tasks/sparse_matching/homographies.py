@@ -12,8 +12,8 @@ from PIL import Image
 from pydantic import Field, PositiveInt
 
 from expframe import Sample
+from expframe.data.io.decoding import read_image
 from expframe.data.io.image_pairs import SQUARE_CORNERS, list_photos
-from expframe.data.io.images import read_image
 from expframe.data.io.paths import Split, fingerprint_files
 from expframe.data.synthetic import GeneratedDataset, draw_scene
 from expframe.data.transforms import Size, height_and_width

@@ -35,6 +35,15 @@ from expframe.tasks.sparse_matching.pictures import draw_matches
 Prediction = dict[str, Tensor]
 """`keypoints0` and `keypoints1` in pixels, `matches` (n, 2) as indices, and their `confidence`."""
 
+_PREPROCESSING = {
+    "image": "Upright and grey, by Pillow's convert('L'). Beyond max_side, shrink by INTER_AREA.",
+    "keypoints": "OpenCV's, from the best response down, in the image's own pixels.",
+    "scores": "The keypoints' responses.",
+    "positions": "(keypoints - ([width, height] - 1) / 2) / max(width, height)",
+    "descriptors": "Their square roots for rootsift, and bits as -1 or 1 for orb. Then length 1.",
+    "mask": "False where the image with fewer keypoints is padded with zeros.",
+}
+
 
 @runtime_checkable
 class Matcher(Protocol):
@@ -138,7 +147,11 @@ class SparseMatching(Task):
             "match",
             takes_dict=True,
             free_axes={2: "keypoints"},
-            metadata={"features": asdict(self.extractor)},
+            metadata={
+                "features": asdict(self.extractor) | {"keypoints": self.keypoints},
+                "preprocessing": _PREPROCESSING,
+                "way_back": "partners holds indices into the second image's keypoints, or -1.",
+            },
             not_quantizable="its matches depend on small differences between descriptors",
         )
 
@@ -176,7 +189,8 @@ def _size(sample: Sample, side: int) -> Array:
 
 def _picture(sample: Sample, side: int) -> Image.Image:
     if (image := sample.get(f"image{side}")) is not None:
-        return image if isinstance(image, Image.Image) else to_picture(image)
+        is_plain = isinstance(image, Image.Image) and getattr(image, "channels", 3) in (1, 3)
+        return image if is_plain else to_picture(image)
     if f"features{side}" not in sample:
         raise InputError(f"A sample needs 'image{side}', and this one has {', '.join(sample)}.")
     width, height = map(int, sample[f"features{side}"]["size"])
