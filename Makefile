@@ -45,6 +45,7 @@ same-bits: $(READY)
 bench: $(READY)
 	$(BIN)/pip install --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/data_path.py
 	$(BIN)/python benchmarks/coco_scoring.py
 	$(BIN)/python benchmarks/check_scale.py
 	$(BIN)/python benchmarks/fsdp_memory.py
