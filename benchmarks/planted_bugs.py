@@ -126,7 +126,9 @@ def _boxes_not_flipped() -> None:
     from expframe.tasks.detection.transforms import RandomFlip
 
     flip = RandomFlip.__call__
-    RandomFlip.__call__ = lambda self, sample: flip(self, sample) | {"boxes": sample["boxes"]}
+    RandomFlip.__call__ = lambda self, sample: (
+        flip(self, sample) | {key: value for key, value in sample.items() if key == "boxes"}
+    )
 
 
 def _mirrored_depth() -> None:
