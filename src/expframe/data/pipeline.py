@@ -132,7 +132,7 @@ def _run_on_sample(step: SampleTransform, sample: Sample) -> Sample:
     corners, sample = np.asarray(boxes).copy(), step(sample)
     if not _has_frame(sample) or size_of(sample["image"]) == size:
         return sample
-    if len(boxes) and sample.get("boxes") is boxes and np.array_equal(boxes, corners):
+    if len(boxes) and np.array_equal(boxes, corners) and sample.get("boxes") is boxes:
         raise InputError(
             f"{type(step).__name__} changes the image's size and not its boxes. Move them too, or "
             "return a copy of them if they stay in place."
