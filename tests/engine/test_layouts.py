@@ -40,9 +40,7 @@ LAYOUTS = {
     "tensor 2, not exact": ["ranks=2", TENSOR, "train.exact=false"],
     "fsdp 1, recomputed": [FSDP, "parallel.activation_checkpointing=true"],
 }
-EACH_LAYOUT = [
-    pytest.param(name, marks=[pytest.mark.long] * (place > 0)) for place, name in enumerate(LAYOUTS)
-]
+EACH_LAYOUT = [pytest.param(name, marks=pytest.mark.long) for name in LAYOUTS]
 KILLED = -signal.SIGKILL
 
 

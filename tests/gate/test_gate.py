@@ -14,6 +14,8 @@ from expframe.gate.gate import judge
 from expframe.runs.folder import RunFolder
 from expframe.runs.stored_config import read_config
 
+pytestmark = pytest.mark.long  # they share a baseline of six seeds
+
 RECIPE = [
     *("experiment=demo_classification", "model.width=8", "train.epochs=2", "log.pictures=0"),
     "optimizer.lr=0.1",  # steady enough that one epoch tells a bug from noise on any processor
@@ -80,7 +82,6 @@ def test_a_harmless_change_passes_unless_the_bits_are_demanded(cli, made, tmp_pa
     assert result_of(tmp_path / "run")["gate"]["identical"] is None
 
 
-@pytest.mark.long
 def test_one_failed_gate_fails_a_sweep_and_candidates_share_a_verdict(cli, made, tmp_path):
     words = [*gated(made, MODES[1]), "seed=10", "benchmark.candidates=2"]
     cli("-m", *words, "optimizer.lr=0.001,0.1", "hydra.sweep.dir=s", status=3)
@@ -119,7 +120,6 @@ def test_fixed_weights_have_no_first_epoch(cli, made):
     assert "no first epoch" in cli("eval", made / "sweep/1", *gated(made, MODES[0]), status=2)
 
 
-@pytest.mark.long
 def test_a_failed_gate_raises_in_python(made, tmp_path):
     words = [*gated(made, MODES[1]), "train.max_steps=2", f"hydra.run.dir={tmp_path}/run"]
     with pytest.raises(expframe.GateFailed, match="at epoch 1"):

@@ -40,6 +40,7 @@ RECIPES = {
 
 
 @pytest.mark.parametrize("recipe", RECIPES.values(), ids=RECIPES)
+@pytest.mark.long
 def test_one_hash_on_two_ranks_and_after_a_kill(cli, tmp_path, recipe):
     words = [*recipe, "train.shards=2", "checkpoint.every_steps=2"]
     cli(*words, "hydra.run.dir=one")

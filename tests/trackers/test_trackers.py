@@ -22,6 +22,8 @@ from harness import (
 )
 from release.manuals import for_each_wording
 
+pytestmark = pytest.mark.long
+
 MLFLOW = ["callbacks=[mlflow]", "callbacks.mlflow.tracking_uri=sqlite:///mlflow.db"]
 BOTH = ["callbacks=[mlflow,wandb]", MLFLOW[1]]
 PASSWORD = "made-up-password"
@@ -133,7 +135,6 @@ def test_a_resumed_run_keeps_its_wandb_id(cli, train):
     assert wandb_figures(run) == [figure for figure in expected_figures(run) if figure[0] > 5]
 
 
-@pytest.mark.long
 def test_a_new_database_survives_a_kill_and_two_jobs(cli, start, tmp_path):
     killed = start(*TINY, *MLFLOW, "hydra.run.dir=run")
     wait_until(lambda: any(tmp_path.glob(".mlflow.db.partial/*-journal")))
@@ -179,7 +180,6 @@ def test_a_trackers_error_is_one_warning(cli, database, unbroken, tmp_path, mlfl
     assert statuses(database) == status
 
 
-@pytest.mark.long
 def test_a_silent_server_does_not_stall_the_run(cli, unbroken, tmp_path):
     words = [*TINY, "train.shards=4", "callbacks=[mlflow,wandb]", "launch.timeout=20"]
     with socket.create_server(("127.0.0.1", 0)) as server:
@@ -193,7 +193,6 @@ def test_a_silent_server_does_not_stall_the_run(cli, unbroken, tmp_path):
 
 
 @pytest.mark.parametrize("tracker", ["mlflow", "wandb"])
-@pytest.mark.long
 def test_a_missing_package_is_refused(cli, tmp_path, tracker):
     (tmp_path / "hidden").mkdir()
     (tmp_path / "hidden" / f"{tracker}.py").write_text("raise ImportError")
@@ -216,7 +215,6 @@ def test_a_failed_run_is_marked_failed(train, database, fault):
     assert (statuses(database), wandb_exit_code(run)) == (["FAILED"], 1)
 
 
-@pytest.mark.long
 def test_a_run_fails_only_after_its_restarts_and_a_resume_revives_it(start, database, tmp_path):
     def fault(name, step, action):
         node = f"_target_:faults.Strike,step:{step},action:{action},rank:0,marker:{name}"
@@ -252,7 +250,6 @@ def test_a_stopped_run_is_marked(start, database, tmp_path, is_urgent):
     assert (statuses(database), wandb_exit_code(tmp_path / "run")) == (["KILLED"], 1)
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("mode", ["ptq", "qat"])
 def test_the_onnx_files_figures_reach_both_trackers(cli, database, make_photos, tmp_path, mode):
     make_photos()
@@ -284,7 +281,6 @@ def files_with_password(folder):
     return [path for path in files if PASSWORD.encode() in path.read_bytes()]
 
 
-@pytest.mark.long
 def test_wandb_collects_no_password(cli, tmp_path):
     url = f"https://me:{PASSWORD}@example.invalid/x?key={PASSWORD}"
     (tmp_path / ".env").write_text("PW=\n")
