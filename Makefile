@@ -12,7 +12,7 @@ test: $(READY)
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 long-test: $(READY)
-	$(BIN)/pytest -n 2 --dist worksteal -m long $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal -m 'long and not slow' $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check

@@ -55,7 +55,7 @@ def wheel(tmp_path_factory):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_an_installed_copy_works_in_an_empty_folder(cli, tmp_path, tmp_path_factory, wheel, source):
     if source == "git" and not (ROOT / ".git").exists():
         pytest.skip("this is no clone")

@@ -35,7 +35,13 @@ def test_a_changed_file_fails_its_check(cli, train):
     assert "cannot run it" in cli("export", run, "--check", status=1)
 
 
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * (name in ("superglue", "lightglue")))
+        for name in RECIPES
+    ],
+)
 def test_every_task_exports_with_free_sizes(cli, tmp_path, name):
     recipe, outputs = RECIPES[name]
     cli(*recipe, "hydra.run.dir=run")

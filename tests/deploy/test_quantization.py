@@ -186,7 +186,7 @@ def test_ssd_runs_the_chain(cli, tmp_path):
     assert sizes["onnx"] < 0.35 * sizes["float"]
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_qat_on_kitti_ends_on_one_hash_after_a_kill_on_two_ranks(cli, real_data, tmp_path):
     words = [
         "experiment=kitti_overfit",

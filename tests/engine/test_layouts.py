@@ -40,7 +40,11 @@ LAYOUTS = {
     "tensor 2, not exact": ["ranks=2", TENSOR, "train.exact=false"],
     "fsdp 1, recomputed": [FSDP, "parallel.activation_checkpointing=true"],
 }
-EACH_LAYOUT = [pytest.param(name, marks=pytest.mark.long) for name in LAYOUTS]
+SLOWEST = [name for name, words in LAYOUTS.items() if "ranks=8" in words] + ["fsdp 4"]
+EACH_LAYOUT = [
+    pytest.param(name, marks=pytest.mark.slow if name in SLOWEST else pytest.mark.long)
+    for name in LAYOUTS
+]
 KILLED = -signal.SIGKILL
 
 

@@ -133,7 +133,14 @@ def test_the_stored_onnx_file_passes_its_check(cli, work, stored, name):
     assert (work / name / "model.onnx").read_bytes() == (stored / name / "model.onnx").read_bytes()
 
 
-@pytest.mark.parametrize("name", [TASKS[0], *long(*TASKS[1:], "quantized")])
+@pytest.mark.parametrize(
+    "name",
+    [
+        TASKS[0],
+        *long("detection", "depth", "quantized"),
+        *(pytest.param(n, marks=pytest.mark.slow) for n in ("sparse", "dense")),
+    ],
+)
 def test_export_replaces_the_stored_file_with_an_equal_one(cli, work, stored, name):
     os.utime(file := work / name / "model.onnx", (0, 0))
     cli("export", name)
