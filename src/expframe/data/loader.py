@@ -29,7 +29,8 @@ class _SentByValue(list[Sample]):
     """torch would send each tensor through a file descriptor of its own, and run out of them."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return pickle.loads, (pickle.dumps(list(self)),)
+        # Copied, or each row of a stacked batch would take the whole stack along.
+        return pickle.loads, (pickle.dumps(map_tensors(list(self), torch.Tensor.clone)),)
 
 
 @dataclass(frozen=True)
