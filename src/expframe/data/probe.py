@@ -11,7 +11,7 @@ from PIL.Image import Image
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from expframe.data.dataset import SplitDataset
+from expframe.data.dataset import SplitDataset, evenly_spaced
 from expframe.data.loader import start_worker
 from expframe.data.pipeline import Pipeline
 from expframe.data.pixels import ImageFormat, as_deep, image_keys, is_lazy
@@ -54,7 +54,7 @@ def _probe(split: SplitDataset, measure_range: bool) -> dict[str, Any]:
 
 def _some_images(split: SplitDataset, count: int) -> Iterator[Any]:
     for source in split.sources:
-        for position in np.unique(np.linspace(0, len(source) - 1, count).astype(int)).tolist():
+        for position in evenly_spaced(len(source), count):
             seed_host(position)
             try:
                 sample = source.read(position)

@@ -6,12 +6,11 @@ from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from PIL.Image import Image
 from torch import nn
 
-from expframe.data.dataset import SeededIndex, SplitDataset
+from expframe.data.dataset import SeededIndex, SplitDataset, evenly_spaced
 from expframe.data.loader import Loader, MicroBatch
 from expframe.distributed.device import Precision, autocast
 from expframe.distributed.group import REPLICATED, Group, Parallelism
@@ -75,8 +74,8 @@ class Evaluator:
 
     def draw(self, model: nn.Module, dataset: SplitDataset, count: int) -> list[Image]:
         """Pictures of the predictions for `count` samples from all over the data set."""
-        pictures, spread = [], np.linspace(0, len(dataset) - 1, count).astype(int)
-        for index in _seeded(np.unique(spread).tolist()):
+        pictures = []
+        for index in _seeded(evenly_spaced(len(dataset), count)):
             batch = to_device(self._task.collate([dataset[index]]), self.group.device)
             (prediction,) = self.predict(model, batch)
             pictures.append(self._task.draw(prediction, dataset.read_untransformed(index)))

@@ -3,13 +3,12 @@
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-import numpy as np
 import torch
 from PIL.Image import Image
 
 from expframe.config.identity import with_values
 from expframe.config.resolve import ResolvedConfig
-from expframe.data.dataset import SeededIndex, SplitDataset
+from expframe.data.dataset import SeededIndex, SplitDataset, evenly_spaced
 from expframe.data.drawing import side_by_side
 from expframe.data.scan import DatasetScan, scan_dataset, warn_of_shared_images
 from expframe.distributed.device import describe_platform
@@ -75,7 +74,7 @@ def _try_a_batch(parts: Parts, objective: Objective) -> None:
 
 def _contact_sheet(dataset: SplitDataset, scan: DatasetScan, task: Task) -> Image:
     """Samples from all over the data set, as the model will get them, with their labels."""
-    positions = np.unique(np.linspace(0, len(scan.usable) - 1, _SHEET_SAMPLES).astype(int))
+    positions = evenly_spaced(len(scan.usable), _SHEET_SAMPLES)
     panels: dict[str, Image] = {}
     for index in (scan.usable[position] for position in positions):
         panel = task.draw(None, dataset[SeededIndex(index, seed=index)])

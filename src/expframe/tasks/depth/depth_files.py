@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from expframe import InputError, Sample
+from expframe.data.dataset import evenly_spaced
 from expframe.data.io.arrays import read_array
 from expframe.data.io.decoding import open_image
 from expframe.data.io.paths import FileDataset, fingerprint_files
@@ -81,11 +82,11 @@ class DepthFiles(FileDataset):
 
     def _check_range(self) -> None:
         """Catches a wrong unit. It would be wrong in every file, so a few of them are enough."""
-        indices = np.unique(np.linspace(0, len(self) - 1, _FILES_CHECKED).astype(int))
+        indices = evenly_spaced(len(self), _FILES_CHECKED)
         maps = []
         for index in indices:
             with reading_on():
-                maps.append(self[int(index)]["depth"])
+                maps.append(self[index]["depth"])
         measured = torch.cat([torch.empty(0), *(depth[depth > 0] for depth in maps)])
         if len(measured) == 0:
             return
