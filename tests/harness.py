@@ -12,6 +12,7 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
+from pkgutil import resolve_name
 
 import psutil
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -57,7 +58,7 @@ _WARM.set_forkserver_preload(
 )
 
 
-def _main(words, folder, environment, output):
+def _main(words, folder, environment, output, prelude):
     from expframe.cli.main import main
 
     os.setsid()
@@ -68,21 +69,24 @@ def _main(words, folder, environment, output):
         os.dup2(os.open(output, os.O_WRONLY | os.O_APPEND), stream)
     sys.path.append(str(USER_CODE))
     sys.argv = ["expframe", *words]
+    if prelude is not None:
+        resolve_name(prelude)()
     main()
 
 
 class Command:
     """`expframe WORDS`, started at once in a session of its own. With `launcher`, the words follow
-    that command in a fresh interpreter."""
+    that command in a fresh interpreter. `prelude` names a function that the command's process calls
+    first, such as `standin:install`."""
 
-    def __init__(self, words, cwd, env=None, launcher=None):
+    def __init__(self, words, cwd, env=None, launcher=None, prelude=None):
         words = [str(word) for word in words]
         self._output = tempfile.NamedTemporaryFile("r")  # noqa: SIM115
         environment = {**os.environ, "PYTHONPATH": str(USER_CODE), **(env or {})}
         self.status = None
         if launcher is None:
             self._process = _WARM.Process(
-                target=_main, args=(words, cwd, environment, self._output.name)
+                target=_main, args=(words, cwd, environment, self._output.name, prelude)
             )
             self._process.start()
         else:

@@ -140,15 +140,16 @@ class Train(Section):
     threads: Count | Auto = "auto"
     """CPU threads per rank. It changes the result. auto: the cores divided by the ranks."""
     workers: Natural | Auto = "auto"
-    """Loader processes per rank. auto: none on the CPU; on CUDA as many as threads, up to 8."""
+    """Loader processes per rank. auto: none on the CPU; on a GPU as many as threads, up to 8."""
     exact: bool | Auto = "auto"
     """Deterministic kernels and an ordered gradient sum. auto: on for the CPU."""
     precision: Literal["fp32", "fp16", "bf16"] = "fp32"
     """The autocast type. fp16 scales the loss dynamically."""
     channels_last: bool = False
     """Store convolution weights channels-last, which is faster for most networks."""
-    compile: bool = False
-    """Train through `torch.compile`. Such a run may not be reproducible bit for bit."""
+    compile: bool | Literal["reduce-overhead"] = False
+    """Train through `torch.compile`. `reduce-overhead` also replays the model as CUDA graphs. Such
+    a run may not be reproducible bit for bit."""
     profile: bool = False
     """Write a `torch.profiler` trace of five early steps."""
     clip_norm: Positive | None = None
@@ -226,6 +227,9 @@ class Launch(Section):
     """How often a failed run starts again from its last checkpoint."""
     timeout: Positive | None = 900.0
     """End the run after this many seconds in which no rank made progress."""
+    inline: bool = False
+    """Run the rank in the command's own process, for `breakpoint()`, debuggers and profilers.
+    Nothing then watches `launch.timeout`. Off Linux, where forking is unsafe, it is always so."""
 
 
 class TensorParallel(Section):
@@ -256,8 +260,9 @@ class Parallel(Section):
     """The rendezvous port. null: a free one, or what torchrun or Slurm says."""
     sync_batch_norm: bool = False
     """Pool BatchNorm's statistics over the ranks. CUDA only, and never exact."""
-    find_unused_parameters: bool = False
-    """Stock DDP's flag, for runs that are not exact. Exact runs need none."""
+    find_unused_parameters: bool = True
+    """Stock DDP's flag, for runs that are not exact. false saves it a walk over the graph in each
+    step, and fails if a step leaves a parameter unused."""
 
     @property
     def ranks_per_replica(self) -> int:
@@ -272,9 +277,10 @@ class Cuda(Section):
     devices: list[Natural] | None = None
     """Which of the visible GPUs to use, one per rank."""
     tf32: bool = True
-    """Let matrix products and convolutions round to TF32."""
+    """Let matrix products and convolutions round to TF32, except where expframe needs 32 bits."""
     benchmark: bool | Auto = "auto"
-    """Let cuDNN time its kernels. auto: on unless the run is exact."""
+    """Let cuDNN time its kernels. auto: until the inputs have had more than four sizes, and
+    never in an exact run."""
     pin_memory: bool = True
     """Load batches into pinned memory."""
 
@@ -375,8 +381,8 @@ class Config(Section):
     """Seeds all randomness. null draws a seed and records it."""
     ranks: Count = 1
     """Processes on this machine."""
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    """auto: CUDA if there is any."""
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    """auto: the accelerator that torch finds, except Apple's `mps`, which has never been run."""
     tags: Names = []
     """Kept in result.json and passed to trackers."""
     note: str = ""

@@ -1,36 +1,30 @@
 """Turning indices into batches, in this process or in workers, with the same bits either way."""
 
-import pickle
 import traceback
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import cv2
 import torch
 from torch.utils.data import DataLoader, Dataset
 
 from expframe.data.dataset import SeededIndex, SplitDataset
+from expframe.data.parcel import Parcel
 from expframe.data.pixels import ByteImageTask
 from expframe.errors import ExpframeError, RunFailed
 from expframe.interfaces.task import Batch, Sample
+from expframe.utils.device import KernelTuning, has_own_memory
 from expframe.utils.seeding import derive_seed, seed_all, seed_host
-from expframe.utils.system import ignore_stop_signals, stop_signals_blocked
+from expframe.utils.signals import ignore_stop_signals, stop_signals_blocked
+from expframe.utils.system import require_fork
 from expframe.utils.tensors import map_tensors, tensors_in, to_device
 
 Collate = Callable[[Sequence[Sample]], Batch]
 Request = list[list[SeededIndex]]
 """The indices of each micro-batch that one step needs."""
-
-
-class _SentByValue(list[Sample]):
-    """torch would send each tensor through a file descriptor of its own, and run out of them."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Copied, or each row of a stacked batch would take the whole stack along.
-        return pickle.loads, (pickle.dumps(map_tensors(list(self), torch.Tensor.clone)),)
 
 
 @dataclass(frozen=True)
@@ -59,9 +53,14 @@ class _RequestSampler:
 class Loader:
     """A `DataLoader` for indices that the caller chooses. Its workers live as long as it does."""
 
-    def __init__(self, device: torch.device, workers: int, pin_memory: bool) -> None:
+    def __init__(
+        self, device: torch.device, workers: int, pin_memory: bool, tunes_kernels: bool = False
+    ) -> None:
+        if workers:
+            require_fork("train.workers", "Set it to 0.")
         self._device, self._workers = device, workers
-        self._pin_memory = pin_memory and device.type == "cuda"
+        self._pin_memory = pin_memory and has_own_memory(device)
+        self._tuning = KernelTuning() if tunes_kernels else None
         self._pools: dict[_Reader, tuple[DataLoader[Any], _RequestSampler]] = {}
         # If garbage-collected, a pool could lose its queues before it could stop its workers.
         weakref.finalize(self, self._pools.clear)
@@ -80,12 +79,17 @@ class Loader:
             if self._workers
             else map(reader.read_on_one_thread, requests)
         )
-        is_cuda = self._device.type == "cuda"
-        for response in _prefetched_to_gpu(responses, self._device) if is_cuda else responses:
+        if has_own_memory(self._device):
+            responses = _prefetched_to_gpu(responses, self._device)
+        elif self._device.type != "cpu":
+            responses = (_moved(response, self._device) for response in responses)
+        for response in responses:
             if isinstance(response, ExpframeError):
                 raise response
             if reader.leaves_bytes:
                 response = [_finished(micro_batch, dataset) for micro_batch in response]
+            if self._tuning is not None:
+                self._tuning.adapt_to(tensors_in([micro_batch.batch for micro_batch in response]))
             yield response
 
     def _from_workers(self, reader: "_Reader", requests: Iterable[Request]) -> Iterator[_Response]:
@@ -113,15 +117,21 @@ def _finished(loaded: MicroBatch, dataset: SplitDataset) -> MicroBatch:
     return replace(loaded, batch=dataset.pipeline.finish_batch(loaded.batch, loaded.seeds))
 
 
+def _moved(response: _Response, device: torch.device) -> _Response:
+    if isinstance(response, ExpframeError):
+        return response
+    return [replace(loaded, batch=to_device(loaded.batch, device)) for loaded in response]
+
+
 def _prefetched_to_gpu(responses: Iterable[_Response], device: torch.device) -> Iterator[_Response]:
     """The next batch goes to the GPU on a stream of its own, while this one is computed on."""
-    copying, computing = torch.cuda.Stream(device), torch.cuda.current_stream(device)
+    copying, computing = torch.Stream(device), torch.accelerator.current_stream(device)
     ready: list[_Response] = []
     for response in responses:
         computing.wait_stream(copying)  # for the batch before this one
+        with copying:
+            response = _moved(response, device)
         if not isinstance(response, ExpframeError):
-            with torch.cuda.stream(copying):
-                response = [replace(m, batch=to_device(m.batch, device)) for m in response]
             for tensor in tensors_in([micro_batch.batch for micro_batch in response]):
                 tensor.record_stream(computing)
         yield from ready
@@ -143,7 +153,8 @@ class _Reader(Dataset[_Response]):
     def __getitem__(self, request: Request) -> _Response:
         """Errors are returned: raised in a worker, they would arrive wrapped in a traceback."""
         try:
-            return [self._read(indices) for indices in request]
+            loaded = [self._read(indices) for indices in request]
+            return [_packed(micro_batch) for micro_batch in loaded]
         except ExpframeError as error:
             return error
         except Exception:
@@ -164,8 +175,15 @@ class _Reader(Dataset[_Response]):
             batch = self.collate.__self__.collate_bytes(samples)  # type: ignore[attr-defined]
         else:
             batch = self.collate(samples := self.dataset.pipeline.finish_samples(samples, seeds))
-        kept = _SentByValue(samples if self.keep_samples else [])
-        return MicroBatch(list(map(int, indices)), batch, kept, seeds)
+        return MicroBatch(
+            list(map(int, indices)), batch, samples if self.keep_samples else [], seeds
+        )
+
+
+def _packed(loaded: MicroBatch) -> MicroBatch:
+    """A task's records may keep parts of the samples until the evaluation ends."""
+    samples: Any = Parcel(loaded.samples, outlive=True) if loaded.samples else []
+    return replace(loaded, batch=cast(Batch, Parcel(loaded.batch)), samples=samples)
 
 
 def start_worker(worker: int) -> None:

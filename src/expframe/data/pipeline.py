@@ -20,6 +20,7 @@ from expframe.errors import InputError
 from expframe.interfaces.task import Batch, Sample
 from expframe.interfaces.transform import BatchTransform, SampleTransform
 from expframe.utils.seeding import seed_own_generators, uniforms
+from expframe.utils.tensors import constant
 
 
 class Pipeline:
@@ -178,7 +179,7 @@ def _on_images(
         return [_on_images(steps, key, image[None], [seed])[0] for image, seed in pairs]
     for position, step in enumerate(steps):
         if step.only in (None, key):
-            numbers = torch.from_numpy(uniforms(seeds, position, step.draws)).to(images.device)
+            numbers = constant(uniforms(seeds, position, step.draws), images.device)
             takes_bytes = type(step) in (RandomShift, transforms.Normalize)
             images = step(images if takes_bytes else pixels.as_floats(images).float(), numbers)
     return pixels.as_floats(images)

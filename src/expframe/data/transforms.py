@@ -20,11 +20,13 @@ from expframe.errors import InputError
 from expframe.interfaces.task import Sample
 from expframe.interfaces.transform import BatchTransform, SampleTransform
 from expframe.utils.constraints import Probability
+from expframe.utils.tensors import constant, to_device
 
 Size = PositiveInt | tuple[PositiveInt, PositiveInt]
 """The side of a square, or (height, width)."""
 
 _RGB_TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
+_YIQ_BOTH_WAYS = np.array([_RGB_TO_YIQ, np.linalg.inv(_RGB_TO_YIQ)])
 
 
 def height_and_width(size: Size) -> tuple[int, int]:
@@ -185,7 +187,7 @@ class ColorJitter(BatchTransform):
             pixels.mean(2, keepdim=True),
         )
         if images.shape[1] == 3:
-            to_yiq, to_rgb = images.new_tensor(np.array([_RGB_TO_YIQ, np.linalg.inv(_RGB_TO_YIQ)]))
+            to_yiq, to_rgb = constant(_YIQ_BOTH_WAYS, images.device, images.dtype)
             angle = 2 * math.pi * self.hue * spread[3]
             quarter_turn = to_rgb[:, 2:] @ to_yiq[1:2] - to_rgb[:, 1:2] @ to_yiq[2:]
             chroma = angle.cos() * (matrix - to_yiq[:1]) + angle.sin() * quarter_turn
@@ -212,5 +214,5 @@ class Normalize(BatchTransform):
     def __call__(self, images: Tensor, random: Tensor) -> Tensor:
         mean, std = torch.tensor(self.statistics(images.shape[1]))[..., None, None]
         scale = 1 / std / (255 if images.dtype == torch.uint8 else 1)
-        terms = (-mean / std).to(images.device), scale.to(images.device), images.float()
-        return torch.addcmul(*terms, out=terms[2])  # one pass over the batch
+        terms = *to_device(torch.stack([-mean / std, scale]), images.device), images.float()
+        return torch.addcmul(*terms, out=terms[-1])  # one pass over the batch

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, fx, nn
 
 from expframe.deploy.grids import Quantizer, Scheme, Switches
@@ -34,6 +35,22 @@ _OUT_OF_PLACE = {
     aten.hardtanh_.default: aten.hardtanh.default,
 }
 _DROPOUTS = {aten.dropout.default, aten.feature_dropout.default}
+
+
+def _bilinear(values: Tensor, size: Any, align_corners: bool, factors: Any) -> Tensor:
+    return F.interpolate(values, size, factors, "bilinear", align_corners)
+
+
+def _bicubic(values: Tensor, size: Any, align_corners: bool, factors: Any) -> Tensor:
+    return F.interpolate(values, size, factors, "bicubic", align_corners)
+
+
+# These functions, and not their operators, choose a deterministic form where one is needed.
+_CHOOSING_KERNELS = {
+    aten.upsample_bilinear2d.vec: _bilinear,
+    aten.upsample_bicubic2d.vec: _bicubic,
+    aten.pad.default: F.pad,
+}
 
 
 @dataclass(frozen=True)
@@ -78,7 +95,7 @@ class Rewriter:
                 user = _only_user(node)
                 self._quantize_after(user if user and user.target in _ACTIVATIONS else node)
         for node in self._graph.nodes:
-            node.meta = {}
+            node.meta, node.target = {}, _CHOOSING_KERNELS.get(node.target, node.target)
         self._module.recompile()
 
     def _simplify(self) -> None:

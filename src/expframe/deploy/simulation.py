@@ -21,6 +21,7 @@ from expframe.deploy.layers import QuantizedLayer
 from expframe.deploy.rewriting import Rewriter
 from expframe.deploy.tracing import refusing_untraceable, relative_error
 from expframe.errors import InputError
+from expframe.utils.device import full_precision
 
 SIMULATION_MODULE = "quantization"
 
@@ -31,10 +32,15 @@ class Simulation(nn.Module):
         super().__init__()
         self.scheme, self.switches, self.image_shape = scheme, Switches(), list(images.shape[1:])
         example = torch.cat([images[:1], images[-1:]]).contiguous()
-        with refusing_untraceable(model, "quantised"), torch.no_grad():
+        with (
+            refusing_untraceable(model, "quantised"),
+            torch.no_grad(),
+            full_precision(images.device),
+        ):
             expected = model.eval()(example)  # first, so that no cache fills with traced values
             free_batch = ({0: torch.export.Dim.DYNAMIC},)
-            program = torch.export.export(model, (example,), dynamic_shapes=free_batch)
+            with _undecomposed():
+                program = torch.export.export(model, (example,), dynamic_shapes=free_batch)
         inputs = program.graph_signature.input_specs[:-1]
         self._sources = [
             program.constants[target] if s.kind.name == "CONSTANT_TENSOR" else attrgetter(target)
@@ -72,7 +78,7 @@ class Simulation(nn.Module):
                 f"{shape or 'of several'}. Make transforms.train and transforms.eval give that."
             )
         tensors = (source(model) if callable(source) else source for source in self._sources)
-        with torch.autocast(images.device.type, enabled=False):  # integers need all 32 bits
+        with full_precision(images.device):  # integers need all 32 bits
             outputs = self.graph(*tensors, images)
         return pytree.tree_unflatten(outputs, pytree.treespec_loads(self._outputs))
 
@@ -109,6 +115,18 @@ def restore_quantized(
 def simulation_of(model: nn.Module) -> Simulation | None:
     module = getattr(model, SIMULATION_MODULE, None)
     return module if isinstance(module, Simulation) else None
+
+
+@contextmanager
+def _undecomposed() -> Iterator[None]:
+    """In deterministic mode on a GPU, torch takes `interpolate` and `pad` apart. The graph, and
+    with it the names of the weights, must be the same on every device."""
+    mode = torch.get_deterministic_debug_mode()
+    torch.set_deterministic_debug_mode("default")
+    try:
+        yield
+    finally:
+        torch.set_deterministic_debug_mode(mode)
 
 
 def _simulated_forward(model: nn.Module, images: Tensor) -> Any:

@@ -1,1 +1,1 @@
-"""A rank's device, its collectives with the other ranks, and its link to the supervisor."""
+"""A rank's collectives with the other ranks, and its link to the supervisor."""

@@ -10,6 +10,7 @@ import torch
 import torch.distributed as dist
 
 from expframe.distributed.heartbeat import Heartbeat
+from expframe.utils.tensors import copy_all
 
 T = TypeVar("T")
 
@@ -27,7 +28,7 @@ class Parallelism:
     tensor_size: int = 1
     pipeline_size: int = 1
     activation_checkpointing: bool = False
-    find_unused_parameters: bool = False
+    find_unused_parameters: bool = True
 
     @property
     def ranks_per_replica(self) -> int:
@@ -95,5 +96,5 @@ class Group:
             flat = torch.cat([tensor.reshape(-1) for tensor in bucket])
             with self.heartbeat.waiting_for_others():
                 dist.broadcast(flat.view(torch.uint8), src=0)
-            for tensor, values in zip(bucket, flat.split([t.numel() for t in bucket]), strict=True):
-                tensor.copy_(values.view(tensor.shape))
+            pieces = flat.split([tensor.numel() for tensor in bucket])
+            copy_all(bucket, list(map(torch.Tensor.view_as, pieces, bucket)))

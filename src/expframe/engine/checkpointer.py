@@ -6,7 +6,6 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
-from expframe.distributed.device import describe_platform
 from expframe.engine import checkpoint_files
 from expframe.engine.runtime import Runtime
 from expframe.engine.stage import Stage
@@ -14,6 +13,7 @@ from expframe.engine.state import TrainState
 from expframe.engine.weights import Weights, write_weights
 from expframe.errors import InputError
 from expframe.migration import NUMERICS_VERSION
+from expframe.utils.device import describe_platform
 
 log = logging.getLogger(__name__)
 

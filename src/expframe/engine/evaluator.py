@@ -12,12 +12,12 @@ from torch import nn
 
 from expframe.data.dataset import SeededIndex, SplitDataset, evenly_spaced
 from expframe.data.loader import Loader, MicroBatch
-from expframe.distributed.device import Precision, autocast
 from expframe.distributed.group import REPLICATED, Group, Parallelism
 from expframe.engine.weights import model_sha256
 from expframe.errors import BadStep, InputError, Interrupted
 from expframe.interfaces.task import Batch, Task
 from expframe.runs.result import Metrics
+from expframe.utils.device import Precision, autocast
 from expframe.utils.seeding import derive_seed, seed_all
 from expframe.utils.tensors import holds_nan, to_device
 

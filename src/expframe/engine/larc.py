@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from torch import Tensor
 
 
 @contextmanager
@@ -16,8 +17,7 @@ def larc(optimizer: torch.optim.Optimizer, trust: float | None, clip: bool) -> I
     groups = optimizer.param_groups
     decays = [0 if g.get("decoupled_weight_decay") else g.get("weight_decay", 0) for g in groups]
     for group, decay in zip(groups, decays, strict=True):
-        for weight in group["params"]:
-            _adapt(weight, trust, decay, group["lr"] if clip else None)
+        _adapt(group["params"], trust, decay, group["lr"] if clip else None)
         if decay:
             group["weight_decay"] = 0.0
     try:
@@ -29,11 +29,14 @@ def larc(optimizer: torch.optim.Optimizer, trust: float | None, clip: bool) -> I
 
 
 @torch.no_grad()
-def _adapt(weight: torch.Tensor, trust: float, decay: float, ceiling: float | None) -> None:
-    if (gradient := weight.grad) is None:
+def _adapt(parameters: list[Tensor], trust: float, decay: float, ceiling: float | None) -> None:
+    weights = [parameter for parameter in parameters if parameter.grad is not None]
+    if not (gradients := [weight.grad for weight in weights if weight.grad is not None]):
         return
-    size, slope = weight.norm(), gradient.norm()
-    rate = trust * size / (slope + decay * size + 1e-8)
-    factor = rate if ceiling is None else (rate / ceiling).clamp(max=1)
-    adapted = factor * (gradient + decay * weight)
-    gradient.copy_(torch.where((size > 0) & (slope > 0), adapted, gradient))
+    sizes, slopes = (torch.stack(torch._foreach_norm(tensors)) for tensors in (weights, gradients))
+    rates = trust * sizes / (slopes + decay * sizes + 1e-8)
+    factors = rates if ceiling is None else (rates / ceiling).clamp(max=1)
+    if decay:
+        torch._foreach_add_(gradients, torch._foreach_mul(weights, decay))
+    # A tensor of zeros keeps its gradient, and a gradient of zeros stays so.
+    torch._foreach_mul_(gradients, factors.where(sizes != 0, 1).where(slopes != 0, 0).unbind())

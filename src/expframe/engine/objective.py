@@ -57,9 +57,9 @@ class Objective(nn.Module):
         self.loss_function, self.autocast = loss_function, autocast
         self._compiled: dict[nn.Module, Any] = {}  # in a dict, so that it is no submodule
 
-    def compile_model(self) -> None:
+    def compile_model(self, mode: str) -> None:
         """For training alone: evaluation's many shapes would each be compiled too."""
-        self._compiled = {self.model: torch.compile(self.model)}
+        self._compiled = {self.model: torch.compile(self.model, mode=mode)}
 
     def forward(self, batch: Batch, step: int, batch_size: int) -> SampleLosses:
         """A term that pools its batch into one value counts once for each sample."""

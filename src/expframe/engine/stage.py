@@ -96,7 +96,7 @@ class Stage:
     bad_steps: BadStepPolicy = BadStepPolicy()
     parallelism: Parallelism = REPLICATED
     freeze_batch_norm: bool = False
-    compile_model: bool = False
+    compile_mode: str | None = None  # torch.compile's; None trains eagerly
     profile: bool = False
     before_step: Callable[[Position], None] | None = None
     data_identity: DataIdentity = field(default_factory=DataIdentity)

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from itertools import compress
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +11,7 @@ from expframe.engine.larc import larc
 from expframe.engine.schedules import Position
 from expframe.engine.stage import Optimization
 from expframe.errors import InputError
+from expframe.utils.tensors import copy_all
 
 
 class Updater:
@@ -84,11 +86,13 @@ class MovingAverage:
     @torch.no_grad()
     def update(self, step: int) -> None:
         decay = min(self._decay, (step + 1) / (step + 10))  # soon forgets the random start
-        for mean, current in zip(self.model.parameters(), self._source.parameters(), strict=True):
-            mean.lerp_(current, 1 - decay)
-        buffers = zip(self.model.named_buffers(), self._source.buffers(), strict=True)
-        for (name, average), buffer in buffers:
-            if name.endswith(("running_mean", "running_var")):
-                average.lerp_(buffer, 1 - decay)
-            else:  # counters, tables and masks have no meaningful average
-                average.copy_(buffer)
+        own, current = list(self.model.buffers()), list(self._source.buffers())
+        names = [name for name, _ in self.model.named_buffers()]
+        averaged = [name.endswith(("running_mean", "running_var")) for name in names]
+        torch._foreach_lerp_(
+            [*self.model.parameters(), *compress(own, averaged)],
+            [*self._source.parameters(), *compress(current, averaged)],
+            1 - decay,
+        )
+        copied = [not flag for flag in averaged]  # counters, tables and masks have no average
+        copy_all(list(compress(own, copied)), list(compress(current, copied)))

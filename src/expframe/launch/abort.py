@@ -1,13 +1,15 @@
 """Calling the callbacks' `on_abort`, which a rank that is dead or stuck cannot do."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 
 from expframe.config.instantiate import instantiate, locate
 from expframe.config.schema import Config
 from expframe.errors import InputError, Interrupted
+from expframe.launch.failures import explain_error
+from expframe.launch.inline import is_inline
 from expframe.launch.process import POLL_SECONDS, ChildProcess, StopSignals
 from expframe.runs.console import log
 from expframe.runs.folder import RunFolder
@@ -20,20 +22,37 @@ def notifying_callbacks_of_failure(config: Config, folder: RunFolder) -> Iterato
     try:
         yield
     except Exception as error:
-        with StopSignals() as stop:
-            for name in config.callbacks:
-                # In a child, since a user's module may compute, crash or hang.
-                call = partial(_call_on_abort, name, config, folder, error)
-                child = ChildProcess(f"callbacks.{name}", call)
-                deadline = time.monotonic() + _TIMEOUT_SECONDS
-                while child.is_alive() and not stop.ctrl_c_count and time.monotonic() < deadline:
-                    time.sleep(POLL_SECONDS)
-                if child.is_alive():
-                    child.kill()
-                    log.warning("The on_abort of %s was cut short.", child.name)
-                elif child.exit_code:
-                    log.warning("In on_abort, %s", child.error())
+        calls = {
+            name: partial(_call_on_abort, name, config, folder, error) for name in config.callbacks
+        }
+        if is_inline(config):
+            _call_here(calls)
+        else:
+            _call_in_children(calls)
         raise
+
+
+def _call_here(calls: Mapping[str, Callable[[], None]]) -> None:
+    for name, call in calls.items():
+        try:
+            call()
+        except Exception as error:
+            log.warning("In on_abort, %s", explain_error(error, f"callbacks.{name}"))
+
+
+def _call_in_children(calls: Mapping[str, Callable[[], None]]) -> None:
+    """A user's module may compute, crash or hang."""
+    with StopSignals() as stop:
+        for name, call in calls.items():
+            child = ChildProcess(f"callbacks.{name}", call)
+            deadline = time.monotonic() + _TIMEOUT_SECONDS
+            while child.is_alive() and not stop.ctrl_c_count and time.monotonic() < deadline:
+                time.sleep(POLL_SECONDS)
+            if child.is_alive():
+                child.kill()
+                log.warning("The on_abort of %s was cut short.", child.name)
+            elif child.exit_code:
+                log.warning("In on_abort, %s", child.error())
 
 
 def _call_on_abort(name: str, config: Config, folder: RunFolder, error: Exception) -> None:

@@ -20,6 +20,10 @@ class RankInfo:
     port: int
     listen_fd: int | None = None  # already bound to `port`, so no other process can take it first
 
+    @classmethod
+    def alone(cls) -> "RankInfo":
+        return cls(0, 1, 0, 1, host="127.0.0.1", port=0)
+
 
 def has_external_launcher() -> bool:
     return _is_torchrun() or _is_srun()
@@ -59,7 +63,17 @@ def _is_torchrun() -> bool:
 
 def _is_srun() -> bool:
     """A batch script's own shell is no step, and a step of one task may start ranks itself."""
-    return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1
+    return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1 and not _is_typed_into_a_step()
+
+
+def _is_typed_into_a_step() -> bool:
+    """Under `srun --pty bash` the task is the shell, and the other tasks have ended. A command
+    typed there has the shell's variables and a terminal, but a process group of its own."""
+    try:
+        os.close(os.open(os.ctermid(), os.O_RDONLY))
+    except OSError:
+        return False
+    return "SLURM_PTY_PORT" in os.environ and str(os.getpgrp()) != os.environ.get("SLURM_TASK_PID")
 
 
 def _first_node(node_list: str) -> str:

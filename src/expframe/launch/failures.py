@@ -39,4 +39,6 @@ def explain_error(error: BaseException, source: str) -> ExpframeError:
     if re.search("gloo.*Connection (closed|reset) by peer", str(error)):
         return RunFailed(f"{source} lost contact with another rank, whose output has the cause.")
     trace = "".join(traceback.format_exception(error))[-_MAX_TRACEBACK_LENGTH:]
+    if re.search("to be on the same device|and weight type .* should be the same", str(error)):
+        trace += "Make tensors with device=, or in a script move them to settings.device."
     return RunFailed(f"{source} failed:\n{trace.rstrip()}")

@@ -18,6 +18,7 @@ from expframe.gate.record import record_verdict
 from expframe.launch import job_folder
 from expframe.launch.abort import notifying_callbacks_of_failure
 from expframe.launch.cluster import RankInfo, external_rank
+from expframe.launch.inline import is_inline, run_inline
 from expframe.launch.preflight import check_before_start, check_components
 from expframe.launch.supervisor import supervise
 from expframe.redaction import redact
@@ -55,13 +56,13 @@ def run_job(job: Job) -> Result:
             log.info("%s is complete, and is not trained again.", folder.path)
         elif owns_folder:
             check_before_start(config)
-            if config.parallel.ranks_per_replica > 1:
+            if config.parallel.ranks_per_replica > 1 and not is_inline(config):
                 check_components([config])
             job_folder.prepare(folder, config)
             with log_to_file(folder.log_file), notifying_callbacks_of_failure(config, folder):
-                _supervise_and_record(config, folder, rank_info, job.command)
+                _run_and_record(config, folder, rank_info, job.command)
         else:
-            supervise(config, folder, rank_info, job.command)
+            _run_ranks(config, folder, rank_info, job.command)
         if job.in_sweep or not owns_folder:
             return {}
         return judge_runs([folder], config, has_all_seeds=config.benchmark.candidates == 1)[0]
@@ -119,11 +120,18 @@ def _resolve_config(job: Job, folder: RunFolder, rank_info: RankInfo | None) -> 
     return config
 
 
-def _supervise_and_record(
+def _run_ranks(
+    config: ResolvedConfig, folder: RunFolder, rank_info: RankInfo | None, command: Sequence[str]
+) -> None:
+    run = run_inline if is_inline(config) else supervise
+    run(config, folder, rank_info, command)
+
+
+def _run_and_record(
     config: ResolvedConfig, folder: RunFolder, rank_info: RankInfo | None, command: Sequence[str]
 ) -> None:
     try:
-        supervise(config, folder, rank_info, command)
+        _run_ranks(config, folder, rank_info, command)
     except ExpframeError as error:
         log.debug("The run ended: %s", error)
         if folder.is_completed():  # the error came while the ranks were shutting down

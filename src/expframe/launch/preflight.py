@@ -11,6 +11,7 @@ from expframe.config.secrets import require_secrets_given
 from expframe.errors import require_extra
 from expframe.gate.baseline import Baseline
 from expframe.gate.comparable import require_compatible_config
+from expframe.launch.inline import is_inline, require_one_process
 from expframe.launch.process import ChildProcess, import_before_fork
 
 
@@ -18,6 +19,8 @@ def check_before_start(config: Config) -> None:
     """The checks that need no torch."""
     require_secrets_given(config)
     require_roots(config)
+    if is_inline(config):
+        require_one_process(config)
     if config.quantize.mode != "none":
         require_extra("onnx", f"quantize={config.quantize.mode}")
     if config.benchmark.file:

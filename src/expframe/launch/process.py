@@ -21,7 +21,8 @@ from expframe.errors import ExpframeError, RunFailed
 from expframe.launch.failures import explain_error
 from expframe.runs.console import log
 from expframe.runs.provenance import installed_packages
-from expframe.utils.system import STOP_SIGNALS, die_with_parent
+from expframe.utils.signals import STOP_SIGNALS
+from expframe.utils.system import die_with_parent, is_child_suspended, require_fork
 
 POLL_SECONDS = 0.02
 
@@ -39,6 +40,7 @@ def import_before_fork(preload_timm: bool = False, is_model_sharded: bool = Fals
 
 class ChildProcess:
     def __init__(self, name: str, target: Callable[[], object]) -> None:
+        require_fork("This command", "Here, train one job at a time, on one rank.")
         self.name = name
         self.exit_code: int | None = None  # negative if a signal killed it
         # The error travels through shared memory, since the disk may be what failed.
@@ -63,8 +65,7 @@ class ChildProcess:
         return self.exit_code is None
 
     def is_suspended(self) -> bool:
-        flags = os.WSTOPPED | os.WNOHANG | os.WNOWAIT
-        return self.is_alive() and os.waitid(os.P_PID, self.pid, flags) is not None
+        return self.is_alive() and is_child_suspended(self.pid)
 
     def send_signal(self, signal_number: int) -> None:
         if self.is_alive():

@@ -1,5 +1,6 @@
 """Starting a run's ranks on this machine, and ending them all when one fails or stalls."""
 
+import faulthandler
 import signal
 import socket
 import tempfile
@@ -14,6 +15,7 @@ from expframe.launch.cluster import RankInfo
 from expframe.launch.process import POLL_SECONDS, ChildProcess, StopSignals, import_before_fork
 from expframe.runs.console import log
 from expframe.runs.folder import RunFolder
+from expframe.utils.signals import STOP_SIGNALS
 from expframe.utils.system import restrict_visible_gpus, usable_cores
 
 _GRACE_SECONDS = 0.3
@@ -23,12 +25,18 @@ class _Rank(ChildProcess):
     def __init__(
         self, config: ResolvedConfig, folder: RunFolder, info: RankInfo, command: Sequence[str]
     ) -> None:
-        from expframe.launch.worker import run_rank  # imports torch
-
         self.heartbeat = Heartbeat.shared_with_children()
         self.stack_dump = tempfile.TemporaryFile()  # noqa: SIM115
-        arguments = config, folder, info, self.heartbeat, self.stack_dump.fileno(), command
-        super().__init__(f"rank {info.rank}", lambda: run_rank(*arguments))
+
+        def run() -> None:
+            from expframe.launch.worker import run_rank  # imports torch
+
+            for number in STOP_SIGNALS:
+                signal.signal(number, lambda received, _: self.heartbeat.request_stop(received))
+            faulthandler.register(signal.SIGUSR2, self.stack_dump)  # sent on a stall
+            run_rank(config, folder, info, self.heartbeat, command)
+
+        super().__init__(f"rank {info.rank}", run)
         log.debug("%s is process %d", self.name, self.pid)
 
     def close(self) -> None:
@@ -63,7 +71,7 @@ def supervise(
 def _local_ranks(config: ResolvedConfig, cleanup: ExitStack) -> list[RankInfo]:
     size, host, port = config.ranks, config.parallel.host or "127.0.0.1", config.parallel.port or 0
     if size == 1:
-        return [RankInfo(0, 1, 0, 1, host, port)]
+        return [RankInfo.alone()]
     try:
         server = cleanup.enter_context(socket.create_server((host, port)))
     except OSError as error:

@@ -1,9 +1,8 @@
-"""One rank's process: it sets up signals, joins the process group and runs the workflow."""
+"""One rank's process: it joins the process group and runs the workflow."""
 
 import faulthandler
 import logging
 import os
-import signal
 import socket
 import time
 import uuid
@@ -23,8 +22,8 @@ from expframe.launch.cluster import RankInfo
 from expframe.runs.console import log
 from expframe.runs.folder import RunFolder
 from expframe.utils.files import cache_folder
-from expframe.utils.system import STOP_SIGNALS, end_forks_with_this_process, tune_malloc
-from expframe.workflows.device_setup import set_up_device
+from expframe.utils.system import end_forks_with_this_process, tune_malloc
+from expframe.workflows.device_setup import backend_for, set_up_device
 from expframe.workflows.train import run_workflow
 
 
@@ -33,12 +32,8 @@ def run_rank(
     folder: RunFolder,
     rank_info: RankInfo,
     heartbeat: Heartbeat,
-    stack_dump_fd: int,
     command: Sequence[str],
 ) -> None:
-    for number in STOP_SIGNALS:
-        signal.signal(number, lambda received, _: heartbeat.request_stop(received))
-    faulthandler.register(signal.SIGUSR2, stack_dump_fd)  # the supervisor sends it on a stall
     faulthandler.enable()
     tune_malloc(keep_freed_memory=not config.parallel.is_model_sharded)
     end_forks_with_this_process()
@@ -56,9 +51,7 @@ def _init_group(config: ResolvedConfig, info: RankInfo, heartbeat: Heartbeat) ->
     device, size = set_up_device(config, info.local_rank), info.world_size
     if size == 1 and not config.parallel.is_model_sharded:
         return Group(device=device, heartbeat=heartbeat)
-    backend: str = config.parallel.backend
-    if backend == "auto":
-        backend = "nccl" if device.type == "cuda" else "gloo"
+    backend = backend_for(config, device)
     if size == 1 or (info.host == "127.0.0.1" and info.listen_fd is not None):
         # gloo would go by the host's name, and so listen on the network or fail to resolve it.
         os.environ.setdefault("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))

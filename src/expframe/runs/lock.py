@@ -1,15 +1,20 @@
 """Locking a folder, so that only one command writes to it."""
 
+import errno
 import fcntl
 import itertools
+import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import IO
 
 from expframe.errors import InputError
+from expframe.runs.console import log
 
 _TIMEOUT_SECONDS = 3.0  # the ranks of a run that was just killed take a moment to go
+LEASE_SECONDS = 30.0
 
 
 @contextmanager
@@ -19,20 +24,50 @@ def locked(folder: Path) -> Iterator[None]:
     with _reporting_os_errors(folder):
         folder.mkdir(parents=True, exist_ok=True)
         file = (folder / ".lock").open("a")
-    with file:
-        deadline = time.monotonic() + _TIMEOUT_SECONDS
-        while True:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                if time.monotonic() > deadline:
-                    raise InputError(
-                        f"Another process is writing to {folder}. Wait for it, stop it, "
-                        "or choose another folder."
-                    ) from None
-                time.sleep(0.05)
+    with file, nullcontext() if _flock(file, folder) else _leased(folder):
         yield
+
+
+def _flock(file: IO[str], folder: Path) -> bool:
+    """False if the disk has no such locks, as Lustre and NFS are often mounted."""
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
+    while time.monotonic() < deadline:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        except BlockingIOError:
+            time.sleep(0.05)
+        except OSError as error:
+            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                raise
+            return False
+    raise _taken(folder)
+
+
+@contextmanager
+def _leased(folder: Path) -> Iterator[None]:
+    """A file that its holder keeps renewing. Whoever sees it long unchanged takes over."""
+    from filelock import SoftFileLease, Timeout
+
+    def give_way(_: object) -> None:  # after Ctrl-Z, say; one more checkpoint would do harm
+        log.error("Another process has taken over %s, so this one ends.", folder)
+        os._exit(1)
+
+    lease = SoftFileLease(folder / ".lease", lease_duration=LEASE_SECONDS, on_compromise=give_way)
+    try:
+        lease.acquire(timeout=LEASE_SECONDS + _TIMEOUT_SECONDS)
+    except Timeout:
+        raise _taken(folder) from None
+    try:
+        yield
+    finally:
+        lease.release()
+
+
+def _taken(folder: Path) -> InputError:
+    return InputError(
+        f"Another process is writing to {folder}. Wait for it, stop it, or choose another folder."
+    )
 
 
 def claim_new_folder(path: Path) -> Path:

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from expframe.utils.device import seed_accelerator
+
 
 def derive_seed(*key: int | str) -> int:
     text = "/".join(map(str, key))
@@ -50,8 +52,7 @@ def seed_host(seed: int) -> None:
 def seed_all(*key: int | str) -> None:
     seed = derive_seed(*key)
     seed_host(seed)
-    if torch.cuda.is_initialized():
-        torch.cuda.manual_seed(seed)
+    seed_accelerator(seed)
 
 
 @contextmanager

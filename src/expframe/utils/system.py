@@ -1,24 +1,41 @@
-"""Operating-system helpers: signals, child processes, cores and memory."""
+"""What differs between operating systems. Each Linux-only call is here, with what stands in for it
+elsewhere."""
 
 import ctypes
 import os
 import platform
+import resource
 import signal
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from expframe.errors import InputError
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 _PR_SET_PDEATHSIG = 1
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_CGROUPS = Path("/sys/fs/cgroup")
+_QUOTA_AND_PERIOD = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])  # v2, v1
+
+
+def _is_linux() -> bool:
+    return platform.system() == "Linux"
+
+
+def can_fork() -> bool:
+    """On macOS the system's libraries start threads, and may crash a forked child."""
+    return _is_linux() and hasattr(os, "fork")
+
+
+def require_fork(user: str, remedy: str) -> None:
+    if not can_fork():
+        raise InputError(f"{user} needs forked processes, which are safe only on Linux. {remedy}")
 
 
 def die_with_parent(parent: int, by: signal.Signals = signal.SIGKILL) -> None:
     """Have the kernel signal this process when its parent ends, even by SIGKILL."""
-    if sys.platform == "linux":
+    if _is_linux():
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, by)
     if os.getppid() != parent:  # it ended before the request was made
         os._exit(1)
@@ -28,46 +45,42 @@ def end_forks_with_this_process() -> None:
     """Loader workers and whatever a user's code forks inherit the folder's lock, so they must not
     outlive this process."""
     forker = [os.getpid()]
-    os.register_at_fork(
-        before=lambda: forker.__setitem__(0, os.getpid()),
-        after_in_child=lambda: die_with_parent(forker[0]),
-    )
+    if can_fork():
+        os.register_at_fork(
+            before=lambda: forker.__setitem__(0, os.getpid()),
+            after_in_child=lambda: die_with_parent(forker[0]),
+        )
 
 
-@contextmanager
-def stop_signals_blocked() -> Iterator[None]:
-    """A process forked in here gets no stop signal before it calls `ignore_stop_signals`."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
-def ignore_stop_signals() -> None:
-    """Terminals and schedulers signal every process, and a worker must outlast the final step."""
-    for number in STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+def is_child_suspended(pid: int) -> bool:
+    return os.waitid(os.P_PID, pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT) is not None
 
 
 def tune_malloc(*, keep_freed_memory: bool = True) -> None:
     """glibc hands a step's activations back to the kernel, and faults them in again page by page
     for the next step. Keeping them is faster; not keeping them lowers the peak."""
-    if platform.libc_ver()[0] == "glibc":
+    if _is_linux() and platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 2**25 if keep_freed_memory else 2**18)  # glibc's most
         libc.mallopt(_M_TRIM_THRESHOLD, 2**30 if keep_freed_memory else 2**24)
 
 
-def usable_cores() -> int:
+def peak_resident_bytes() -> int:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def usable_cores(cgroups: Path = _CGROUPS) -> int:
     """The cores that this process may run on, within a container's quota."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return max(1, min(cores, int(quota) // int(period)))
-    except (OSError, ValueError):  # no cgroup, or a quota of "max"
-        return cores
+    if not _is_linux():
+        return os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0))
+    for names in _QUOTA_AND_PERIOD:
+        with suppress(OSError, ValueError):  # another version, or a quota of "max"
+            quota, period = (int(n) for name in names for n in (cgroups / name).read_text().split())
+            if quota > 0:
+                return max(1, min(cores, quota // period))
+    return cores
 
 
 def processor_name() -> str:
@@ -90,3 +103,6 @@ def restrict_visible_gpus(devices: Sequence[int] | None) -> None:
             "cuda.devices",
         ) from None
     os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(chosen)
+
+
+from expframe.utils.signals import stop_signals_blocked  # noqa TEMPORARY

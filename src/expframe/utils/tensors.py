@@ -2,17 +2,33 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 
+from expframe.utils.device import has_own_memory
+
 
 def to_device(value: Any, device: torch.device | str) -> Any:
     # Only a copy to the GPU may be asynchronous: the host would read an unfinished one.
-    non_blocking = torch.device(device).type == "cuda"
+    non_blocking = has_own_memory(torch.device(device))
     return map_tensors(value, lambda tensor: tensor.to(device, non_blocking=non_blocking))
+
+
+def constant(values: Any, device: torch.device, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+    """`torch.tensor(values, device=device)` would make the host wait for the device."""
+    if torch.compiler.is_compiling():  # it becomes a constant of the graph
+        return torch.tensor(values, dtype=dtype, device=device)
+    return torch.tensor(values, dtype=dtype).to(device, non_blocking=has_own_memory(device))
+
+
+def copy_all(targets: Sequence[torch.Tensor], sources: Sequence[torch.Tensor]) -> None:
+    """In place, with one kernel for each data type, and not one for each tensor."""
+    for dtype in {target.dtype for target in targets}:
+        chosen = [n for n, target in enumerate(targets) if target.dtype == dtype]
+        torch._foreach_copy_([targets[n] for n in chosen], [sources[n] for n in chosen])
 
 
 def map_tensors(value: Any, function: Callable[[torch.Tensor], Any]) -> Any:

@@ -11,11 +11,11 @@ from expframe.config.resolve import ResolvedConfig
 from expframe.data.dataset import SeededIndex, SplitDataset, evenly_spaced
 from expframe.data.drawing import side_by_side
 from expframe.data.scan import DatasetScan, scan_dataset, warn_of_shared_images
-from expframe.distributed.device import describe_platform
 from expframe.distributed.group import Group
 from expframe.engine.layouts.blocks import require_parallel_plan
 from expframe.engine.objective import Objective
 from expframe.interfaces.task import Task
+from expframe.utils.device import describe_platform
 from expframe.utils.problems import collecting_data_errors
 from expframe.workflows.datasets import build_splits
 from expframe.workflows.device_setup import set_up_device

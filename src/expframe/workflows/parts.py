@@ -8,13 +8,13 @@ from functools import partial
 from expframe.config.instantiate import instantiate
 from expframe.config.resolve import ResolvedConfig
 from expframe.data.splits import Facts, Splits
-from expframe.distributed.device import Precision, autocast
 from expframe.distributed.group import Group
 from expframe.engine.evaluator import Evaluator
 from expframe.engine.objective import Objective, WeightedTerms
 from expframe.engine.validation import Monitor, Validation
 from expframe.errors import InputError, suggest
 from expframe.interfaces.task import Task
+from expframe.utils.device import Precision, autocast
 from expframe.workflows.datasets import build_splits
 from expframe.workflows.device_setup import build_loader
 from expframe.workflows.model import TrainedModel, load_model, place_on_device

@@ -144,7 +144,7 @@ def _with_quantization_settings(stage: Stage, parts: Parts, simulation: Simulati
         stage,
         patience=None,
         final_weights="last",
-        compile_model=False,
+        compile_mode=None,
         cadence=replace(stage.cadence, evaluate_at_start=False),  # no range is known yet
         before_step=freeze_when_due,
     )

@@ -68,6 +68,8 @@ class Settings:
         """What the task read from the config's data set, such as `num_classes`."""
         self.is_main = runtime.group.is_main
         """True on one rank, which should be the only one to write files."""
+        self.device = runtime.group.device
+        """Where the batches are. `build_model` and `fit` put their models there."""
         self._task, self._splits, self._runtime = task, splits, runtime
         self._configured_models: list[nn.Module] = []
         self._last_stage: _FinishedStage | None = None
@@ -75,8 +77,8 @@ class Settings:
         self._interruption: Interrupted | None = None
 
     def build_model(self) -> nn.Module:
-        """A new model as the config describes it, with `init.weights` loaded."""
-        model = build_network(self.config, self._runtime.group, self.facts)
+        """A new model as the config describes it, on `device` and with `init.weights` loaded."""
+        model = build_network(self.config, self._runtime.group, self.facts).to(self.device)
         if weights := read_initial_weights(self.config, self._runtime.group):
             model = with_initial_weights(model, weights, self.config)
         self._configured_models.append(model)

@@ -6,8 +6,8 @@ from contextlib import closing
 
 import numpy as np
 
-from expframe.distributed.device import peak_memory_bytes
 from expframe.runs.result import INFERENCE_SPEED, PEAK_MEMORY, TRAINING_SPEED, StageResult
+from expframe.utils.device import peak_memory_bytes
 from expframe.workflows.parts import Parts
 
 

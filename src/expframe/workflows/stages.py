@@ -81,7 +81,7 @@ def build_stage(
         bad_steps=BadStepPolicy(**config.bad_steps.model_dump()),
         parallelism=build_parallelism(config, parts.group.device),
         freeze_batch_norm=config.train.freeze_batch_norm,
-        compile_model=config.train.compile,
+        compile_mode="default" if config.train.compile is True else config.train.compile or None,
         profile=config.train.profile,
         data_identity=data_identity,
         weights_metadata=parts.trained.weights_metadata,

@@ -11,7 +11,6 @@ from expframe.config.resolve import ResolvedConfig
 from expframe.config.secrets import stored_form
 from expframe.data.scan import warn_of_shared_files
 from expframe.data.splits import Facts
-from expframe.distributed.device import describe_platform
 from expframe.distributed.group import Group
 from expframe.engine.runtime import Runtime
 from expframe.engine.weights import count_parameters
@@ -19,6 +18,7 @@ from expframe.errors import InputError
 from expframe.interfaces.callback import Callback
 from expframe.runs.folder import RunFolder
 from expframe.runs.result import Result
+from expframe.utils.device import describe_platform
 from expframe.utils.system import usable_cores
 from expframe.workflows.device_setup import is_exact
 from expframe.workflows.parts import Parts

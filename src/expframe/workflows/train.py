@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from expframe.config.resolve import ResolvedConfig
-from expframe.distributed.device import describe_platform
 from expframe.distributed.group import Group
 from expframe.runs.folder import RunFolder
+from expframe.utils.device import describe_platform
 from expframe.workflows.finalize import finalize_run
 from expframe.workflows.parts import BaselineCheck, build_objective, build_parts, build_terms
 from expframe.workflows.stages import can_train, train_or_evaluate

@@ -20,6 +20,7 @@ from expframe.engine.stage import Stage
 from expframe.engine.weights import Weights
 from expframe.errors import InputError
 from expframe.utils.seeding import seed_all
+from expframe.utils.tensors import copy_all
 
 T = TypeVar("T")
 
@@ -40,8 +41,14 @@ class Layout(ABC):
         self._buffers_at_start: list[Tensor] = []
         self._buffers_after_first: list[Tensor] = []
         require_parallel_plan(model, self.parallelism)
-        if stage.compile_model:
-            self.objective.compile_model()
+        if stage.compile_mode == "reduce-overhead" and len(self.local_shards) > 1:
+            raise InputError(
+                "A CUDA graph writes each micro-batch's gradients over those of the one before. "
+                "Set train.compile=true, or give each rank one of train.shards.",
+                "train.compile",
+            )
+        if stage.compile_mode is not None:
+            self.objective.compile_model(stage.compile_mode)
         set_activation_checkpointing(model, self.parallelism.activation_checkpointing)
         self.group.broadcast_tensors([*self.objective.parameters(), *self.objective.buffers()])
 
@@ -115,10 +122,12 @@ class Layout(ABC):
     def _trainable(self) -> list[nn.Parameter]:
         return [parameter for parameter in self.objective.parameters() if parameter.requires_grad]
 
+    @torch.no_grad()
     def _copy_buffers(self) -> list[Tensor]:
-        return [buffer.clone() for buffer in self.objective.buffers()]
+        buffers = list(self.objective.buffers())
+        copy_all(copies := list(map(torch.empty_like, buffers)), buffers)
+        return copies
 
     @torch.no_grad()
     def _set_buffers(self, values: Sequence[Tensor]) -> None:
-        for buffer, value in zip(self.objective.buffers(), values, strict=True):
-            buffer.copy_(value)
+        copy_all(list(self.objective.buffers()), values)

@@ -46,6 +46,12 @@ def require_parallel_plan(model: nn.Module, parallelism: Parallelism) -> None:
             ]
             message = f"{tensor} ranks cannot share {name}'s {count} {what}."
             raise InputError(f"{message} Set parallel.tensor.size to one of {fitting}.")
+    if stages > 1 and torch.__version__ < "2.14":
+        raise InputError(
+            f"A pipeline needs torch 2.14, and this is {torch.__version__}. Upgrade it, or use "
+            "parallel=fsdp.",
+            "parallel.pipeline.size",
+        )
     if stages > 1 and not plan.layers:
         raise InputError(f"{name} has no pipeline stages. {instead}", "parallel.pipeline.size")
     if stages > max(len(plan.layers), 1):

@@ -12,6 +12,7 @@ from expframe.data.batches import GlobalBatch
 from expframe.engine.layouts.base import Layout
 from expframe.engine.layouts.summation import ordered_sum
 from expframe.errors import InputError
+from expframe.utils.tensors import copy_all
 
 
 class OrderedDataParallel(Layout):
@@ -26,32 +27,28 @@ class OrderedDataParallel(Layout):
         if any(parameter.is_complex() for parameter in parameters):
             raise InputError("The ordered sum is for real parameters. Set train.exact=false.")
         sizes = [parameter.numel() for parameter in parameters]
-        # Behind the gradients comes a count for each parameter of the shards that used it.
-        length = math.ceil((sum(sizes) + len(sizes)) / self.group.size) * self.group.size
+        length = math.ceil(sum(sizes) / self.group.size) * self.group.size
         wide = any(parameter.dtype == torch.float64 for parameter in parameters)
         dtype = torch.float64 if wide else torch.float32
+        used: set[int] = set()  # the positions of the parameters that any shard has a gradient for
 
-        def split(flat: Tensor) -> tuple[list[Tensor], Tensor]:
-            *pieces, uses, _ = flat.split([*sizes, len(sizes), length - sum(sizes) - len(sizes)])
-            return list(map(_shaped_like, parameters, pieces)), uses
+        def split(flat: Tensor) -> list[Tensor]:
+            return list(map(_shaped_like, parameters, flat[: sum(sizes)].split(sizes)))
 
         def gradient(shard: int) -> Tensor:
             index = self.local_shards.index(shard)
             self._run_micro_batch(self.objective, batch, index, loss_factor)
-            flat = torch.zeros(length, dtype=dtype, device=self.group.device)
-            views, uses = split(flat)
-            uses.copy_(torch.tensor([parameter.grad is not None for parameter in parameters]))
-            for parameter, view in zip(parameters, views, strict=True):
-                if parameter.grad is not None:
-                    view.copy_(parameter.grad.to_dense())
-                    parameter.grad = None
+            views = split(flat := torch.zeros(length, dtype=dtype, device=self.group.device))
+            found = {n: p.grad.to_dense() for n, p in enumerate(parameters) if p.grad is not None}
+            copy_all([views[position] for position in found], list(found.values()))
+            used.update(found)
+            for parameter in parameters:
+                parameter.grad = None
             return flat
 
-        views, uses = split(ordered_sum(gradient, self._shard_count, self.group))
-        with self.group.heartbeat.waiting_for_others():  # NCCL's calls return before they are done
-            use_counts = uses.tolist()
-        for parameter, view, used in zip(parameters, views, use_counts, strict=True):
-            parameter.grad = view.to(parameter.dtype) if used else None
+        views = split(ordered_sum(gradient, self._shard_count, self.group))
+        for position in set().union(*self.group.all_gather(used)):
+            parameters[position].grad = views[position].to(parameters[position].dtype)
 
 
 class StockDataParallel(Layout):
@@ -77,10 +74,9 @@ class StockDataParallel(Layout):
                 self._wrapper._remove_autograd_hooks()
             self._wrapped_parameters = trainable
             self._wrapper = DistributedDataParallel(
-                self.objective,
-                forward_sync_buffers=False,
-                find_unused_parameters=self.parallelism.find_unused_parameters,
+                self.objective, find_unused_parameters=self.parallelism.find_unused_parameters
             )
+            self._wrapper.broadcast_buffers = False  # as an argument, it depends on torch's version
         return self._wrapper
 
 

@@ -6,7 +6,7 @@ at the end, so nothing outside the loop ever meets a DTensor.
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cache, partial
 from typing import Any, TypeVar
 
@@ -32,6 +32,7 @@ T = TypeVar("T")
 
 _SMALLEST_BLOCK = 100_000  # parameters; gathering fewer costs more time than it saves memory
 _NEED_WHOLE_TENSORS = (torch.optim.LBFGS, torch.optim.Adafactor, torch.optim.Muon)
+_SUMS_UNUSED_PARAMETERS = hasattr(FSDPModule, "set_reduce_scatter_unused_params")
 
 
 class Root(nn.Module):
@@ -126,7 +127,9 @@ class Sharded(Layout):
 
     def _sum_gradients(self, batch: GlobalBatch, loss_factor: float) -> None:
         parallelism = self.parallelism
-        self._run_micro_batches(batch, loss_factor * self._replicas)  # FSDP takes their mean
+        may_mismatch = parallelism.fsdp and self._replicas > 1 and not _SUMS_UNUSED_PARAMETERS
+        with self._requiring_same_parameters_used() if may_mismatch else nullcontext():
+            self._run_micro_batches(batch, loss_factor * self._replicas)  # FSDP takes their mean
         if (self.group.rank + 1) % parallelism.ranks_per_replica:
             self.sample_losses = []  # a replica's last rank reports them, so that they count once
         trainable = [p for p in self._roots[self.objective.model].parameters() if p.requires_grad]
@@ -137,6 +140,23 @@ class Sharded(Layout):
             # Kernels that are not deterministic would let each rank's copy drift its own way.
             replicated = [p for p in trainable if not is_on_mesh_axis(p, "tensor")]
             self._average_gradients(replicated, "tensor")
+
+    @contextmanager
+    def _requiring_same_parameters_used(self) -> Iterator[None]:
+        """An older FSDP would add one rank's gradient to that of another rank's other parameter."""
+        used: list[str] = []
+        with ExitStack() as hooks:
+            for name, parameter in self.objective.named_parameters():
+                if parameter.requires_grad and parameter.ndim:
+                    hook = partial(lambda name, _: used.append(name), name)
+                    hooks.enter_context(parameter.register_post_accumulate_grad_hook(hook))
+            yield
+        if any(others != used for others in self.group.all_gather(used)):
+            raise InputError(
+                "The ranks used different parameters in one step, which FSDP cannot sum in torch "
+                f"{torch.__version__}. Upgrade to torch 2.14, or use parallel=ddp.",
+                "parallel.layout",
+            )
 
     def _average_gradients(self, parameters: Sequence[Tensor], mesh_axis: str) -> None:
         gradients = []
@@ -180,7 +200,8 @@ class Sharded(Layout):
             large = [b for b in blocks if plan.blocks or count_parameters(b) >= _SMALLEST_BLOCK]
             for unit in [*(block for block in large if block in local), root]:
                 sharded = fully_shard(unit, mesh=self._mesh["data"], ignored_params=scalars)
-            sharded.set_reduce_scatter_unused_params(True)  # ranks may differ in what they use
+            if _SUMS_UNUSED_PARAMETERS:  # ranks may differ in what they use
+                sharded.set_reduce_scatter_unused_params(True)
         return objective
 
     def _local_modules(self, objective: Objective) -> list[nn.Module]:

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from expframe.utils.device import full_precision
+
 LEAKY_SLOPE = 0.1
 
 
@@ -98,5 +100,5 @@ class FlowUpsampler(nn.ConvTranspose2d):
             self.bias.zero_()
 
     def forward(self, flow: Tensor, output_size: list[int] | None = None) -> Tensor:
-        with torch.autocast(flow.device.type, enabled=False):  # 16 bits are too coarse for flow
+        with full_precision(flow.device):  # 16 bits are too coarse for flow
             return super().forward(F.pad(flow, [1] * 4, mode="replicate"))

@@ -14,6 +14,8 @@ from torch import Tensor
 
 from expframe.data.io.image_pairs import project
 from expframe.models.layers import resize
+from expframe.models.sampling import grid_sample
+from expframe.utils.tensors import constant
 
 
 def pixel_grid(like: Tensor) -> Tensor:
@@ -24,13 +26,13 @@ def pixel_grid(like: Tensor) -> Tensor:
 
 def xy_factors(size: Sequence[float], like: Tensor) -> Tensor:
     """A (height, width) as (2, 1, 1) factors for a flow's x and y channels."""
-    return torch.tensor([size[1], size[0]], dtype=torch.float32, device=like.device)[:, None, None]
+    return constant([size[1], size[0]], like.device)[:, None, None]
 
 
 def warp(source: Tensor, flow: Tensor) -> Tensor:
     """Warps the source onto the target, with 0 where the flow points outside it."""
     points = (2 * (pixel_grid(flow) + flow) + 1) / xy_factors(source.shape[2:], flow) - 1
-    return F.grid_sample(source.float(), points.permute(0, 2, 3, 1), align_corners=False)
+    return grid_sample(source.float(), points.permute(0, 2, 3, 1))
 
 
 def resize_flow(flow: Tensor, size: Sequence[int]) -> Tensor:

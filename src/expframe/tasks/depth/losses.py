@@ -57,7 +57,7 @@ class Scale(nn.Module):
 
     def forward(self, output: Output, batch: Batch, step: int) -> Tensor:
         prediction, target, valid = _flatten_pair(output, batch)
-        epsilon = prediction.new_tensor(1e-6)
+        epsilon = prediction.new_full((), 1e-6)
         mean_error = _masked_mean(prediction - target, valid)
         return (mean_error.square() + epsilon).pow(0.45) - epsilon.pow(0.45)
 
@@ -90,5 +90,5 @@ class SiLog(nn.Module):
         return 10 * variance.clamp(min=1e-12).sqrt() * valid.any(dim=1)
 
     def _log(self, depth: Tensor) -> Tensor:
-        tangent = depth / self._LOG_FROM - 1 + depth.new_tensor(self._LOG_FROM).log()
+        tangent = depth / self._LOG_FROM - 1 + depth.new_full((), self._LOG_FROM).log()
         return torch.where(depth < self._LOG_FROM, tangent, depth.clamp(min=self._LOG_FROM).log())

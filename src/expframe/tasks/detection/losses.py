@@ -13,6 +13,7 @@ from torchvision.ops import box_convert, box_iou, generalized_box_iou_loss
 from expframe import Batch
 from expframe.tasks.detection.default_boxes import decode, encode
 from expframe.utils.constraints import Probability
+from expframe.utils.tensors import constant
 
 
 def match(
@@ -29,7 +30,8 @@ def match(
     objects = F.pad(pad_sequence(list(boxes), batch_first=True), (0, 0, 0, 1))
     classes = F.pad(pad_sequence([label + 1 for label in labels], batch_first=True), (0, 1))
     overlaps = box_iou(objects.flatten(0, 1), corners).view(*classes.shape, -1)
-    is_best_box = overlaps.argmax(dim=2, keepdim=True) == torch.arange(len(corners)).to(classes)
+    positions = torch.arange(len(corners), device=corners.device)
+    is_best_box = overlaps.argmax(dim=2, keepdim=True) == positions
     priority, assigned = (overlaps + 2 * (is_best_box & (classes > 0)[..., None])).max(dim=1)
     is_positive = priority > min_iou
     targets = objects.gather(1, assigned[..., None].expand(-1, -1, 4))
@@ -54,7 +56,7 @@ class MultiBox(nn.Module):
 
     def forward(self, output: Mapping[str, Tensor], batch: Batch, step: int) -> Tensor:
         defaults, (height, width) = output["defaults"], batch["image"].shape[2:]
-        sides = defaults.new_tensor([width, height] * 2)
+        sides = constant([width, height] * 2, defaults.device)
         boxes = [box / sides for box in batch["boxes"]]
         corners, classes = match(boxes, batch["labels"], defaults, self.min_iou)
         is_positive = classes > 0

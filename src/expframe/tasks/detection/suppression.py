@@ -8,6 +8,8 @@ from torch import Tensor
 from torchvision.ops import batched_nms, box_iou
 
 from expframe.utils.constraints import Probability
+from expframe.utils.device import float64_device
+from expframe.utils.tensors import to_device
 
 Detections = dict[str, Tensor]
 """`boxes` (n, 4) as corners in pixels, `scores` (n,) from the best down, `labels` (n,) from 0."""
@@ -25,7 +27,8 @@ class NonMaxSuppression:
     def __call__(self, boxes: Tensor, scores: Tensor) -> list[Detections]:
         """`boxes` is (N, D, 4) and `scores` is (N, classes, D)."""
         top_scores, indices = scores.topk(min(self.max_detections, scores.shape[2]), dim=2)
-        return [self._suppress(*image) for image in zip(boxes, top_scores, indices, strict=True)]
+        candidates = to_device((boxes, top_scores, indices), float64_device(boxes.device))
+        return [self._suppress(*image) for image in zip(*candidates, strict=True)]
 
     def _suppress(self, boxes: Tensor, scores: Tensor, indices: Tensor) -> Detections:
         # Not `>`: a NaN must pass, so that it is reported.

@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from expframe.utils.device import full_precision
+
 MASKED = -1e4
 """The score of padding. Infinity would make NaNs where a whole row is padding."""
 
@@ -24,7 +26,7 @@ def sinkhorn(scores: Tensor, dustbin: Tensor, mask: Tensor, iterations: int) -> 
     iterations only update scaling vectors, which is much cheaper than a log-sum-exp. These are
     absorbed into the log couplings before they can overflow (Schmitzer, 2019).
     """
-    with torch.autocast(scores.device.type, enabled=False):
+    with full_precision(scores.device):
         masses = torch.cat([mask, mask.sum(dim=2, keepdim=True).flip(1)], dim=2).float()
         is_absent = masses == 0
         couplings = F.pad(scores.float() - dustbin, (0, 1, 0, 1))
@@ -63,6 +65,6 @@ def mutual_matches(log_assignment: Tensor, min_confidence: float) -> Matches:
 
 def descriptor_distances(descriptors: Tensor, mask: Tensor) -> Tensor:
     """(pairs, N, N) between descriptors of length 1. Padding is far from everything."""
-    with torch.autocast(descriptors.device.type, enabled=False):
+    with full_precision(descriptors.device):
         squares = 2 - 2 * descriptors[:, 0] @ descriptors[:, 1].mT
     return squares.clamp(min=1e-12).sqrt().masked_fill(~pair_mask(mask), -MASKED)

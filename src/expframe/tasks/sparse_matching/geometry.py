@@ -12,6 +12,7 @@ from torch import Tensor
 
 from expframe import Sample
 from expframe.data.io.image_pairs import project
+from expframe.utils.tensors import constant
 
 Array = NDArray[Any]
 
@@ -39,9 +40,9 @@ class Homography:
     name = "homography"
     auc_limits = (1, 3, 5, 10)
 
-    def is_inlier(self, points0: Array, points1: Array) -> Array:
-        errors = np.linalg.norm(project(points0, self.matrix) - points1, axis=-1)
-        return np.asarray(errors < self.tolerances.pixels)
+    def is_inlier(self, points0: Tensor, points1: Tensor) -> Tensor:
+        mapped = _times_homogeneous(self.matrix, points0)
+        return (mapped[:, :2] / mapped[:, 2:] - points1).square().sum(1) < self.tolerances.pixels**2
 
     def distances(self, points0: Array, points1: Array) -> torch.Tensor:
         """(n, m): from each projected point of the first image to each point of the second."""
@@ -74,15 +75,15 @@ class Pose:
     name = "pose"
     auc_limits = (5, 10, 20)
 
-    def is_inlier(self, points0: Array, points1: Array) -> Array:
+    def is_inlier(self, points0: Tensor, points1: Tensor) -> Tensor:
         """Judged by the symmetric epipolar distance."""
         essential = np.cross(self.translation, self.rotation, axisb=0, axisc=0)
-        rays0, rays1 = (np.insert(r, 2, 1, axis=-1) for r in self._normalised(points0, points1))
-        lines1, lines0 = rays0 @ essential.T, rays1 @ essential
-        residuals = np.abs((rays1 * lines1).sum(axis=-1))
-        with np.errstate(divide="ignore", invalid="ignore"):
-            inverse = sum(1 / np.linalg.norm(lines[..., :2], axis=-1) for lines in (lines0, lines1))
-            return np.asarray(residuals * inverse / 2 < self.tolerances.epipolar)
+        inverse0, inverse1 = np.linalg.inv(self.intrinsics0), np.linalg.inv(self.intrinsics1)
+        lines1 = _times_homogeneous(essential @ inverse0, points0)
+        lines0 = _times_homogeneous(essential.T @ inverse1, points1)
+        residuals = (_times_homogeneous(inverse1, points1) * lines1).sum(dim=1).abs()
+        inverse_norms = 1 / lines0[:, :2].norm(dim=1) + 1 / lines1[:, :2].norm(dim=1)
+        return torch.lt(residuals * inverse_norms / 2, self.tolerances.epipolar)
 
     def estimation_error(self, points0: Array, points1: Array) -> float:
         """In degrees: the larger of the errors in rotation and in the translation's direction."""
@@ -112,6 +113,12 @@ class Pose:
     def _normalised(self, points0: Array, points1: Array) -> tuple[Array, Array]:
         inverse0, inverse1 = np.linalg.inv(self.intrinsics0), np.linalg.inv(self.intrinsics1)
         return project(points0, inverse0), project(points1, inverse1)
+
+
+def _times_homogeneous(matrix: Array, points: Tensor) -> Tensor:
+    """(n, 3) in float64, from the points (n, 2)."""
+    columns = constant(matrix.T, points.device, torch.float64)
+    return torch.addmm(columns[2], points.double(), columns[:2])
 
 
 def geometry_of(sample: Sample, size: Array, tolerances: Tolerances) -> Homography | Pose | None:

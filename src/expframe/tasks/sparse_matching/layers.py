@@ -13,28 +13,12 @@ from torch import Tensor, nn
 
 from expframe import Batch, InputError
 from expframe.tasks.sparse_matching.assignment import MASKED
+from expframe.tasks.sparse_matching.masked_norm import MaskedBatchNorm
+from expframe.utils.device import full_precision
 
 _START_TEMPERATURE = 40.0
 _START_RESIDUAL = 0.1
 START_DUSTBIN = -3.0
-
-
-class MaskedBatchNorm(nn.Module):
-    def __init__(self, channels: int) -> None:
-        super().__init__()
-        self.norm = nn.BatchNorm1d(channels)
-
-    def forward(self, features: Tensor, mask: Tensor) -> Tensor:
-        norm, flat = self.norm, features.flatten(0, -2)
-        if not norm.training or (count := int(mask.sum())) == len(flat):
-            normalised: Tensor = norm(flat)
-            return normalised.view_as(features)
-        if count < 2:  # too few for batch statistics
-            stored = (norm.running_mean, norm.running_var, norm.weight, norm.bias)
-            return F.batch_norm(flat, *stored).view_as(features)
-        indices = mask.flatten().nonzero()[:, 0]
-        real: Tensor = norm(flat.index_select(0, indices))
-        return real.new_zeros(flat.shape).index_copy(0, indices, real).view_as(features)
 
 
 class Mlp(nn.Module):
@@ -140,7 +124,7 @@ class Comparison(nn.Module):
     def forward(self, features: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """The projected features, and the scores (pairs, N, N)."""
         projected = self.projection(features)
-        with torch.autocast(features.device.type, enabled=False):
+        with full_precision(features.device):
             first, second = projected.float().unbind(1)
             scores = (self.scale * first) @ second.mT
             if self.by_distance:

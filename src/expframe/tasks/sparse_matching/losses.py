@@ -1,9 +1,8 @@
 """Loss terms for sparse matching. A mean over no keypoints is 0."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -11,6 +10,7 @@ from torch import Tensor, nn
 from expframe import Batch, InputError
 from expframe.tasks.sparse_matching.geometry import UNMATCHABLE
 from expframe.tasks.sparse_matching.seeds import Seeds
+from expframe.utils.device import float64_device
 
 Output = Mapping[str, Any]
 
@@ -54,21 +54,21 @@ class SeedInliers(nn.Module):
     paper also divides it by the number of seeds, so its weight of 250 is 1.95 here."""
 
     def forward(self, output: Output, batch: Batch, step: int) -> Tensor:
-        losses = []
-        for seeds, logits in output["seeds"]:
-            is_inlier = self._is_inlier(seeds, batch)
+        layers, losses = output["seeds"], []
+        inliers = self._is_inlier([seeds for seeds, _ in layers], batch)
+        for (seeds, logits), is_inlier in zip(layers, inliers, strict=True):
             inlier_loss = _masked_mean(F.softplus(-logits), seeds.mask & is_inlier)
             outlier_loss = _masked_mean(F.softplus(logits), seeds.mask & ~is_inlier)
             losses.append((inlier_loss + outlier_loss) / 2)
         return torch.stack(losses).mean(dim=0)
 
-    def _is_inlier(self, seeds: Seeds, batch: Batch) -> Tensor:
+    def _is_inlier(self, layers: Sequence[Seeds], batch: Batch) -> Sequence[Tensor]:
         if any(geometry is None for geometry in batch["geometry"]):
             raise InputError("Seeds are judged by a sample's 'homography' or 'pose'. Add one.")
-        ends = seeds.gather(batch["keypoints"]).cpu().numpy()
-        pairs = zip(batch["geometry"], ends, strict=True)
-        inliers = [geometry.is_inlier(*points) for geometry, points in pairs]
-        return torch.from_numpy(np.stack(inliers)).to(seeds.mask)
+        ends = torch.cat([seeds.gather(batch["keypoints"]) for seeds in layers], dim=2)
+        pairs = zip(batch["geometry"], ends.to(float64_device(ends.device)), strict=True)
+        inliers = torch.stack([geometry.is_inlier(*points) for geometry, points in pairs])
+        return torch.split(inliers.to(ends.device), [seeds.mask.shape[1] for seeds in layers], dim=1)
 
 
 class EveryLayer(nn.Module):

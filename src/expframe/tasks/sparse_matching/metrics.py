@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import torch
 
 from expframe.tasks.sparse_matching.geometry import Array, Homography, Pose
 
@@ -38,7 +39,7 @@ def measure_pair(
     labels0: Array | None,
 ) -> Record:
     ends = points0[matches[:, 0]], points1[matches[:, 1]]
-    correct = int(geometry.is_inlier(*ends).sum())
+    correct = int(geometry.is_inlier(*map(torch.tensor, ends)).sum())
     found = possible = 0
     if labels0 is not None:
         found, possible = int((labels0[matches[:, 0]] == matches[:, 1]).sum()), (labels0 >= 0).sum()

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from expframe.tasks.sparse_matching.assignment import best_partners
+from expframe.utils.device import full_precision
 
 _EXTRA_SEEDS = 2
 
@@ -58,7 +59,7 @@ class SeedSelector:
         return Seeds(torch.stack([chosen, partners.gather(1, chosen)], dim=1), is_seed)
 
     def _is_near(self, points: Tensor, is_real: Tensor) -> Tensor:
-        with torch.autocast(points.device.type, enabled=False):
+        with full_precision(points.device):
             x, y = points.unbind(dim=2)
             dx, dy = x[:, :, None] - x[:, None], y[:, :, None] - y[:, None]
             distances = dx.square_().addcmul_(dy, dy).sqrt_()

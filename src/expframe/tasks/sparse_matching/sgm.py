@@ -18,13 +18,14 @@ from expframe.tasks.sparse_matching.layers import (
     AttentionUnit,
     Comparison,
     Embedding,
-    MaskedBatchNorm,
     Mlp,
     init_small,
     keypoint_inputs,
 )
+from expframe.tasks.sparse_matching.masked_norm import MaskedBatchNorm
 from expframe.tasks.sparse_matching.seeds import Seeds, SeedSelector
 from expframe.utils.constraints import ProbabilityBelowOne
+from expframe.utils.tensors import constant
 
 
 class _InlierClassifier(nn.Module):
@@ -82,7 +83,7 @@ class _SeededLayer(nn.Module):
         spread = ((anchors - centre).square().sum(dim=3) * weights).sum(dim=2, keepdim=True) / total
         spacing = (spread / total).clamp(min=1)[..., None]  # squared, as the distances are
         distances = (points[:, :, :, None] - anchors[:, :, None]).square().sum(dim=4) / spacing
-        radii = distances.new_tensor(self.radii)[:, None, None]
+        radii = constant(self.radii, distances.device, distances.dtype)[:, None, None]
         # A heavy tail: far from all seeds, a Gaussian would attend only to the nearest.
         falloff = -4 * (distances[:, :, None] / (8 * radii**2)).log1p()
         return falloff + weights.clamp(min=1e-6).log()[:, :, None, None]

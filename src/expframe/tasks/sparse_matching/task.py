@@ -134,8 +134,8 @@ class SparseMatching(Task):
         else:
             points0, points1, matches = _arrays(prediction)
         geometry = geometry_of(sample, _size(sample, 0), self.tolerances)
-        ends = points0[matches[:, 0]], points1[matches[:, 1]]
-        is_inlier = None if geometry is None else geometry.is_inlier(*ends)
+        ends = torch.tensor(points0[matches[:, 0]]), torch.tensor(points1[matches[:, 1]])
+        is_inlier = None if geometry is None else geometry.is_inlier(*ends).numpy()
         images = _picture(sample, 0), _picture(sample, 1)
         return draw_matches(images, (points0, points1), matches, is_inlier)
 
