@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from device_at_hand import DEVICE_PRELUDE
 from harness import TINY, Command
 from hypothesis import settings
 from PIL import Image
@@ -13,6 +14,10 @@ settings.load_profile("quick")
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 torch.set_num_threads(1)  # two tests run at once
+
+
+def pytest_configure(config):  # TEMPORARY
+    config.addinivalue_line("markers", "gpu: x")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -49,6 +54,16 @@ def cli(start):
         return output
 
     return cli
+
+
+@pytest.fixture
+def on_device(cli):
+    """As `cli`, on the GPU if there is one, and else on the stand-in."""
+
+    def on_device(*words, **options):
+        return cli(*words, "device=auto", prelude=DEVICE_PRELUDE, **options)
+
+    return on_device
 
 
 @pytest.fixture

@@ -23,7 +23,15 @@ waits = Counter()
 aten = torch.ops.aten
 _INDEXING = {"index", "_unsafe_index", "index_put", "index_put_", "_index_put_impl_"}
 # Their result is a Python value, or has a size that depends on the values.
-_WAITING = {"_local_scalar_dense", "equal", "nonzero", "masked_select", "bincount", "_unique2", "nms"}
+_WAITING = {
+    "_local_scalar_dense",
+    "equal",
+    "nonzero",
+    "masked_select",
+    "bincount",
+    "_unique2",
+    "nms",
+}
 # From the documentation of `torch.use_deterministic_algorithms`.
 _NOT_DETERMINISTIC = {
     "_adaptive_avg_pool2d_backward",
@@ -36,6 +44,7 @@ _NOT_DETERMINISTIC = {
     "upsample_bilinear2d_backward",
     "_upsample_bilinear2d_aa_backward",
 }
+_refusals_in_backward = []
 _libraries = []  # their kernels last as long as they do
 
 
@@ -122,9 +131,9 @@ def _map(function, value):
 
 def _refuse_as_cuda_would(name, args, kwargs):
     if name in _NOT_DETERMINISTIC and torch.are_deterministic_algorithms_enabled():
-        raise RuntimeError(f"{name} does not have a deterministic implementation, but you set it.")
+        _refuse(f"{name} does not have a deterministic implementation, but you set it.")
     if getattr(kwargs.get("generator"), "device", None) == torch.device("cpu"):
-        raise RuntimeError(f"Expected a '{NAME}' device type for generator but found 'cpu'")
+        _refuse(f"Expected a '{NAME}' device type for generator but found 'cpu'")
     if name in ("copy_", "_to_copy"):
         return
     operands = []
@@ -132,8 +141,21 @@ def _refuse_as_cuda_would(name, args, kwargs):
     on_host = [t for t in operands if isinstance(t, torch.Tensor) and t.is_cpu]
     # A single number on the host may be read, but not written to or indexed.
     needs_device = operands[:1] if name.endswith("_") or name in _INDEXING else []
-    if any(t.ndim and t.numel() or any(t is first for first in needs_device) for t in on_host):
-        raise RuntimeError(f"Expected all tensors to be on the same device, in {name}: {NAME}, cpu")
+    if any((t.ndim and t.numel()) or any(t is first for first in needs_device) for t in on_host):
+        _refuse(f"Expected all tensors to be on the same device, in {name}: {NAME}, cpu")
+
+
+def _refuse(message):
+    """torch's Python backend aborts on an error within a backward pass, so that one waits."""
+    if torch._C._current_graph_task_id() < 0:
+        raise RuntimeError(message)
+    _refusals_in_backward.append(message)
+
+
+def _backward(*args, **kwargs):
+    torch.autograd.backward(*args, **kwargs)
+    if _refusals_in_backward:
+        raise RuntimeError(_refusals_in_backward.pop())
 
 
 def _makes_host_wait(name, args, kwargs, stays):
@@ -220,5 +242,6 @@ def install():
     _foreach_utils._foreach_supported_types.append(DeviceTensor)
     optimizer._foreach_supported_types.append(DeviceTensor)
     dist.Backend.default_device_backend_map[NAME] = "gloo"
+    torch.Tensor.backward = _backward
     torch.Tensor.pin_memory = torch.Tensor.clone
     torch.accelerator.max_memory_allocated = lambda device: 1

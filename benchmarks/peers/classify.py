@@ -1,6 +1,8 @@
 """CIFAR-10 without expframe's engine: the same model, data, batch, optimiser and schedule.
 
-usage: classify.py lightning|plain|tuned resnet9|mlp ROOT EPOCHS SEED
+usage: classify.py lightning|plain|tuned resnet9|mlp ROOT EPOCHS SEED [WIDTH BATCH WORKERS]
+
+With the last three it takes the GPU, if there is one, and bf16.
 """
 
 import json
@@ -15,10 +17,12 @@ from PIL import Image
 
 from expframe.tasks.classification.models import MLP, ResNet9
 
-peer, kind, root, epochs, seed = *sys.argv[1:4], *map(int, sys.argv[4:])
+peer, kind, root, epochs, seed = *sys.argv[1:4], *map(int, sys.argv[4:6])
+WIDTH, BATCH, WORKERS = map(int, sys.argv[6:] or [16, 64 if kind == "resnet9" else 128, 0])
+ON_GPU = bool(sys.argv[6:]) and torch.cuda.is_available()
+DEVICE = torch.device("cuda" if ON_GPU else "cpu")
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
-BATCH = 64 if kind == "resnet9" else 128
-UNTIMED_STEPS = 3
+UNTIMED_STEPS = 20 if ON_GPU else 3
 
 
 def read(pattern: str) -> tuple[np.ndarray, torch.Tensor]:
@@ -32,7 +36,10 @@ class Clock:
         self.steps = self.samples = 0
 
     def tick(self, samples: int) -> None:
-        self.steps, self.ended = self.steps + 1, time.time()
+        self.steps += 1
+        if ON_GPU and self.steps in (UNTIMED_STEPS, STEPS):
+            torch.cuda.synchronize()
+        self.ended = time.time()
         if self.steps == 1:
             self.first_step = self.ended
         if self.steps <= UNTIMED_STEPS:
@@ -48,8 +55,7 @@ def optimisation(fused: bool | None = None):
         optimizer = torch.optim.SGD(decayed + others, 0.2, 0.9, nesterov=True, fused=fused)
     else:
         optimizer = torch.optim.AdamW(model.parameters(), 1e-3, fused=fused)
-    steps = epochs * -(-len(labels) // BATCH)
-    rate = lambda step: np.interp(step / steps, [0, 0.2, 1], [0.04, 1, 0])  # noqa: E731
+    rate = lambda step: np.interp(step / STEPS, [0, 0.2, 1], [0.04, 1, 0])  # noqa: E731
     return optimizer, torch.optim.lr_scheduler.LambdaLR(optimizer, rate)
 
 
@@ -68,7 +74,8 @@ def torchvision_loader():
         def __getitem__(self, index):
             return transform(Image.fromarray(rows[index])), int(labels[index])
 
-    return torch.utils.data.DataLoader(Cifar(), BATCH, shuffle=True)
+    options = {"num_workers": WORKERS, "persistent_workers": bool(WORKERS), "pin_memory": ON_GPU}
+    return torch.utils.data.DataLoader(Cifar(), BATCH, shuffle=True, **options)
 
 
 def normalised(images: np.ndarray) -> torch.Tensor:
@@ -91,10 +98,24 @@ def tuned_batches():
             yield images.contiguous(memory_format=layout), labels[chosen]
 
 
+def batches_from_gpu_memory():
+    """The whole set lies on the GPU, padded, flipped and normalised."""
+    padded = F.pad(normalised(pixels).to(DEVICE), [4] * 4, "reflect").bfloat16()
+    windows = torch.stack([padded, padded.flip(3)]).unfold(3, 32, 1).unfold(4, 32, 1)
+    targets = labels.to(DEVICE)
+    for _ in range(epochs):
+        for chosen in torch.randperm(len(labels), device=DEVICE).split(BATCH):
+            flip, top, left = (torch.randint(n, chosen.shape, device=DEVICE) for n in (2, 9, 9))
+            images = windows[flip, chosen, :, top, left]
+            yield images.contiguous(memory_format=torch.channels_last), targets[chosen]
+
+
 def loop(batches, optimizer, schedule) -> None:
     for images, targets in batches:
         optimizer.zero_grad()
-        F.cross_entropy(model(images), targets).backward()
+        with torch.autocast(DEVICE.type, torch.bfloat16, enabled=ON_GPU):
+            loss = F.cross_entropy(model(images.to(DEVICE)), targets.to(DEVICE))
+        loss.backward()
         optimizer.step()
         schedule.step()
         clock.tick(len(targets))
@@ -120,12 +141,18 @@ def with_lightning() -> None:
             optimizer, schedule = optimisation()
             return [optimizer], [{"scheduler": schedule, "interval": "step"}]
 
-    lightning.Trainer(max_epochs=epochs, accelerator="cpu").fit(Classifier(), torchvision_loader())
+    precision = "bf16-mixed" if ON_GPU else "32-true"
+    trainer = lightning.Trainer(
+        max_epochs=epochs, accelerator=DEVICE.type, devices=1, precision=precision, benchmark=True
+    )
+    trainer.fit(Classifier(), torchvision_loader())
 
 
 torch.manual_seed(seed)
-model = ResNet9(10, width=16) if kind == "resnet9" else MLP(10)
+torch.backends.cudnn.benchmark = True
+model = (ResNet9(10, WIDTH) if kind == "resnet9" else MLP(10)).to(DEVICE)
 (pixels, labels), clock = read("data_batch_*.bin"), Clock()
+STEPS = epochs * -(-len(labels) // BATCH)
 if peer == "lightning":
     with_lightning()
 elif peer == "plain":
@@ -136,9 +163,10 @@ else:
 
     tune_malloc()
     model.to(memory_format=torch.channels_last)
-    loop(tuned_batches(), *optimisation(fused=True))
+    loop(batches_from_gpu_memory() if ON_GPU else tuned_batches(), *optimisation(fused=True))
 
 images, targets = read("test_batch.bin")
+model.cpu()
 with torch.no_grad():
     guesses = torch.cat([model.eval()(part) for part in normalised(images).split(BATCH)]).argmax(1)
 figures = {"speed": clock.samples / (clock.ended - clock.began), "first_step": clock.first_step}

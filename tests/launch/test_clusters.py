@@ -9,6 +9,8 @@ import sys
 import pytest
 from harness import TINY, logged, outcome_of, result_of, strike, wait_until
 
+from expframe.utils.system import usable_cores
+
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
 RECIPE = [*TINY, "train.shards=4", "hydra.run.dir=run"]
 
@@ -110,3 +112,29 @@ def test_local_ranks_meet_where_they_are_told(cli, train):
         address = ["parallel.host=127.0.0.1", f"parallel.port={taken.getsockname()[1]}", "ranks=2"]
         assert "Cannot listen on 127.0.0.1" in cli(*TINY, *address, status=2)
     train("run", *address, "parallel.backend=gloo")
+
+
+def test_without_flock_a_lease_keeps_a_second_process_out(start, cli, tmp_path, unbroken):
+    words, lustre = [*RECIPE, *strike(7, "await_go")], "on_devices:take_flock_away"
+    first = start(*words, prelude=lustre)
+    wait_until((tmp_path / "run/struck").exists)
+    assert "Another process is writing" in cli(*words, status=2, prelude=lustre)
+    first.kill_all()
+    assert "Resuming after step 5" in cli(*words, prelude=lustre)
+    assert outcome_of(tmp_path / "run") == outcome_of(unbroken)
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"cpu.max": "100000 100000"}, 1),
+        ({"cpu.max": "max 100000"}, None),
+        ({"cpu/cpu.cfs_quota_us": "150000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, None),
+    ],
+)
+def test_a_containers_quota_limits_the_cores(tmp_path, files, expected):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(f"{text}\n")
+    assert usable_cores(tmp_path) == (expected or len(os.sched_getaffinity(0)))

@@ -1,10 +1,12 @@
 """Sweeps on a real Slurm of one node and two cores. `make slurm-test` starts one."""
 
+import os
 import re
+import shlex
 import subprocess
 
 import pytest
-from harness import TINY, outcome_of, result_of, strike, wait_until
+from harness import EXPFRAME, TINY, outcome_of, result_of, strike, wait_until
 
 pytestmark = pytest.mark.slurm
 
@@ -70,3 +72,17 @@ def test_secrets_reach_the_nodes_and_no_file(cli, tmp_path):
     cli("script", "mine/study", *ON_SLURM, *words, env={"TOKEN": secret})
     files = [path for path in (tmp_path / "sweep").rglob("*") if path.is_file()]
     assert not [path for path in files if secret.encode() in path.read_bytes()]
+
+
+def test_a_command_typed_into_an_interactive_step_is_no_rank(tmp_path):
+    command = shlex.join([EXPFRAME, *TINY, "train.max_steps=1", "launch.timeout=20"])
+    typed = f"{command} hydra.run.dir=alone; srun --overlap {command} hydra.run.dir=step; exit\n"
+    keyboard, terminal = os.openpty()
+    os.write(keyboard, typed.encode())
+    shell = ["srun", "--ntasks=2", "--pty", "bash", "--norc"]
+    subprocess.run(
+        shell, stdin=terminal, capture_output=True, cwd=tmp_path, timeout=100, check=True
+    )
+    os.close(keyboard), os.close(terminal)
+    results = [result_of(tmp_path / name) for name in ("alone", "step")]
+    assert [(r["status"], r["ranks"]) for r in results] == [("completed", 1), ("completed", 2)]

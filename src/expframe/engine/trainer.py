@@ -82,13 +82,13 @@ class Trainer:
             self.check_frozen_layers_are_deterministic(batch, position)
 
         # Each micro-batch runs forward and backward, and the ranks sum their gradients.
-        layout.forward_backward(batch, updater.loss_scale)
+        layout.forward_backward(batch, loss_scale := updater.read_loss_scale())
         updater.unscale_gradients()
         gradient_norm = layout.gradient_norm(updater.parameters)
         # The host waits for the device here. From now on, all ranks see the same numbers.
         metrics = reduce_metrics(layout.sample_losses, gradient_norm, batch.size, layout.group)
 
-        if self.guard.accepts(batch, metrics, updater.loss_scale, self.progress):
+        if self.guard.accepts(batch, metrics, loss_scale, self.progress):
             seed_all(self.runtime.seed, "update", batch.step)
             if (max_norm := stage.optimization.clip_norm) is not None:
                 layout.clip_gradients(updater.parameters, max_norm, gradient_norm)

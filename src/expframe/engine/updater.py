@@ -33,8 +33,8 @@ class Updater:
     def parameters(self) -> list[Tensor]:
         return [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
 
-    @property
-    def loss_scale(self) -> float:
+    def read_loss_scale(self) -> float:
+        """With fp16, the host waits for it."""
         return self.scaler.get_scale()
 
     def set_rates_and_frozen(self, position: Position) -> None:

@@ -1,6 +1,8 @@
 """Layouts in which every rank holds the whole model."""
 
 import math
+import os
+import tempfile
 from collections.abc import Sequence
 from contextlib import nullcontext
 
@@ -72,12 +74,26 @@ class StockDataParallel(Layout):
         if self._wrapper is None or trainable != self._wrapped_parameters:
             if self._wrapper is not None:
                 self._wrapper._remove_autograd_hooks()
+            elif self.parallelism.find_unused_parameters:
+                _spend_unused_parameters_warning(self.group.device)
             self._wrapped_parameters = trainable
             self._wrapper = DistributedDataParallel(
                 self.objective, find_unused_parameters=self.parallelism.find_unused_parameters
             )
             self._wrapper.broadcast_buffers = False  # as an argument, it depends on torch's version
         return self._wrapper
+
+
+def _spend_unused_parameters_warning(device: torch.device) -> None:
+    """DDP warns once, from C++ and on every rank, when its search finds every parameter used."""
+    layer = torch.nn.LayerNorm(1, device=device)
+    wrapper = DistributedDataParallel(layer, find_unused_parameters=True)
+    with tempfile.TemporaryFile() as sink, os.fdopen(os.dup(2), "w") as terminal:
+        os.dup2(sink.fileno(), 2)
+        try:
+            wrapper(torch.ones(1, device=device))
+        finally:
+            os.dup2(terminal.fileno(), 2)
 
 
 def _shaped_like(parameter: Tensor, flat: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat, NonNegativeInt
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
-from torchvision.ops import box_convert, box_iou, generalized_box_iou_loss
+from torchvision.ops import box_convert, box_iou
 
 from expframe import Batch
 from expframe.tasks.detection.default_boxes import decode, encode
@@ -38,6 +38,21 @@ def match(
     return targets.where(is_positive[..., None], corners), classes.gather(1, assigned) * is_positive
 
 
+def giou_loss(boxes: Tensor, targets: Tensor, epsilon: float = 1e-7) -> Tensor:
+    """One minus the generalised IoU (Rezatofighi et al., 2019), of corners (..., 4). torchvision's
+    selects by a mask, for which the host would wait."""
+    (low, high), (target_low, target_high) = boxes.chunk(2, dim=-1), targets.chunk(2, dim=-1)
+    overlap = _area((high.minimum(target_high) - low.maximum(target_low)).relu())
+    union = _area(high - low) + _area(target_high - target_low) - overlap
+    iou = overlap / (union + epsilon)
+    hull = _area(high.maximum(target_high) - low.minimum(target_low))
+    return 1 - (iou - (hull - union) / (hull + epsilon))
+
+
+def _area(sides: Tensor) -> Tensor:
+    return sides[..., 0] * sides[..., 1]
+
+
 class MultiBox(nn.Module):
     """SSD's loss: the box and class losses of an image's positives and the class loss of its
     hardest negatives, divided by the number of positives. At least `min_negatives` are mined."""
@@ -64,7 +79,7 @@ class MultiBox(nn.Module):
 
         offsets = output["offsets"].float().mT
         if self.box_loss == "giou":
-            box_loss = generalized_box_iou_loss(decode(offsets, defaults), corners)
+            box_loss = giou_loss(decode(offsets, defaults), corners)
         else:
             box_loss = F.smooth_l1_loss(offsets, encode(corners, defaults), reduction="none").sum(2)
 

@@ -68,7 +68,9 @@ class SeedInliers(nn.Module):
         ends = torch.cat([seeds.gather(batch["keypoints"]) for seeds in layers], dim=2)
         pairs = zip(batch["geometry"], ends.to(float64_device(ends.device)), strict=True)
         inliers = torch.stack([geometry.is_inlier(*points) for geometry, points in pairs])
-        return torch.split(inliers.to(ends.device), [seeds.mask.shape[1] for seeds in layers], dim=1)
+        return torch.split(
+            inliers.to(ends.device), [seeds.mask.shape[1] for seeds in layers], dim=1
+        )
 
 
 class EveryLayer(nn.Module):

@@ -1,0 +1,79 @@
+"""How often a training step makes the host wait for the device."""
+
+import json
+
+import pytest
+from harness import ROOT, TINY
+
+SCENES = ["dataset.train_samples=12", "dataset.eval_samples=1"]
+SMALL = "{channels:[8,8,8,8],stem_width:8}"
+BOXES = ["dataset=shape_boxes", *SCENES, "model.pretrained=false"]
+DEPTH = ["dataset=shape_depth", *SCENES, "transforms.size=64", "model.width=8"]
+DEPTH += ["model.encoder=resnet10t", "model.pretrained=false", f"++model.options={SMALL}"]
+PAIRS = ["dataset=shape_pairs", "dataset.train_scenes=3", "dataset.eval_scenes=1"]
+PAIRS += ["model.width=16", "model.layers=2", "model.heads=4"]
+FLOW = ["dataset=shape_flow", *SCENES, "model.low_size=32", "model.width=0.05"]
+FLOW += ["model.backbone=resnet10t", "model.pretrained=false", f"++model.options={SMALL}"]
+FLOW += ["parameter_groups.backbone.frozen=false"]
+MODELS = {
+    "resnet9": [
+        *SCENES,
+        "model.width=4",
+        "task.mixup=0.2",
+        "transforms=photos",
+        "transforms.size=32",
+    ],
+    "mlp": [*SCENES, "task.cutmix=1"],
+    "vit": [*SCENES, "model.width=16", "model.depth=1"],
+    "ssd": [*BOXES, "model.backbone=resnet10t", f"++model.options={SMALL}", "transforms.size=64"],
+    "ssd300": [*BOXES, "model.backbone=resnet18"],
+    "deeplabv3lite_mobilenetv2": DEPTH,
+    "fpn_aspp_mobilenetv2": DEPTH,
+    "sgm": [*PAIRS, "model.reseed_before=[1]"],
+    "superglue": PAIRS,
+    "lightglue": PAIRS,
+    "glunet": FLOW,
+    "pdcnet": FLOW,
+}
+SAME_CLASS, NOT_OURS, UNTRAINED = ["fpn_aspp_resnet50"], ["timm", "faster_rcnn"], ["dis"]
+EVERY_OPTION = ["train.ema=0.9", "train.larc=0.02", "train.clip_norm=1", "train.shards=2"]
+
+
+@pytest.fixture
+def waits(on_device, tmp_path):
+    def waits(*words):
+        brief = ["train.batch_size=4", "train.threads=1", "train.workers=0", "eval.at_start=false"]
+        counter = "+callbacks.waits._target_=on_devices.CountWaits"
+        assert "are counted" in on_device(*words, *brief, counter, status=2)
+        return json.loads((tmp_path / "waits.json").read_text())
+
+    return waits
+
+
+def test_every_model_is_counted():
+    choices = {path.stem for path in ROOT.glob("conf/model/*.yaml")}
+    assert choices == {*MODELS, *SAME_CLASS, *NOT_OURS, *UNTRAINED, "nearest_neighbour"}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("is_exact", [False, True], ids=["plain", "exact"])
+def test_a_step_waits_once(waits, model, is_exact):
+    words = ["train.exact=true", *EVERY_OPTION] if is_exact else []
+    found = waits(f"model={model}", *MODELS[model], *words)
+    assert sum(found.values()) == 1, found
+
+
+@pytest.mark.gpu
+def test_fp16_also_waits_for_its_loss_scale(waits):
+    assert sum(waits(*TINY, "train.precision=fp16", "train.exact=true").values()) == 2
+
+
+def test_a_planted_wait_is_counted(waits):
+    assert sum(waits(*TINY, "+loss.planted._target_=on_devices.term_that_waits").values()) == 2
+
+
+def test_a_planted_tensor_without_a_device_fails(on_device):
+    output = on_device(*TINY, "+loss.planted._target_=on_devices.term_without_device", status=1)
+    assert "to be on the same device" in output
+    assert "Make tensors with device=" in output
