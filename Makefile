@@ -1,9 +1,11 @@
 PYTHON ?= python3
+PYTHON_312 ?= python3.12
+PYTHON_313 ?= python3.13
 BIN := .venv/bin
 READY := .venv/installed
 DEMOS := demo_dense,demo_sparse,demo_detection,demo_classification,demo_depth
 
-.PHONY: run test long-test lint gate baselines slurm-test crash-test accuracy-test same-bits bench docs
+.PHONY: run test long-test gpu-test versions-test lint gate baselines slurm-test crash-test accuracy-test same-bits bench docs
 
 run: $(READY)
 	$(BIN)/expframe $(ARGS)
@@ -13,6 +15,18 @@ test: $(READY)
 
 long-test: $(READY)
 	$(BIN)/pytest -n 2 --dist worksteal -m 'long and not slow' $(ARGS)
+
+gpu-test: $(READY)
+	$(BIN)/pip install --quiet --constraint constraints.txt lightning
+	$(BIN)/python benchmarks/gpu.py outputs/gpu-report.md $(ARGS)
+
+versions-test:
+	$(PYTHON_312) -m venv build/oldest
+	build/oldest/bin/pip install torch==2.11.0 torchvision==0.26.0 --editable '.[onnx,test]'
+	build/oldest/bin/pytest -n 2 -m versions
+	$(PYTHON_313) -m venv build/newest
+	build/newest/bin/pip install --editable '.[test]'
+	build/newest/bin/pytest -m versions -k default_run
 
 lint: $(READY)
 	$(BIN)/ruff check

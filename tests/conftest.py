@@ -18,6 +18,7 @@ torch.set_num_threads(1)  # two tests run at once
 
 def pytest_configure(config):  # TEMPORARY
     config.addinivalue_line("markers", "gpu: x")
+    config.addinivalue_line("markers", "versions: x")
 
 
 @pytest.fixture(scope="session", autouse=True)

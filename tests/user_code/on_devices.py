@@ -49,6 +49,15 @@ class SamplingNet(ResNet9):
         return self.head(maps.mean(dim=(2, 3)))
 
 
+class HeadByRank(ResNet9):
+    def __init__(self, num_classes, width, dropout):
+        super().__init__(num_classes, width, dropout)
+        self.last = torch.nn.ModuleList(torch.nn.Linear(num_classes, num_classes) for _ in range(2))
+
+    def forward(self, images):
+        return self.last[torch.distributed.get_rank()](super().forward(images))
+
+
 class KernelFlags(expframe.Callback):
     def on_step(self, context, losses):
         with Path("benchmark").open("a") as file:
