@@ -13,6 +13,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 from pkgutil import resolve_name
+from unittest.mock import patch
 
 import psutil
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -47,15 +48,7 @@ TINY_DENSE = ["experiment=demo_dense", *_BRIEF, *_FEW]
 
 # Importing torch takes longer than most tests, so commands are forked from a process that has it.
 _WARM = multiprocessing.get_context("forkserver")
-_WARM.set_forkserver_preload(
-    [
-        "expframe.cli.main",
-        "expframe.cli.commands.train",
-        "expframe.launch.worker",
-        "torchvision",
-        "timm",
-    ]
-)
+_WARM.set_forkserver_preload(["preloaded"])
 
 
 def _main(words, folder, environment, output, prelude):
@@ -88,7 +81,8 @@ class Command:
             self._process = _WARM.Process(
                 target=_main, args=(words, cwd, environment, self._output.name, prelude)
             )
-            self._process.start()
+            with patch.dict(os.environ, PYTHONPATH=str(ROOT / "tests")):  # for the server's start
+                self._process.start()
         else:
             with Path(self._output.name).open("a") as sink:
                 self._process = subprocess.Popen(
