@@ -88,6 +88,16 @@ def voc(root, names):
     return ["model=ssd", "dataset=voc"]
 
 
+def labelme(root, names):
+    _pictures(root / "val", names)
+    content = {
+        "shapes": [{"label": "cell", "shape_type": "rectangle", "points": [BOX[2:], BOX[:2]]}]
+    }
+    for name in names:
+        _write((root / "val" / name).with_suffix(".json"), [json.dumps(content, indent=1)])
+    return ["model=ssd", "dataset=labelme"]
+
+
 def yolo(root, names):
     _pictures(root / "images/val", names)
     for name in names:
@@ -111,7 +121,7 @@ def depth_pairs(root, names):
             root / "depth" / name, "PNG"
         )
     _write(root / "val.txt", [f"images/{name} depth/{name}" for name in names])
-    return ["model=fpn_aspp_resnet50", "dataset=depth_pairs"]
+    return ["model=fpn_aspp_resnet50", "dataset=depth_pairs", "dataset.scale=1000"]
 
 
 def flow_pairs(root, names):
@@ -137,6 +147,6 @@ def pose_pairs(root, names):
 
 
 MAKERS = [
-    *(image_folder, image_list, image_table, coco, voc, yolo, box_csv),
+    *(image_folder, image_list, image_table, coco, voc, labelme, yolo, box_csv),
     *(depth_pairs, flow_pairs, homographies, pose_pairs),
 ]

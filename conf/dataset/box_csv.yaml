@@ -5,4 +5,8 @@ root: null  # holds images/, and train_labels.csv and val_labels.csv here or one
 train_file: null  # a table under another name
 val_file: null
 test_file: null
-bad_boxes: drop  # or refuse
+bad_boxes: null  # null: stop for impossible boxes; drop: go on without them; refuse: stop for any
+separator: null  # tab, semicolon, comma or space; null: the one that fits
+columns: null  # titles or positions, such as {path: image, xmin: 2}
+class_case: null  # merge or keep, for names that differ only in case
+accept: null  # flaws to go on with, as an error names them

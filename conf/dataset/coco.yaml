@@ -5,4 +5,7 @@ root: null  # holds annotations/instances_{train,val}2017.json, train2017/ and v
 train_file: null  # an annotation file under another name
 val_file: null
 test_file: null
-bad_boxes: drop  # or refuse
+bad_boxes: null  # null: stop for impossible boxes; drop: go on without them; refuse: stop for any
+keep_parents: false  # true: a category that only groups others is a class too
+class_case: null  # merge or keep, for names that differ only in case
+accept: null  # flaws to go on with, as an error names them

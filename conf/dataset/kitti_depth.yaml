@@ -10,3 +10,4 @@ cameras: [image_02, image_03]  # of a drive that is taken whole
 scale: 256.0
 max_depth: 80.0
 crop: garg
+accept: null  # flaws to go on with, as an error names them

@@ -2,6 +2,7 @@ _target_: expframe.tasks.depth.nyu.Nyu
 task: depth
 name: nyu
 root: null  # holds train/ and val/, with .h5 files at any depth
-scale: null  # the files' units a metre; null: 1000 for whole numbers, 1 for floats
+scale: null  # the files' units a metre; null: floats in metres; by_type: also whole millimetres
 max_depth: 10.0
 crop: nyu
+accept: null  # flaws to go on with, as an error names them

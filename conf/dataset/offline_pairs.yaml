@@ -5,3 +5,4 @@ root: null  # SGMNet's dataset_path: train/, valid/ and a folder for each sequen
 descriptors: ../desc  # its desc_path, absolute or from the root
 suffix: _root_1000.hdf5
 keypoints: 1000
+accept: null  # flaws to go on with, as an error names them

@@ -7,6 +7,8 @@ defaults:
   - override /model: tuned/nyu_quick
   - override /optimizer: tuned/nyu_quick
 
+dataset:
+  scale: by_type  # whole numbers are millimetres
 transforms:
   size: [160, 224]
 task:

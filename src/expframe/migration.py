@@ -78,10 +78,41 @@ def _todays_nodes(old: list[Content]) -> list[Content]:
     return sorted(nodes, key=lambda node: node["_target_"] == f"{_OWN}ColorJitter")
 
 
+NEW_DATASET_KEYS = ("accept", "class_case", "columns", "separator")
+"""Since format 4. Their default is null, and they are not added to an older config."""
+# By data set, a key whose default changed in format 4: the value that means what the old default
+# did, and today's default.
+_RENEWED_DEFAULTS: dict[str, tuple[str, Any, Any]] = {
+    "expframe.tasks.detection.coco.Coco": ("keep_parents", True, False),
+    "expframe.tasks.detection.voc.Voc": ("one_based", False, None),
+    "expframe.tasks.depth.nyu.Nyu": ("scale", "by_type", None),
+    "expframe.tasks.depth.pairs.DepthPairs": ("scale", "by_type", None),
+}
+
+
+def _keep_dataset_defaults(config: Content) -> None:
+    data = config["data"]
+    for node in (config["dataset"], *data["mix"].values(), *data["eval"].values()):
+        if renewed := _RENEWED_DEFAULTS.get(node["_target_"]):
+            key, former, _ = renewed
+            if node.get(key) is None:
+                node[key] = former
+
+
+def former_defaults(old: Content, new: Content) -> Content:
+    """What a data set's node from before format 4 has by default, where `new` has today's default.
+    Such a run keeps its own, and the command that began it must still find it."""
+    renewed = _RENEWED_DEFAULTS.get(new["_target_"])
+    if not renewed or "accept" in old or old.get("_target_") != new["_target_"]:
+        return {}
+    key, former, today = renewed
+    return {key: former} if old.get(key) == former and new.get(key, today) == today else {}
+
+
 # Each step changes its content in place. The first leads from format 1 to 2. The configs inside a
 # sweep or a baseline carry versions of their own.
 _STEPS: dict[Kind, list[Callable[[Content], object]]] = {
-    "config": [_move_fused_to_optimizer, _keep_transforms],
+    "config": [_move_fused_to_optimizer, _keep_transforms, _keep_dataset_defaults],
     "study": [_move_fused_override],
     "checkpoint": [lambda checkpoint: checkpoint.update(arithmetic=1)],
     "onnx": [lambda metadata: None],  # `preprocessing` has more keys; a file is never rewritten

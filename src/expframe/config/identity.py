@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from expframe.config.schema import Benchmark, Config
 from expframe.config.secrets import digests
-from expframe.migration import todays_transforms
+from expframe.migration import NEW_DATASET_KEYS, former_defaults, todays_transforms
 from expframe.redaction import map_texts
 from expframe.utils.nested import flatten, is_under
 
@@ -19,6 +19,7 @@ _RESULT_NEUTRAL_KEYS = {
     "train.": ["workers", "profile"],
     "data.": ["cache_mb", "accept_change"],
     "dataset.": ["download", "url"],
+    "task.": ["png_scale"],
     "eval.": ["batch_size"],
     "parallel.": ["layout", "tensor", "pipeline", "activation_checkpointing", "host", "port"],
     "cuda.": ["devices", "pin_memory"],
@@ -27,6 +28,8 @@ _RESULT_NEUTRAL_KEYS = {
     "script.": ["file"],
 }
 _NEUTRAL_PREFIXES = tuple(f"{s}{key}." for s, keys in _RESULT_NEUTRAL_KEYS.items() for key in keys)
+# These decide only whether a data set is refused, and never what its samples are.
+_PERMISSIONS = ("accept", "bad_boxes")
 # Under benchmark=performance the result is a speed, which these do change.
 _SPEED_PREFIXES = ("ranks.", "parallel.", "train.workers.", "eval.batch_size.", "data.cache_mb.")
 
@@ -49,11 +52,22 @@ def with_values(config: C, values: Mapping[str, Any]) -> C:
 
 
 def with_stored_transforms(config: C, stored: Config) -> C:
-    """A folder keeps its transforms if the built-in choice that gave them was renewed since."""
+    """A folder keeps its transforms and its data sets' defaults, if those were renewed since."""
+    config = _with_former_defaults(config, stored)
     old, new = stored.plain()["transforms"], config.plain()["transforms"]
     is_renewed = old["range"] is None and new["range"] == "auto"
     if is_renewed and todays_transforms(old) == todays_transforms(new):
         return with_values(config, {"transforms": old})
+    return config
+
+
+def _with_former_defaults(config: C, stored: Config) -> C:
+    for key, node in config.datasets().items():
+        if former := former_defaults(stored.datasets().get(key, {}), node):
+            node = (config := config.model_copy(deep=True)).datasets()[key]
+            node |= former
+            if node.get("accept") is None:  # by its absence the next command knows the run's age
+                node.pop("accept", None)
     return config
 
 
@@ -72,6 +86,9 @@ def result_values(config: Config, secret_keys: Collection[str] = ()) -> dict[str
     values = comparable_values(config, secret_keys)
     if config.benchmark.mode == "full_accuracy":  # the other modes end a run early
         values["benchmark.mode"] = "none"
+    for key, node in config.datasets().items():
+        for name in (*_PERMISSIONS, *(name for name in NEW_DATASET_KEYS if node.get(name) is None)):
+            values.pop(f"{key}.{name}", None)
     timed = _SPEED_PREFIXES if config.benchmark.mode == "performance" else ()
     return {
         key: value
@@ -82,6 +99,7 @@ def result_values(config: Config, secret_keys: Collection[str] = ()) -> dict[str
 
 def result_changes(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:
     """(old, new) for each differing key that can change the result."""
+    new = _with_former_defaults(new, old)  # where they matter, the data's fingerprint differs
     before = result_values(old, new.metadata.secrets)
     after = result_values(new, old.metadata.secrets)
     absent = "(absent)"

@@ -147,6 +147,12 @@ class SplitDataset(Dataset[Sample]):
         counts = (d.dropped for d in datasets if offers(d, protocols.CountsDropped))
         return dict(sum((Counter(count) for count in counts if isinstance(count, dict)), Counter()))
 
+    @property
+    def dropped_examples(self) -> dict[str, list[str]]:
+        datasets = (source.dataset for source in reversed(self.sources))
+        named = (d.dropped_examples for d in datasets if offers(d, protocols.NamesDropped))
+        return {reason: list(names) for examples in named for reason, names in examples.items()}
+
     def describe(self, index: int) -> str:
         source, position = self._locate(index)
         return source.describe(position)

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -24,8 +25,10 @@ class DatasetScan:
     size: int
     usable: list[int] = field(default_factory=list)
     classes: Counter[str] = field(default_factory=Counter)
-    images: dict[bytes, int] = field(default_factory=dict)
-    """A sample for each hash of decoded pixels."""
+    images: dict[bytes, list[int]] = field(default_factory=dict)
+    """The samples for each hash of decoded pixels."""
+    labels: dict[int, str] = field(default_factory=dict)
+    """By sample, its classes in one text."""
 
 
 def scan_dataset(split: str, dataset: SplitDataset, task: Task) -> DatasetScan:
@@ -40,10 +43,14 @@ def scan_dataset(split: str, dataset: SplitDataset, task: Task) -> DatasetScan:
             except Exception as error:
                 name = dataset.describe(index)
                 message = str(error) if isinstance(error, InputError) else repr(error)
-                raise InputError(message if name in message else f"{name}: {message}") from None
+                # A file's fault must read alike for all its samples, to be listed once.
+                is_named = isinstance(error, InputError) and re.search(r"(^|\s)/\S", message)
+                raise InputError(message if is_named else f"{name}: {message}") from None
             scan.usable.append(index)
-            scan.classes.update(task.classes_in(sample))
-            scan.images.update(dict.fromkeys(_hashes(sample), index))
+            scan.classes.update(classes := task.classes_in(sample))
+            scan.labels[index] = ", ".join(sorted(set(classes)))
+            for key in set(_hashes(sample)):
+                scan.images.setdefault(key, []).append(index)
     return scan
 
 
@@ -55,9 +62,25 @@ def warn_of_shared_images(
         return
     train, trained = splits["train"], scans["train"].images
     for split in (name for name in splits if name != "train"):
-        copies = {n: trained[key] for key, n in scans[split].images.items() if key in trained}
+        shared = (key for key in scans[split].images if key in trained)
+        copies = {n: trained[key][0] for key in shared for n in scans[split].images[key]}
         names = [f"{splits[split].describe(a)} = {train.describe(b)}" for a, b in copies.items()]
         _warn(split, names, "images")
+
+
+def warn_of_two_labels(
+    splits: Mapping[str, SplitDataset], scans: Mapping[str, DatasetScan]
+) -> None:
+    """The images whose copies, in any split, have other classes."""
+    copies: dict[bytes, dict[str, str]] = {}
+    for split, scan in scans.items():
+        for key, indices in scan.images.items():
+            for index in indices:
+                name = splits[split].describe(index)
+                copies.setdefault(key, {}).setdefault(scan.labels[index], name)
+    differing = (labels.items() for labels in copies.values() if len(labels) > 1)
+    if lines := [" = ".join(f"{name} ({label})" for label, name in d) for d in differing]:
+        log.warning("%d images have two labels:\n  %s", len(lines), abridge(lines, 20, "\n  "))
 
 
 def warn_of_shared_files(splits: Mapping[str, SplitDataset]) -> None:

@@ -35,6 +35,10 @@ class Splits:
     def dropped_by_datasets(self) -> dict[str, dict[str, int]]:
         return {name: split.dropped for name, split in self.by_name().items() if split.dropped}
 
+    def dropped_examples(self) -> dict[str, dict[str, list[str]]]:
+        named = {name: split.dropped_examples for name, split in self.by_name().items()}
+        return {name: examples for name, examples in named.items() if examples}
+
     def fingerprints(self) -> dict[str, str]:
         return {name: dataset.fingerprint for name, dataset in self.by_name().items()}
 

@@ -32,6 +32,11 @@ class CountsDropped(Protocol):
     """How many samples or labels it left out, by reason."""
 
 
+class NamesDropped(Protocol):
+    dropped_examples: Mapping[str, Sequence[str]]
+    """A few names for each reason in `dropped`."""
+
+
 class DescribesSamples(Protocol):
     def describe(self, index: int) -> str:
         """A sample's name in messages, such as its file."""

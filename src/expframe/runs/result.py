@@ -100,6 +100,7 @@ class Result(StageResult, total=False):
     data: dict[str, str]  # each split's fingerprint
     images: dict[str, Any]  # their channels if not 3, and the range of deep ones
     dropped: dict[str, dict[str, int]]  # by split, what its data sets left out, by reason
+    dropped_examples: dict[str, dict[str, list[str]]]  # a few names for each of those counts
     reports: dict[str, dict[str, Any]]  # by split, what the task adds to its metrics
     eval_samples: int
     weights_sha256: str | None

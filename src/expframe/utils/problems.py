@@ -1,11 +1,15 @@
 """Reporting all of a data set's problems at once, instead of one per run."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from types import TracebackType
+from typing import TypeVar
 
 from expframe.errors import InputError, abridge
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 _MAX_SHOWN = 1000
 _problems: ContextVar[dict[str, InputError] | None] = ContextVar("problems", default=None)
@@ -23,6 +27,26 @@ class reading_on:
             return False
         problems.setdefault(str(error), InputError(str(error), error.key))  # drops the traceback
         return True
+
+
+def read_each(read: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """The results for the items that have no problem."""
+    results = []
+    for item in items:
+        with reading_on():
+            results.append(read(item))
+    return results
+
+
+@contextmanager
+def ignoring_data_errors() -> Iterator[None]:
+    """For a look at data that the run does not use."""
+    token = _problems.set({})
+    try:
+        with suppress(InputError):
+            yield
+    finally:
+        _problems.reset(token)
 
 
 @contextmanager

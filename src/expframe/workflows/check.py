@@ -10,7 +10,7 @@ from expframe.config.identity import with_values
 from expframe.config.resolve import ResolvedConfig
 from expframe.data.dataset import SeededIndex, SplitDataset, evenly_spaced
 from expframe.data.drawing import side_by_side
-from expframe.data.scan import DatasetScan, scan_dataset, warn_of_shared_images
+from expframe.data.scan import DatasetScan, scan_dataset, warn_of_shared_images, warn_of_two_labels
 from expframe.distributed.group import Group
 from expframe.engine.layouts.blocks import require_parallel_plan
 from expframe.engine.objective import Objective
@@ -49,6 +49,7 @@ def check_experiment(
         task, splits = parts.task, parts.splits.by_name()
         scans = {name: scan_dataset(name, dataset, task) for name, dataset in splits.items()}
         warn_of_shared_images(splits, scans)
+        warn_of_two_labels(splits, scans)
         if name := next((name for name in splits if scans[name].usable), None):
             show(scans, _contact_sheet(splits[name], scans[name], task))
     if trains:

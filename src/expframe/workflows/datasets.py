@@ -5,7 +5,7 @@ import json
 import logging
 from collections.abc import Mapping, Sized
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from expframe.config.plugins import with_task_target
 from expframe.config.resolve import ResolvedConfig
 from expframe.config.schema import RESERVED_DATASET_KEYS, Config
 from expframe.data.dataset import DataSource, SplitDataset
+from expframe.data.io.accounting import FileDataset, StartFlaw
 from expframe.data.io.paths import Split
 from expframe.data.order import EpochOrder
 from expframe.data.pipeline import Pipeline
@@ -27,6 +28,9 @@ from expframe.utils.seeding import derive_seed, seed_all
 
 log = logging.getLogger(__name__)
 
+# These say how the training set's files are stored, and other data need not agree.
+_FACTS_OF_FILES = ("images", "label_format")
+
 
 @collecting_data_errors()
 def build_splits(
@@ -35,6 +39,8 @@ def build_splits(
     """The facts come from the training set or, in a run that only evaluates, from the weights.
     A resumed run keeps the `images` of its `first_start`."""
     seed_all(config.seed, "data")
+    if first_start is not None and not config.data.accept_change:
+        config = _with_flaws_accepted(config)
     train = test = None
     if config.uses_train_split:
         main = _main_source(config, "train", {})
@@ -61,6 +67,11 @@ def build_splits(
         dataset.pipeline.set_format(splits.facts)
         for source in dataset.sources:
             _require_same_facts(config, facts, name, source)
+        for reason, count in dataset.dropped.items():
+            examples = "; ".join(dataset.dropped_examples.get(reason, ())[:3])
+            log.info(
+                "Dropped:  from %s, %s: %d%s", name, reason, count, examples and f" ({examples})"
+            )
     if test and test.fingerprint in (dataset.fingerprint for dataset in (val, *extra_val.values())):
         raise InputError(
             "This data set's test split is also its validation split, so it would choose the "
@@ -68,6 +79,21 @@ def build_splits(
             "data.test",
         )
     return splits
+
+
+def _with_flaws_accepted(config: ResolvedConfig) -> ResolvedConfig:
+    """For a resume. Its data passed at the first start, and the fingerprints notice any change."""
+    config = config.model_copy(deep=True)
+    for key, node in config.datasets().items():
+        target = locate(key, node["_target_"])
+        if isinstance(target, type) and issubclass(target, FileDataset):
+            values = {
+                "accept": [*(node.get("accept") or ()), *get_args(StartFlaw)],
+                "bad_boxes": "drop",
+                "class_case": node.get("class_case") or "keep",
+            }
+            node |= {k: v for k, v in values.items() if k in inspect.signature(target).parameters}
+    return config
 
 
 def with_script_datasets(
@@ -180,7 +206,7 @@ def _task_class(config: Config) -> Any:
 def _require_same_facts(config: Config, expected: Facts, split: str, source: DataSource) -> None:
     found = read_facts(config, source.dataset)
     for name, value in expected.items():
-        if name != "images" and found.get(name) != value:
+        if name not in _FACTS_OF_FILES and found.get(name) != value:
             raise InputError(
                 f"The {split} split of {source.key} has {name}={found.get(name)!r:.200}, and the "
                 f"model is for {value!r:.200}. Use data that agrees."

@@ -179,11 +179,12 @@ def test_a_root_one_level_too_high_is_refused(make_photos):
         ImageFolder(root.parent)
 
 
-def test_files_that_are_left_out_are_counted(make_photos, caplog):
+def test_files_that_are_left_out_are_counted(make_photos):
     root = make_photos()
-    (root / "train/cat/0.png").rename(root / "train/cat/0.HEIC")
-    assert len(ImageFolder(root)) == 23
-    assert "1 .HEIC" in caplog.text
+    (root / "train/cat/0.png").rename(root / "train/cat/0.dcm")
+    data = ImageFolder(root)
+    assert (len(data), data.dropped) == (23, {"files that are no images": 1})
+    assert data.dropped_examples == {"files that are no images": ["train/cat/0.dcm"]}
 
 
 @pytest.mark.parametrize("mode", ["L", "LA", "P", "RGBA", "I;16"])

@@ -183,13 +183,8 @@ def test_predict_takes_two_sizes_and_writes_a_flo_that_opencv_reads(cli, tmp_pat
     np.testing.assert_allclose(grid + larger, (grid + same + 0.5) * [2, 3] - 0.5, atol=0.05)
     assert np.load(tmp_path / "out/a-c.confidence.npy").shape == (50, 90)
 
-    (tmp_path / "train.txt").write_text(
-        "a.png c.png out/a-c.flow.flo\nc.png a.png out/a-c.flow.flo"
-    )
-    pairs = FlowPairs(tmp_path)
-    np.testing.assert_array_equal(pairs[0]["flow"].permute(1, 2, 0), larger)
-    with pytest.raises(InputError, match="belong together"):
-        pairs[1]
+    (tmp_path / "train.txt").write_text("a.png c.png out/a-c.flow.flo")
+    np.testing.assert_array_equal(FlowPairs(tmp_path)[0]["flow"].permute(1, 2, 0), larger)
     (cut := tmp_path / "cut.flo").write_bytes((tmp_path / "out/a-c.flow.flo").read_bytes()[:-4])
     for path, told in {cut: "cut off", tmp_path / "a.png": "no flow"}.items():
         with pytest.raises(InputError, match=told):

@@ -116,8 +116,12 @@ def test_the_crops_are_the_papers(crop, size, window):
 )
 def test_the_mean_map_scores_as_published(real_data, name, expected):
     task, root = Depth(), real_data / "depth" / name
-    mean = torch.stack([sample["depth"] for sample in DepthPairs(root, "train")]).mean(dim=0)
-    figures = task.summarize([task.measure({"depth": mean}, s) for s in DepthPairs(root, "val")])
+    mean = torch.stack([sample["depth"] for sample in DepthPairs(root, "train", scale=1000)]).mean(
+        dim=0
+    )
+    figures = task.summarize(
+        [task.measure({"depth": mean}, s) for s in DepthPairs(root, "val", scale=1000)]
+    )
     found = [figures[metric] for metric in ("abs_rel", "rmse", "delta1")]
     assert found == pytest.approx(expected, abs=5e-5)
 

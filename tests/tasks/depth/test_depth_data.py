@@ -35,7 +35,11 @@ def listed(tmp_path, text):
     ("pair", "options", "expected"),
     [
         ("npy/rgb.png npy/depth.npy", {}, (50176, 0.7201, 5.8750)),
-        ("nyu_sync/rgb_00000.jpg nyu_sync/sync_depth_00000.png", {}, (225121, 1.39, 6.625)),
+        (
+            "nyu_sync/rgb_00000.jpg nyu_sync/sync_depth_00000.png",
+            {"scale": "by_type"},
+            (225121, 1.39, 6.625),
+        ),
         ("tum/rgb.png tum/depth.png", {"scale": 5000}, (204859, 0.9694, 8.5638)),
         ("pfm/im0.png pfm/disp0.pfm", {"max_depth": 20}, (164541, 8.1196, 17.4158)),
         (
@@ -76,7 +80,7 @@ def test_kitti_by_its_tree_and_by_a_list(real_data):
     as_pairs = DepthPairs(root, train_file=root / "pairs.txt", scale=256, max_depth=80)
     for data in (KittiDepth(root), KittiDepth(root, "val", all_splits="pairs.txt"), as_pairs):
         assert [summary(sample) for sample in data] == KITTI
-    with pytest.raises(InputError, match="scale=256"):
+    with pytest.raises(InputError, match=r"m with 256 \(KITTI"):
         DepthPairs(root, train_file=root / "pairs.txt")
 
 
@@ -109,7 +113,7 @@ def test_kittis_frames_pair_by_name_and_those_without_depth_are_counted(tmp_path
             Image.fromarray(pixels).save(drive / folder / f"{n:010d}.png")
     data = KittiDepth(tmp_path, train_file=listed(tmp_path, f"{DRIVE} 0 l\n{DRIVE} 2 l"))
     assert [sample["image"].getpixel((0, 0)) for sample in data] == [(2, 2, 2)]
-    assert list(data.dropped.values()) == [1]
+    assert data.dropped == {"images without a depth file": 1, "frames of no split": 2}
 
 
 @pytest.mark.parametrize(
@@ -124,7 +128,7 @@ def test_kittis_frames_pair_by_name_and_those_without_depth_are_counted(tmp_path
 def test_lists_as_people_write_them(tmp_path, text):
     Image.new("RGB", (8, 4)).save(tmp_path / "my room.png")
     Image.fromarray(np.full((4, 8), 2500, np.uint16)).save(tmp_path / "my room depth.png")
-    (sample,) = DepthPairs(listed(tmp_path, text).parent)
+    (sample,) = DepthPairs(listed(tmp_path, text).parent, scale=1000)
     assert summary(sample) == (32, 2.5, 2.5)
 
 
@@ -145,4 +149,4 @@ def test_wrong_depth_is_caught_before_training(tmp_path, name, values, told):
         tmp_path / name
     )
     with pytest.raises(InputError, match=told):
-        DepthPairs(listed(tmp_path, f"i.png {name}").parent)
+        DepthPairs(listed(tmp_path, f"i.png {name}").parent, scale="by_type")

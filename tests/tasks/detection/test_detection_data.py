@@ -81,8 +81,13 @@ def test_bad_boxes_are_all_listed_and_counted(tmp_path, reader):
         reader(tmp_path, bad_boxes="refuse")
     for told in ("a.png): without area", "a.png): inverted", "b.png): outside", "b.png): partly"):
         assert told in str(refusal.value)
-    data = reader(tmp_path)
-    assert list(data.dropped.values()) == [1, 1, 1]
+    with pytest.raises(
+        InputError, match=r"(?s)inverted.*outside the image.*bad_boxes=drop"
+    ) as stop:
+        reader(tmp_path)
+    assert "without area" not in str(stop.value)
+    data = reader(tmp_path, bad_boxes="drop")
+    assert [count for reason, count in data.dropped.items() if "boxes" in reason] == [1, 1, 1]
     boxes = Detection(data.classes).collate([data[0], data[1]])["boxes"]
     assert [own.tolist() for own in boxes] == [[[1, 1, 9, 9]], [[70, 5, 80, 9]]]
 
@@ -103,7 +108,7 @@ def test_bad_boxes_are_all_listed_and_counted(tmp_path, reader):
             "Annotations/instances_train.json",
             '"c.png',
             '"d.png',
-            "1 of the 3 labelled images",
+            "Labels that reach no image: 1",
         ),
         (Voc, "Annotations/a.xml", "</annotation>", "", "a.xml is cut off"),
         (Voc, "Annotations/a.xml", ">30<", ">wide<", "a.xml, object 1: 'wide'"),
@@ -129,12 +134,15 @@ def test_a_list_for_validation_takes_its_images_out_of_training(tmp_path):
     ]
 
 
-def test_a_spreadsheets_table_is_read_and_two_spellings_of_a_class_are_told(tmp_path, caplog):
+def test_a_spreadsheets_table_is_read_and_two_spellings_of_a_class_are_refused(tmp_path):
     table = write_all_formats(tmp_path) / "train_labels.csv"
     text = table.read_text().replace(",", ";").replace("cat;5;", "Cat;5,5;")
     table.write_text("sep=;\n" + text)
-    assert BoxCsv(tmp_path)[2]["boxes"].tolist() == [[5.5, 5, 15, 10]]
-    assert "'Cat' and 'cat' count as two classes" in caplog.text
+    with pytest.raises(InputError, match="'cat' and 'Cat' differ only in case"):
+        BoxCsv(tmp_path)
+    assert BoxCsv(tmp_path, class_case="keep").classes == ["Cat", "cat", "no"]
+    merged = BoxCsv(tmp_path, class_case="merge")
+    assert (merged.classes, merged[2]["boxes"].tolist()) == (["cat", "no"], [[5.5, 5, 15, 10]])
 
 
 def test_corners_as_shares_are_not_read_as_pixels(tmp_path):

@@ -14,7 +14,6 @@ from PIL import Image
 
 from expframe import InputError
 from expframe.data.cache import Cache
-from expframe.data.io.image_pairs import read_sequences
 from expframe.tasks.sparse_matching.benchmarks import HPatches, PosePairs
 from expframe.tasks.sparse_matching.features import Extractor, stored_features
 from expframe.tasks.sparse_matching.homographies import Homographies, ShapePairs
@@ -140,11 +139,14 @@ def test_a_square_of_descriptors_is_read_the_right_way_round(is_transposed):
     np.testing.assert_array_equal(stored_features(group, (9, 9), "")["descriptors"], rows)
 
 
-@pytest.mark.parametrize("text", ["1 0 0 0 1 0 0 0", "0 0 0 0 0 0 0 0 1", "a b c d e f g h i", ""])
+@pytest.mark.parametrize(
+    "text",
+    ["1 0 0 0 1 0 0 0", "1 2 3 4 5 6 7 8 9.000001", "0 0 0 0 0 0 0 0 1", "a b c d e f g h i", ""],
+)
 def test_a_broken_homography_is_named(sequence, text):
     (sequence / "H_1_2").write_text(text)
     with pytest.raises(InputError, match="H_1_2 is not a homography"):
-        read_sequences(sequence.parent)
+        HPatches(sequence.parent)
 
 
 def test_quarter_turns_in_a_pose_list_keep_the_geometry(real_data, tmp_path):

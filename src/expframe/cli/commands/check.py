@@ -9,6 +9,7 @@ from PIL import ExifTags, Image
 from expframe import api
 from expframe.cli.arguments import Arguments
 from expframe.cli.tables import show_scans
+from expframe.errors import InputError
 from expframe.launch.job_folder import create_output_dir
 from expframe.runs.overwriting import require_replaceable
 
@@ -16,6 +17,9 @@ _EXIF_MARK = "expframe check"  # tells an earlier sheet, which may be replaced, 
 
 
 def check(args: Arguments) -> None:
+    if root := _lone_root(args):
+        _show_fitting_datasets(args, root)
+        return
     if args.out:  # before all the data is read
         require_replaceable(args.out, "sheet of samples", _is_sheet, args.overwrite)
 
@@ -31,6 +35,36 @@ def check(args: Arguments) -> None:
 
     api.check(args.composer, args.overrides, show)
     print("The config is sound, and every sample was read.")
+
+
+def _lone_root(args: Arguments) -> Path | None:
+    """`dataset.root` if it is the only override, and the default data set has no such key."""
+    parsed = args.composer.parse(args.overrides)
+    if [o.key_or_group for o in parsed] != ["dataset.root"]:
+        return None
+    if "root" in args.composer.config([]).dataset:
+        return None
+    if not (root := Path(str(parsed[0].value())).expanduser().resolve()).is_dir():
+        raise InputError(f"dataset.root: the folder {root} does not exist. Check the path.")
+    return root
+
+
+def _show_fitting_datasets(args: Arguments, root: Path) -> None:
+    from expframe.workflows.recognize import fitting_datasets  # imports torch
+
+    catalog = args.composer.catalog
+    if not (fits := fitting_datasets(catalog, root)):
+        raise InputError(
+            f"No data set can read {root}. Name the one that should with dataset=NAME and a model "
+            "for its task, to learn what it misses. `expframe list` has the choices."
+        )
+    for fit in fits:
+        models = [m for m in catalog.choices("model") if catalog.task_of("model", m) == fit.task]
+        found = f", with {fit.samples} samples in {fit.split}" if fit.samples else ""
+        print(f"dataset={fit.choice} fits{found}. Models for {fit.task}: {', '.join(models)}.")
+    if fits[0].problem:
+        raise InputError(fits[0].problem)
+    print("To read every sample, add a dataset= and a model= to this command.")
 
 
 def _is_sheet(path: Path) -> bool:

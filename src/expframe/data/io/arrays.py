@@ -1,6 +1,6 @@
 """Reading arrays such as depth maps and flow, whose values must not be converted or rescaled."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from io import BytesIO
 from pathlib import Path
@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
+from expframe.data.io.extras import exr_size, read_exr
 from expframe.errors import InputError, require_extra
 from expframe.utils.limits import require_pixels
 
@@ -21,11 +22,13 @@ _READ_ERRORS = (OSError, EOFError, OverflowError, SyntaxError, TokenError, TypeE
 
 
 def read_array(path: Path) -> NDArray[Any]:
-    """A `.npy`, PNG, TIFF or PFM file in its stored dtype, as (H, W) or (H, W, RGB)."""
+    """A `.npy`, PNG, TIFF, PFM or EXR file in its stored dtype, as (H, W) or (H, W, RGB)."""
     try:
         if path.suffix.lower() == ".npy":
             # Memory-mapped, so that a header which claims more than the file has allocates nothing.
             return np.array(np.lib.format.open_memmap(path, "r"))
+        if path.suffix.lower() == ".exr":
+            return read_exr(path, is_depth=True)
         if path.suffix.lower() == ".pfm":  # OpenCV would divide by the header's scale
             with Image.open(path, formats=["PPM"]) as image:
                 require_pixels(path, *image.size)
@@ -43,8 +46,26 @@ def read_array(path: Path) -> NDArray[Any]:
     except (*_READ_ERRORS, cv2.error, Image.DecompressionBombError) as error:
         raise InputError(f"Cannot read {path} ({error}). Replace or remove it.") from None
     if decoded is None:
-        raise InputError(f"{path} is cut off, or is no PNG, TIFF, PFM or .npy file. Replace it.")
+        raise InputError(f"{path} is cut off, or is no PNG, TIFF, PFM, EXR or .npy. Replace it.")
     return decoded[..., 2::-1] if decoded.ndim == 3 else decoded
+
+
+def array_size(path: Path) -> tuple[int, int]:
+    """(width, height), from the header alone where that can be read."""
+    with suppress(*_READ_ERRORS, Image.DecompressionBombError):
+        if path.suffix.lower() == ".npy":
+            return size_of_map(np.lib.format.open_memmap(path, "r").shape)
+        if path.suffix.lower() == ".exr":
+            return exr_size(path)
+        with Image.open(path, formats=["PNG", "PPM"]) as image:
+            return image.size
+    return size_of_map(read_array(path).shape)
+
+
+def size_of_map(shape: Sequence[int]) -> tuple[int, int]:
+    """(width, height) of (H, W), (H, W, C) or (1, H, W)."""
+    height, width, *_ = *(shape[1:] if len(shape) == 3 and shape[0] == 1 else shape), 0, 0
+    return width, height
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import math
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -12,8 +12,10 @@ from typing import Any, BinaryIO
 import cv2
 import numpy as np
 import tifffile
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image
 
+from expframe.data.io import extras
+from expframe.data.io.arrays import read_array
 from expframe.data.pixels import LazyImage, Pixels
 from expframe.errors import InputError
 from expframe.utils.limits import MAX_PIXELS, require_pixels
@@ -38,8 +40,15 @@ def open_image(path: Path) -> LazyImage:
     """Reads only the header, so that training can decode the image at the size that it needs."""
     path = Path(path) if isinstance(path, str) else path
     with _naming_errors(path), path.open("rb") as stream:
-        is_tiff, stat = stream.read(2) in (b"II", b"MM"), os.fstat(stream.fileno())
-        image = (_open_stack(path) if is_tiff else None) or _open_with_pillow(path, stream)
+        start, stat = stream.read(12), os.fstat(stream.fileno())
+        if path.suffix.lower() == ".exr":
+            image = LazyImage(extras.exr_size(path), 3, partial(_decode_deep, path, 1))
+            image.is_deep = True
+        else:
+            stack = _open_stack(path) if start[:2] in (b"II", b"MM") else None
+            image = stack or _open_with_pillow(
+                path, stream, extras.heif_format(path, start) or _FORMATS
+            )
     image.path = path
     is_old = abs(time.time() - stat.st_ctime) > _MIN_CACHED_AGE
     if is_old and math.prod(image.size) >= _MIN_CACHED_PIXELS:
@@ -55,8 +64,8 @@ def read_image(path: Path) -> Image.Image:
     return image.altered(decode=lambda _: values, cache_key=None, reductions=(1,))
 
 
-def _open_with_pillow(path: Path, stream: BinaryIO) -> LazyImage:
-    with Image.open(stream, formats=_FORMATS) as file:
+def _open_with_pillow(path: Path, stream: BinaryIO, formats: list[str]) -> LazyImage:
+    with Image.open(stream, formats=formats) as file:
         require_pixels(path, *file.size)
         # Pillow would cut these to 8 bits. Only its plan for decoding tells of their depth.
         plan = file.tile[0].args if file.format in ("PNG", "PPM") else None
@@ -66,10 +75,12 @@ def _open_with_pillow(path: Path, stream: BinaryIO) -> LazyImage:
         is_jpeg = file.format in ("JPEG", "MPO") and file.mode != "CMYK"
         orientation = _orientation(file, stream)
         size = file.size[::-1] if orientation in (5, 6, 7, 8) else file.size
-    if is_jpeg or (has_deep_colour and not is_deep_grey):
+    if file.format == "PNG" and has_deep_colour:
+        image = LazyImage(size, 3, partial(_decode_deep, path, orientation))
+    elif is_jpeg or (has_deep_colour and not is_deep_grey):
         image = LazyImage(size, 3, partial(_decode_with_opencv, path, orientation, white))
     else:
-        image = LazyImage(size, 3, partial(_decode_with_pillow, path, is_deep_grey))
+        image = LazyImage(size, 3, partial(_decode_with_pillow, path, formats, orientation))
     image.is_deep = is_deep_grey or has_deep_colour
     if not image.is_deep:  # a last block that is not whole must stay at the far edge
         image.reductions = [
@@ -86,7 +97,14 @@ def _orientation(file: Any, stream: BinaryIO) -> int:
         has_tags = b"exif" in stream.read().lower()
     if file.format == "TIFF" or (file.format in ("JPEG", "PNG") and not has_tags):
         return 1  # Pillow turns a TIFF itself, and gives its size upright
-    return int(file.getexif().get(ExifTags.Base.Orientation) or 1)
+    with suppress(SyntaxError, TypeError, ValueError):  # a viewer would show it unturned too
+        return int(file.getexif().get(ExifTags.Base.Orientation) or 1)
+    return 1
+
+
+def _decode_deep(path: Path, orientation: int, reduction: int) -> Pixels:
+    values = extras.read_exr(path) if path.suffix.lower() == ".exr" else read_array(path)
+    return _upright(values if values.ndim == 3 else np.dstack([values] * 3), orientation)
 
 
 def _decode_with_opencv(path: Path, orientation: int, white: int, reduction: int) -> Pixels:
@@ -103,13 +121,15 @@ def _decode_with_opencv(path: Path, orientation: int, white: int, reduction: int
     return _upright(pixels, orientation)
 
 
-def _decode_with_pillow(path: Path, is_deep_grey: bool, reduction: int) -> Pixels:
-    with _naming_errors(path), Image.open(path, formats=_FORMATS) as file:
-        image = ImageOps.exif_transpose(file)
-        if is_deep_grey:
-            is_16_bit = image.mode == "I" and file.format != "TIFF"
-            return np.dstack([np.asarray(image, np.uint16 if is_16_bit else None)] * 3)
-        return np.asarray(image.convert("RGB").reduce(reduction))
+def _decode_with_pillow(path: Path, formats: list[str], orientation: int, reduction: int) -> Pixels:
+    """Not turned by `exif_transpose`, which writes all tags again and fails on a mistyped one."""
+    with _naming_errors(path), Image.open(path, formats=formats) as image:
+        if image.mode == "F" or image.mode.startswith("I"):
+            is_16_bit = image.mode == "I" and image.format != "TIFF"
+            pixels = np.dstack([np.asarray(image, np.uint16 if is_16_bit else None)] * 3)
+        else:
+            pixels = np.asarray(image.convert("RGB").reduce(reduction))
+    return _upright(pixels, orientation)
 
 
 def _open_stack(path: Path) -> LazyImage | None:

@@ -2,34 +2,25 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from expframe.data.io.decoding import read_image
-from expframe.data.io.paths import list_files
+from expframe.data.io.paths import is_image, list_files
 from expframe.errors import InputError, abridge
 
 log = logging.getLogger(__name__)
 
-_SUFFIXES = {".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
-_SUFFIXES |= {".avif", ".bmp", ".gif", ".pgm", ".ppm"}
 
-
-def is_image(path: Path) -> bool:
-    return path.suffix.lower() in _SUFFIXES
-
-
-def list_images(folder: Path, ignore: Collection[str] = ()) -> list[Path]:
+def list_images(folder: Path) -> list[Path]:
     """The images under a folder, sorted, without hidden files such as macOS's `._*`. Any other file
-    causes a warning, unless its suffix is in `ignore`."""
+    causes a warning."""
     found = list_files(folder)
-    images = [path for path in found if is_image(path)]
-    unexpected = (path for path in set(found) - set(images) if path.suffix.lower() not in ignore)
-    if others := Counter(path.suffix or path.name for path in unexpected):
+    if others := Counter(path.suffix or path.name for path in found if not is_image(path)):
         counts = abridge([f"{count} {suffix}" for suffix, count in others.most_common()])
         log.warning("Left out of %s, as not being images that expframe reads: %s", folder, counts)
-    return images
+    return list(filter(is_image, found))
 
 
 class UnlabelledImages(Mapping[str, dict[str, Any]]):

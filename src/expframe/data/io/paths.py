@@ -1,60 +1,67 @@
-"""Finding a data set's files."""
+"""Listing a data set's folders."""
 
 import hashlib
-import logging
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal
 
-from expframe.errors import InputError
-
-log = logging.getLogger(__name__)
-
 Split = Literal["train", "val", "test"]
 
+SPLIT_NAMES: dict[Split, tuple[str, ...]] = {
+    "train": ("train",),
+    "val": ("val", "valid", "validation"),
+    "test": ("test",),
+}
+IMAGE_SUFFIXES = {".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+IMAGE_SUFFIXES |= {".avif", ".bmp", ".exr", ".gif", ".heic", ".heif", ".pgm", ".ppm"}
+PIXEL_SUFFIXES = IMAGE_SUFFIXES | {".flo", ".npy", ".pfm"}  # with those of depth and flow
 _SYSTEM_FILES = (".", "__MACOSX", "Thumbs.db", "desktop.ini")
-SPLIT_NAMES = {"train": ("train",), "val": ("val", "valid", "validation"), "test": ("test",)}
+
+is_file = os.path.isfile  # unlike Path's method, it does not raise for a name that is too long
 
 
-class FileDataset:
-    """A data set with some files for each sample, of which the first names it in messages."""
-
-    _files: Sequence[Sequence[Path]]
-
-    def __len__(self) -> int:
-        return len(self._files)
-
-    def describe(self, index: int) -> str:
-        return str(self._files[index][0])
+def fold(name: str) -> str:
+    """One text for the names that some file system takes to be the same."""
+    return unicodedata.normalize("NFC", name).casefold()
 
 
-def find_child(folder: Path, *names: str) -> Path | None:
-    """The first of `names` that the folder holds, in any letter case."""
-    children = _children_by_name(folder) if folder.is_dir() else {}
-    keys = map(_normalize_name, names)
-    return next((folder / max(children[key]) for key in keys if key in children), None)
+def normalized(path: Path) -> Path:
+    return Path(os.path.abspath(path))  # noqa: PTH100 (`resolve` would follow links)
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES
 
 
 def list_folder(folder: Path) -> list[Path]:
     """A folder's entries, sorted, without hidden and system files. Empty if it is no folder."""
-    children = sorted(folder.iterdir()) if folder.is_dir() else []
+    children = sorted(folder.iterdir()) if os.path.isdir(folder) else []  # noqa: PTH112
     return [child for child in children if not child.name.startswith(_SYSTEM_FILES)]
 
 
-def list_files(folder: Path) -> list[Path]:
-    """The files at any depth under a folder, sorted, without hidden and system files."""
-    found = []
-    for parent, folders, files in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith(_SYSTEM_FILES)]
-        found += [Path(parent, name) for name in files if not name.startswith(_SYSTEM_FILES)]
-    return sorted(found)
+def find_child(folder: Path, *names: str) -> Path | None:
+    """The first of `names` that the folder holds, in any letter case."""
+    children = {fold(child.name): child for child in list_folder(folder)}
+    return next(filter(None, map(children.get, map(fold, names))), None)
 
 
-def split_folder(root: Path, split: str) -> Path | None:
+def walk(top: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder at any depth with its files' names, without hidden and system files."""
+    for parent, folders, files in os.walk(top, followlinks=True):
+        real = Path(parent).resolve()
+        visible = (name for name in folders if not name.startswith(_SYSTEM_FILES))
+        folders[:] = [n for n in visible if not real.is_relative_to((real / n).resolve())]  # loops
+        yield Path(parent), [name for name in files if not name.startswith(_SYSTEM_FILES)]
+
+
+def list_files(top: Path) -> list[Path]:
+    return sorted(folder / name for folder, names in walk(top) for name in names)
+
+
+def split_folder(root: Path, split: Split) -> Path | None:
     folder = find_child(root, *SPLIT_NAMES[split])
     return folder if folder and folder.is_dir() else None
 
@@ -63,85 +70,10 @@ def has_split_folders(root: Path) -> bool:
     return any(split_folder(root, split) for split in SPLIT_NAMES)
 
 
-def given_file(split: str, train: Path | None, val: Path | None, test: Path | None) -> Path | None:
-    """Picks the split's file from a data set's `train_file`, `val_file` and `test_file`."""
-    return {"train": train, "val": val, "test": test}[split]
-
-
-def find_list(root: Path, split: str) -> Path:
-    """`root/SPLIT.txt`. Where a data set has only a test split, that is used for validation."""
-    names = (*SPLIT_NAMES[split], "test") if split == "val" else SPLIT_NAMES[split]
-    file = find_child(root, *(name + suffix for name in names for suffix in (".txt", ".csv")))
-    if file is None:
-        raise InputError(f"{root} has no {split}.txt. Name a list as dataset.{split}_file.")
-    if file.stem.lower() not in SPLIT_NAMES[split]:
-        log.info("There is no list for validation, so %s is used.", file)
-    return file
-
-
-def find_annotation_files(
-    root: Path, split: str, folders: Iterable[Path], pattern: str, suffix: str
-) -> list[Path]:
-    """The files in `folders` that match the regex `pattern`, in which SPLIT stands for the split's
-    names. If there are none, the files in `root/SPLIT/` that end in `suffix`."""
-    regex = re.compile(pattern.replace("SPLIT", "|".join(SPLIT_NAMES[split])), re.IGNORECASE)
-    found = [file for path in folders for file in list_folder(path) if regex.fullmatch(file.name)]
-    if not found and (folder := split_folder(root, split)):
-        return [file for file in list_folder(folder) if file.suffix.lower() == suffix]
-    return found
-
-
-def find_file(folders: Sequence[Path], name: str) -> Path | None:
-    """The file that a list names, in the first folder that has it. Lists come from systems that
-    write paths with backslashes, ignore letter case, or compose accents differently."""
-    name = name.replace("\\", "/")
-    # Some lists write a path below the root as if it were absolute.
-    forms = dict.fromkeys((name, name.lstrip("/")))
-    paths = [folder / form for form in forms for folder in folders]
-    # Unlike Path.is_file, os.path.isfile does not raise for a name that is too long.
-    found = next(filter(os.path.isfile, paths), None)
-    inexact = (_find_ignoring_case(folder, name.lstrip("/")) for folder in folders)
-    return found or next(filter(None, inexact), None)
-
-
-def require_file(folders: Sequence[Path], name: str, where: str) -> Path:
-    """`find_file` for a file that must exist. `where` names the list's line for the error."""
-    if (found := find_file(folders, name)) is not None:
-        return found
-    if re.match(r"[A-Za-z]:[\\/]", name):
-        raise InputError(f"{where}: {name} is on a Windows drive. Write it from the root down.")
-    expected = folders[0] / name.replace("\\", "/")
-    raise InputError(f"{where}: there is no {expected}. Check the name and the root.")
-
-
-def _find_ignoring_case(path: Path, name: str) -> Path | None:
-    for part in Path(name).parts:
-        if not os.path.isdir(path):  # noqa: PTH112
-            return None
-        spellings = [".."]
-        if part != "..":
-            children = _cached_children_by_name(path, path.stat().st_mtime_ns)
-            spellings = children.get(_normalize_name(part), [])
-        if part not in spellings and len(spellings) != 1:
-            return None
-        path /= part if part in spellings else spellings[0]
-    return path if path.is_file() else None
-
-
-@lru_cache(maxsize=64)
-def _cached_children_by_name(folder: Path, mtime_ns: int) -> dict[str, list[str]]:
-    return _children_by_name(folder)
-
-
-def _children_by_name(folder: Path) -> dict[str, list[str]]:
-    spellings: dict[str, list[str]] = {}
-    for child in folder.iterdir():
-        spellings.setdefault(_normalize_name(child.name), []).append(child.name)
-    return spellings
-
-
-def _normalize_name(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+def splits_named(*names: str) -> set[Split]:
+    """The splits that names such as `val2017` or `obj_train_data` speak of."""
+    words = set(re.findall("[a-z]+", " ".join(names).lower()))
+    return {split for split, known in SPLIT_NAMES.items() if words & {*known, f"{split}ing"}}
 
 
 def fingerprint_files(paths: Iterable[Path], *settings: object) -> str:

@@ -2,31 +2,54 @@
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
+from typing import Literal
 
-from expframe.data.io.paths import require_file
-from expframe.errors import InputError
+from expframe.data.io.locator import SUFFIX, FileLocator
+from expframe.data.io.paths import PIXEL_SUFFIXES, is_file
+from expframe.errors import InputError, suggest
 from expframe.utils.files import read_text
 from expframe.utils.limits import MAX_LINE_LENGTH
-from expframe.utils.problems import reading_on
+from expframe.utils.problems import read_each
 
-_SEPARATORS = "\t;,"
-# The header titles by which each column is known, the likeliest first.
-_COLUMN_TITLES = {
-    "path": ("path", "filepath", "file", "filename", "image"),
-    "label": ("label", "class", "category", "classname"),
-    "xmin": ("xmin", "x1", "left"),
-    "ymin": ("ymin", "y1", "top"),
-    "xmax": ("xmax", "x2", "right"),
-    "ymax": ("ymax", "y2", "bottom"),
-    "width": ("width",),
-    "height": ("height",),
-}
+Separator = Literal["tab", "semicolon", "comma", "space"]
+Line = tuple[int, str]
+
+PATH_TITLES = ["path", "filepath", "file", "filename", "image"]
+PATH_TITLES += ["imagepath", "imagename", "imageid", "id"]
+LABEL_TITLES = ["label", "class", "category", "classname"]
+
+_MARKS: dict[Separator, str] = {"tab": "\t", "semicolon": ";", "comma": ",", "space": " "}
+_FILE = f"(?i:{'|'.join(map(re.escape, PIXEL_SUFFIXES))})"
+_WHOLE_CELL = re.compile(rf".*{_FILE}|[-+]?\d*+([.,]\d+)?([eE][-+]?\d+)?")
+_UNCUT_CELL = re.compile(rf"{_FILE}[\s,;]|[,;]$")
+_TOTAL = re.compile(r'[\s,;"]*(grand )?(total|sum)s?([\s,;:"]|$)', re.IGNORECASE)
+_LINES_TRIED, _MAX_TITLE_LINES = 200, 10
 
 
-def read_lines(file: Path) -> list[tuple[int, str]]:
-    """The lines that are neither blank nor comments, with their numbers."""
+@dataclass(frozen=True)
+class Columns:
+    titles: Mapping[str, Sequence[str]]  # by which a header names each, the likeliest first
+    files: int = 1  # how many of the first columns name files
+    may_be_none: bool = False  # whether the last of those may say None. Such a row has no files.
+    needs_header: bool = False
+    optional: Sequence[str] = ()  # the columns that a header may lack
+
+
+@dataclass(slots=True)
+class Row:
+    where: str
+    cells: list[str]  # one for each column
+    extra: Sequence[str] = ()  # the further cells of a table whose columns are in order
+    has_spaces: bool = False  # between its cells, so that a text may go on in `extra`
+    files: Sequence[Path] = ()
+
+
+def read_lines(file: Path, with_comments: bool = False) -> list[Line]:
+    """The lines that are not blank, with their numbers. A spreadsheet's `sep=,` is left out."""
     lines = read_text(file).split("\n")
     if max(map(len, lines)) > MAX_LINE_LENGTH:
         message = f"{file} has a line of over {MAX_LINE_LENGTH:,} characters."
@@ -34,99 +57,149 @@ def read_lines(file: Path) -> list[tuple[int, str]]:
     return [
         (number, line.strip(" "))
         for number, line in enumerate(lines, start=1)
-        if line.strip(" \t,;") and not line.startswith("#")
+        if not re.fullmatch(r'("?sep=.?)?[\s,;"]*', line) and (with_comments or line[0] != "#")
     ]
 
 
-def read_data_lines(file: Path) -> list[tuple[int, str]]:
-    """`read_lines` without the `sep=,` line with which a spreadsheet names its separator."""
-    return [row for row in read_lines(file) if not re.fullmatch(r'"?sep=.?"?[\s,;]*', row[1])]
-
-
 def read_rows(file: Path) -> list[tuple[int, list[str]]]:
-    """Each line's number and fields. The separator is a tab, semicolon, comma or else a space, and
-    a field that contains it stands in double quotes."""
-    lines = [row for row in read_lines(file) if not re.fullmatch('"?sep=."?', row[1])]
-    unquoted = [_without_quoted(line) for _, line in lines]
-    # A header, which names no file, shows the separator. Otherwise most lines must contain it.
-    voters = unquoted[:1] if unquoted and "." not in unquoted[0] else unquoted
-    separator = next((s for s in _SEPARATORS if sum(s in v for v in voters) > len(voters) / 2), " ")
-    return [(number, _split_line(file, number, line, separator)) for number, line in lines]
+    """Each line's number and cells, for a format that has no header."""
+    mark = _find_mark(file, lines := read_lines(file))
+    return [(number, _split(line, mark)) for number, line in lines]
 
 
-class Table:
-    """A file whose first line names its columns. `columns` has the position of each known one.
-    Where two titles fit a column, one of `preferred_titles` wins."""
+def read_table(
+    file: Path,
+    root: Path,
+    columns: Columns,
+    separator: Separator | None = None,
+    chosen: Mapping[str, str | int] | None = None,
+    usual: Sequence[Path] = (),
+) -> list[Row]:
+    """The rows of a list of files, with those located. `chosen` has the user's own title or
+    position for a column."""
+    every_line, given = read_lines(file, with_comments=True), _MARKS[separator] if separator else ""
+    lines = [line for line in every_line if not line[1].startswith("#")]
+    header, mark, positions = _find_header(file, lines, columns, chosen or {}, given)
+    if header:
+        lines = [line for line in lines if line[0] > header[0] and line[1] != header[1]]
+    else:
+        mark = given or _find_mark(file, lines)
+        lines = lines[_count_titles(lines, mark, columns) :]
+    if lines and _TOTAL.match(lines[-1][1]) and not re.search(_FILE, lines[-1][1]):
+        lines.pop()
+    width = len(_split(header[1], mark, keep_empty=True)) if header else None
+    is_in_order = positions == list(range(width or len(positions))) and not columns.needs_header
 
-    def __init__(self, file: Path, preferred_titles: Sequence[str] = ()) -> None:
-        self.file, self.columns = file, dict[str, int]()
-        (number, header), *self._lines = read_data_lines(file) or [(0, "")]
-        for separator in [s for s in _SEPARATORS if s in _without_quoted(header)] or [" "]:
-            cells = _split_line(file, number, header, separator, keep_empty=True)
-            columns = _find_columns(cells, preferred_titles)
-            if len(columns) >= len(self.columns):
-                self.columns, self._separator, self._width = columns, separator, len(cells)
+    def read_row(line: Line) -> Row:
+        where, cells, extra = f"{file}, line {line[0]}", _split(line[1], mark), list[str]()
+        if is_in_order and not chosen:
+            cells = _rejoin_names(cells, columns.files) if mark == " " else cells
+            extra = cells[len(positions) :]
+        elif width and len(cells) > width:
+            remedy = "Put a value that holds the separator in double quotes."
+            raise InputError(f"{where} has more cells than the header. {remedy}")
+        cells = [cells[at] if at is not None and at < len(cells) else "" for at in positions]
+        if not all(cells[: columns.files]):
+            raise InputError(f"{where}: write '{' '.join(columns.titles)}'.")
+        return Row(where, cells, extra, mark == " ")
 
-    def rows(self) -> Iterator[tuple[int, dict[str, str]]]:
-        """Each line's number, and its cells by column. An absent cell or column is empty."""
-        for number, line in self._lines:
-            cells = _split_line(self.file, number, line, self._separator)
-            with reading_on():
-                if len(cells) > self._width:
-                    raise InputError(
-                        f"{self.file}, line {number} has more cells than the header. "
-                        "Put a value that holds the separator in double quotes."
-                    )
-                row = {name: cells[at] for name, at in self.columns.items() if at < len(cells)}
-                yield number, dict.fromkeys(_COLUMN_TITLES, "") | row
+    def names_in(row: Row) -> list[str]:
+        names = row.cells[: columns.files]
+        return [] if columns.may_be_none and names[-1] == "None" else names
 
-
-def _without_quoted(line: str) -> str:
-    return re.sub(r'"[^"]*"', "", line.rstrip())
-
-
-def _find_columns(header: list[str], preferred_titles: Sequence[str]) -> dict[str, int]:
-    titles, columns = [re.sub(r"[\s_-]", "", cell.lower()) for cell in header], {}
-    for column, known in _COLUMN_TITLES.items():
-        if fitting := [t for t in (*preferred_titles, *known) if t in known and t in titles]:
-            columns[column] = titles.index(fitting[0])
-    return columns
+    rows = read_each(read_row, lines)
+    locate = FileLocator((name for row in rows for name in names_in(row)), root, file, usual)
+    for number, line in sorted(set(every_line) - set(lines)):
+        first = locate("".join(_split(line, mark)[positions[0] :][:1]))
+        if is_file(first) and not (header and line == header[1]):
+            raise InputError(
+                f"{file}, line {number} looks like a title, a total or a comment, and names the "
+                f"file {first}. Remove it, or write that name in full and in double quotes."
+            )
+    return read_each(lambda row: replace(row, files=list(map(locate, names_in(row)))), rows)
 
 
-def _split_line(
-    file: Path, number: int, line: str, separator: str, keep_empty: bool = False
-) -> list[str]:
-    """A line's cells. Empty ones at its end are dropped, unless `keep_empty`."""
-    text = line.replace("\t", " ") if separator == " " else line
-    try:
-        (cells,) = csv.reader([text], delimiter=separator, skipinitialspace=True)
-    except csv.Error as error:
-        raise InputError(f"{file}, line {number}: {error}. Is this a text file?") from None
+def _split(line: str, mark: str, keep_empty: bool = False) -> list[str]:
+    text = re.sub("[\t\xa0]", " ", line) if mark == " " else line
+    (cells,) = csv.reader([text], delimiter=mark, skipinitialspace=True)
     while cells and not keep_empty and not cells[-1].strip():
         cells.pop()
     return [cell.strip() for cell in cells]
 
 
-def read_file_list(root: Path, file: Path, columns: str, optional: str = "") -> list[list[Path]]:
-    """The files that each line names, one for each word of `columns`, relative to `root` or to the
-    list. A header and further fields are ignored. A line with `None` in the column `optional`
-    gives no files."""
-    titles, rows = columns.split(), []
-    for position, (number, fields) in enumerate(read_rows(file)):
-        if position == 0 and not any("." in field for field in fields):
-            continue
-        names = fields if all("." in f for f in fields[: len(titles)]) else _rejoin_names(fields)
-        where, names = f"{file}, line {number}", names[: len(titles)]
-        with reading_on():
-            if len(names) < len(titles):
-                raise InputError(f"{where}: write the files '{columns}'.")
-            if optional and names[titles.index(optional)] == "None":
-                names = []
-            rows.append([require_file([root, file.parent], name, where) for name in names])
-    return rows
+def _find_mark(file: Path, lines: Sequence[Line]) -> str:
+    """The separator that leaves file names and numbers whole, each in a cell of its own."""
+    texts = [text for _, text in lines[:_LINES_TRIED]]
+    if not (marks := [mark for mark in "\t;," if any(mark in text for text in texts)]):
+        return " "
+    readings = {mark: [_split(text, mark) for text in texts] for mark in (*marks, " ")}
+    scores = {mark: sum(map(_score, reading)) for mark, reading in readings.items()}
+    best, second, *_ = sorted(scores, key=lambda mark: -scores[mark])
+    if best != "\t" and scores[best] == scores[second] > 0 and readings[best] != readings[second]:
+        first, other = (name for name, mark in _MARKS.items() if mark in (best, second))
+        raise InputError(
+            f"{file} can be cut at each {first} or at each {other}, as in '{texts[0]}'. "
+            f"Set dataset.separator={first} or {other}."
+        )
+    return best
 
 
-def _rejoin_names(fields: list[str]) -> list[str]:
-    """Rejoins unquoted names that were split at their spaces. Each ends with a file suffix."""
-    names = re.findall(r"(.+?\.[A-Za-z]\w{1,3})(?: |$)|(None)", " ".join(fields))
-    return [name or none for name, none in names]
+def _score(cells: Sequence[str]) -> float:
+    if len(cells) < 2 or any(map(_UNCUT_CELL.search, cells)):
+        return 0
+    return 1 + sum(bool(cell and _WHOLE_CELL.fullmatch(cell)) for cell in cells) / len(cells)
+
+
+def _plain(title: str) -> str:
+    return re.sub(r"[\s_-]", "", title.lower())
+
+
+def _find_header(
+    file: Path, lines: Sequence[Line], columns: Columns, chosen: Mapping[str, str | int], given: str
+) -> tuple[Line | None, str, list[int | None]]:
+    """The line that names the columns if there is one, its separator, and their positions."""
+    for name in chosen.keys() - columns.titles.keys():
+        raise InputError(f"dataset.columns: there is no '{name}'. {suggest(name, columns.titles)}")
+    numbered = {name: at - 1 for name, at in chosen.items() if isinstance(at, int)}
+    wanted = {**columns.titles, **{name: [_plain(str(title))] for name, title in chosen.items()}}
+    missing = required = [name for name in wanted if name not in (*columns.optional, *numbered)]
+    for line in takewhile(lambda line: not re.search(_FILE, line[1]), lines[:_MAX_TITLE_LINES]):
+        for mark in given or _MARKS.values():
+            titles = list(map(_plain, _split(line[1], mark)))
+            known = {name: [t for t in wanted[name] if t in titles] for name in wanted}
+            found = {n: titles.index(known[n][0]) for n in wanted if known[n] and n not in numbered}
+            missing = min(missing, [name for name in required if name not in found], key=len)
+            if found and not missing:
+                if twice := [titles[at] for at in found.values() if titles.count(titles[at]) > 1]:
+                    raise InputError(f"{file} has two columns '{twice[0]}'. Rename one.")
+                return line, mark, list(map((found | numbered).get, wanted))
+    if missing and (columns.needs_header or len(numbered) < len(chosen)):
+        raise InputError(
+            f"{file} has no column {', '.join(missing)}. Name them in its first line, or give "
+            f"their titles or positions, as in 'dataset.columns={{{missing[0]}:2}}'."
+        )
+    in_order = {} if columns.needs_header else {name: at for at, name in enumerate(wanted)}
+    return None, "", list(map((in_order | numbered).get, wanted))
+
+
+def _count_titles(lines: Sequence[Line], mark: str, columns: Columns) -> int:
+    """The first lines that name no file, and differ in form from the rest."""
+    known = {*PATH_TITLES, *LABEL_TITLES, *columns.titles}
+    first = [text for _, text in lines[: _MAX_TITLE_LINES + 1]]
+    has_suffixes = any(re.search(_FILE, text) for text in first)
+
+    def is_title(text: str) -> bool:
+        cells = list(map(_plain, _split(text, mark)))
+        is_unlike = has_suffixes or len(cells) < 2 or not known.isdisjoint(cells)
+        return is_unlike and not re.search(rf"{SUFFIX}\b|[^\W\d][/\\]\w", text)
+
+    return count if (count := len(list(takewhile(is_title, first)))) < len(first) else 0
+
+
+def _rejoin_names(cells: list[str], count: int) -> list[str]:
+    """Joins the words of the first `count` names, each of which ends with a suffix or is None."""
+    for start in range(min(count, len(cells))):
+        ends = (n for n in range(start, len(cells)) if re.search(f"{_FILE}$|^None$", cells[n]))
+        if (end := next(ends, start)) > start:
+            cells[start : end + 1] = [" ".join(cells[start : end + 1])]
+    return cells

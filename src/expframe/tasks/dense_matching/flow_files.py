@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from expframe import InputError
-from expframe.data.io.arrays import read_array
+from expframe.data.io.arrays import array_size, read_array
 from expframe.utils.files import write_atomically
 
 _HEADER = struct.Struct("<4sii")
@@ -30,6 +30,15 @@ def read_flow(path: Path) -> tuple[Tensor, Tensor]:
     flow = torch.from_numpy(values.astype(np.float32)).permute(2, 0, 1)
     valid = (flow.abs() <= _UNKNOWN_ABOVE).all(dim=0)
     return flow.where(valid, 0), valid
+
+
+def flow_size(path: Path) -> tuple[int, int]:
+    """(width, height), as the file's header has them."""
+    if path.suffix.lower() != ".flo":
+        return array_size(path)
+    with path.open("rb") as file:
+        _, width, height = _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size))
+    return width, height
 
 
 def _read_flo(path: Path) -> np.ndarray:

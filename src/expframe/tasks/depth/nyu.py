@@ -1,47 +1,52 @@
 """NYU Depth v2 (Silberman et al., ECCV 2012), as HDF5 files in the layout of FastDepth."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from pydantic import PositiveFloat
 
 from expframe import InputError
-from expframe.data.io.arrays import open_hdf5
-from expframe.data.io.paths import Split, has_split_folders, list_files, split_folder
-from expframe.tasks.depth.depth_files import DepthFiles
+from expframe.data.io.accounting import holdout_hint
+from expframe.data.io.arrays import open_hdf5, size_of_map
+from expframe.data.io.paths import has_split_folders, list_files, split_folder
+from expframe.tasks.depth.depth_files import DepthFiles, Size
 from expframe.tasks.depth.metrics import Crop
 
 
+@dataclass(eq=False, kw_only=True)
 class Nyu(DepthFiles):
     """`root/train/**/*.h5` and `root/val/**/*.h5`, each with `rgb` (3, H, W) and `depth` in metres.
     A root without such folders is all for training."""
 
-    def __init__(
-        self,
-        root: Path,
-        split: Split = "train",
-        scale: PositiveFloat | None = None,
-        max_depth: PositiveFloat = 10,
-        crop: Crop = "nyu",
-    ) -> None:
-        is_whole_root = split == "train" and not has_split_folders(root)
-        folder = root if is_whole_root else split_folder(root, split)
-        if folder is None:
-            raise InputError(
-                f"{root} has no '{split}' folder. Add one, validate on a share of the training set "
-                "with data.holdout=0.1, or score all of a folder with +dataset.split=train."
-            )
-        files = [file for file in list_files(folder) if file.suffix.lower() in (".h5", ".hdf5")]
-        super().__init__([(file, file) for file in files], max_depth, crop, scale)
+    crop: Crop = "nyu"
 
-    def _read(self, image_file: Path, depth_file: Path) -> tuple[Image.Image, NDArray[Any]]:
-        with open_hdf5(depth_file) as file:
-            rgb, depth = file["rgb"][()], file["depth"][()]
-        if rgb.dtype != np.uint8 or rgb.ndim != 3 or 3 not in (rgb.shape[0], rgb.shape[2]):
+    def _find_pairs(self) -> list[tuple[Path, Path]]:
+        is_whole_root = self.split == "train" and not has_split_folders(self.root)
+        if (folder := self.root if is_whole_root else split_folder(self.root, self.split)) is None:
             raise InputError(
-                f"{image_file}: 'rgb' is {rgb.dtype} {rgb.shape}. Store bytes (3, H, W)."
+                f"{self.root} has no '{self.split}' folder. Add one, or score all of a folder with "
+                f"+dataset.split=train.{holdout_hint(self.split)}"
             )
-        return Image.fromarray(rgb.transpose(1, 2, 0) if len(rgb) == 3 else rgb), depth
+        is_frame = {file: file.suffix.lower() in (".h5", ".hdf5") for file in list_files(folder)}
+        self._drop("files that are no HDF5", [file for file in is_frame if not is_frame[file]])
+        return [(file, file) for file in is_frame if is_frame[file]]
+
+    def _sizes(self, image_file: Path, depth_file: Path) -> tuple[Size, Size]:
+        with open_hdf5(depth_file) as file:
+            rgb, depth = file["rgb"], file["depth"]
+            if rgb.dtype != np.uint8 or rgb.ndim != 3 or 3 not in (rgb.shape[0], rgb.shape[2]):
+                found = f"{image_file}: 'rgb' is {rgb.dtype} {rgb.shape}."
+                raise InputError(f"{found} Store bytes (3, H, W).")
+            return size_of_map(rgb.shape[len(rgb) == 3 :]), size_of_map(depth.shape)
+
+    def _read_image(self, file: Path) -> Image.Image:
+        with open_hdf5(file) as frame:
+            rgb = frame["rgb"][()]
+        return Image.fromarray(rgb.transpose(1, 2, 0) if len(rgb) == 3 else rgb)
+
+    def _read_map(self, file: Path) -> NDArray[Any]:
+        with open_hdf5(file) as frame:
+            return np.asarray(frame["depth"])

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
 from pydantic import PositiveFloat
 from torch import Tensor, nn
@@ -28,7 +27,7 @@ from expframe.models.layers import resize_map
 from expframe.tasks.depth.losses import depth_of
 from expframe.tasks.depth.metrics import DIRECTIONS, Crop, EvalProtocol
 from expframe.tasks.depth.pictures import Colormap, draw_depth
-from expframe.tasks.depth.samples import sample_depth
+from expframe.tasks.depth.samples import LabelFormat, sample_depth
 from expframe.utils.files import write_atomically
 
 log = logging.getLogger(__name__)
@@ -37,7 +36,8 @@ Prediction = dict[str, Any]
 """`depth` at the model's size, and the `frame` (width, height) of the image as it was read."""
 Record = tuple[EvalProtocol, dict[str, float] | None]
 
-_MAX_UINT16 = 2**16 - 1
+_MAX_LEVEL = 2**16 - 2  # of a PNG, in which 0 and the largest value mean missing
+_DEFAULT_FORMAT = LabelFormat(units_per_metre=256, is_whole=True)  # for data that has no files
 
 
 class Depth(ByteImageTask):
@@ -52,11 +52,18 @@ class Depth(ByteImageTask):
         median_scaling: bool = False,
         size: Size | None = None,
         colormap: Colormap = "plasma",
-        png_scale: PositiveFloat = 256,
+        png_scale: PositiveFloat | None = None,
+        label_format: LabelFormat = _DEFAULT_FORMAT,
     ) -> None:
         self.min_depth, self.max_depth, self.crop = min_depth, max_depth, crop
         self.median_scaling, self.size = median_scaling, height_and_width(size) if size else None
-        self.colormap, self.png_scale = colormap, png_scale
+        self.colormap, self.label_format = colormap, label_format
+        if png_scale:
+            self.label_format = LabelFormat(units_per_metre=png_scale, is_whole=True)
+
+    @staticmethod
+    def read_facts(dataset: Any) -> dict[str, Any]:
+        return {"label_format": dataset.label_format} if hasattr(dataset, "label_format") else {}
 
     def check_sample(self, sample: Sample) -> None:
         sample_depth(sample)
@@ -137,15 +144,18 @@ class Depth(ByteImageTask):
         return single_images(paths)
 
     def write_predictions(self, predictions: Mapping[str, Prediction], folder: Path) -> None:
-        paths = output_paths(predictions, folder, "depth.png")
+        """As 16-bit PNG if the data set has whole numbers and all depths fit, or as floats."""
+        scale = self.label_format["units_per_metre"]
+        fits = all(p["depth"].max() * scale <= _MAX_LEVEL for p in predictions.values())
+        is_png = self.label_format["is_whole"] and fits
+        paths = output_paths(predictions, folder, "depth.png" if is_png else "depth.npy")
         for name, prediction in predictions.items():
-            depth = resize_map(prediction["depth"], prediction["frame"][::-1])
-            levels = torch.round(depth * self.png_scale)
-            if levels.max() > _MAX_UINT16:
-                log.warning("%s is cut off at the far end. Lower task.png_scale.", paths[name])
-            png = io.BytesIO()
-            pixels = levels.clamp(1, _MAX_UINT16).numpy().astype(np.uint16)  # 0 means missing
-            Image.fromarray(pixels).save(png, "PNG")
-            write_atomically(paths[name], png.getvalue())
+            values = (resize_map(prediction["depth"], prediction["frame"][::-1]) * scale).numpy()
+            content = io.BytesIO()
+            if is_png:
+                Image.fromarray(values.round().clip(1).astype(np.uint16)).save(content, "PNG")
+            else:
+                np.save(content, values)
+            write_atomically(paths[name], content.getvalue())
         rows = [{"input": name, "depth": path.name} for name, path in paths.items()]
-        write_predictions_file(folder, rows, units_per_metre=self.png_scale)
+        write_predictions_file(folder, rows, units_per_metre=scale)

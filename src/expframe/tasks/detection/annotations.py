@@ -2,102 +2,75 @@
 
 import hashlib
 import logging
-import math
-import os
-import unicodedata
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 import torch
 
 from expframe import InputError, Sample
+from expframe.data.io.accounting import FileDataset
+from expframe.data.io.class_names import ClassCase, spell_classes
 from expframe.data.io.decoding import open_image
-from expframe.data.io.paths import FileDataset, fingerprint_files
+from expframe.data.io.paths import fingerprint_files, is_file
 from expframe.errors import abridge
-from expframe.utils.problems import reading_on
+from expframe.tasks.detection.boxes import (
+    PARTLY_OUTSIDE,
+    TOLERANCE,
+    WITHOUT_AREA,
+    ImageAnnotation,
+    defect_of,
+)
+from expframe.utils.problems import read_each, reading_on
 
 log = logging.getLogger(__name__)
 
-BadBoxes = Literal["drop", "refuse"]
-CORNERS = ("xmin", "ymin", "xmax", "ymax")
-
-_TOLERANCE = 1.0
-"""Pixels by which rounding, or counting from 1, may put a box outside its image."""
+Categories = Mapping[int, str] | set[str]
+"""The classes by their ids in the user's files. Mere names are sorted, and counted from 1."""
+Annotations = tuple[list[ImageAnnotation], Categories]
 
 
-@dataclass(frozen=True, slots=True)
-class Box:
-    id: str
-    """Where it stands in the annotation file, such as "line 3"."""
-    name: str
-    corners: tuple[float, ...]
-    crowd: bool = False
-    difficult: bool = False
-    area: float | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class ImageAnnotation:
-    image: Path
-    image_id: int | str
-    source: Path
-    """The file that holds its boxes."""
-    size: tuple[int, int] | None
-    """(width, height), if the annotations state them."""
-    boxes: list[Box] = field(default_factory=list)
-
-
+@dataclass(eq=False, kw_only=True)
 class DetectionDataset(FileDataset):
-    """`categories` maps each class's name to its id in the user's files, in the labels' order."""
+    classes: list[str] | None = None
+    class_case: ClassCase | None = None
+    bad_boxes: Literal["drop", "refuse"] | None = None
 
-    def __init__(
-        self,
-        entries: Sequence[ImageAnnotation],
-        categories: Mapping[str, int],
-        classes: Sequence[str] | None,
-        bad_boxes: BadBoxes,
-    ) -> None:
-        self.classes = list(classes or categories)
-        if not self.classes:
-            raise InputError("The annotations name no class. Check dataset.root.", "dataset.root")
-        self._category_ids = [categories.get(name) for name in self.classes]
-        self._class_indices = {name: number for number, name in enumerate(self.classes)}
-        entries = _with_existing_images(entries)
+    def _read_annotations(self) -> Annotations:
+        raise NotImplementedError
+
+    def _read(self) -> None:
+        entries, categories = self._read_annotations()
+        labels = self._name_classes(entries, categories)
+        missing = [f"{e.source}: there is no {e.image}" for e in entries if not is_file(e.image)]
+        self._refuse_strays(missing)
+        sized = read_each(_with_size, (entry for entry in entries if is_file(entry.image)))
+        entries = [entry for entry, _ in sized]
         self._files = [(entry.image, entry.source) for entry in entries]
-        self._image_ids = [entry.image_id for entry in entries]
-        self._sizes = [entry.size for entry in entries if entry.size]
-        self.aspect_ratios = [width / height for width, height in self._sizes]
+        are_distinct = len({entry.image.stem for entry in entries}) == len(entries)
+        self._image_ids = [
+            (entry.image.stem if are_distinct else n) if entry.image_id is None else entry.image_id
+            for n, entry in enumerate(entries)
+        ]
+        self.aspect_ratios = [width / height for _, (width, height) in sized]
 
-        self.dropped: Counter[str] = Counter()
-        problems: list[str] = []
-        arrays = [self._box_array(entry, problems) for entry in entries]
-        with reading_on():
-            _report_bad_boxes(problems, self.dropped, bad_boxes)
+        self._drop("points and lines", [where for entry in entries for where in entry.not_boxes])
+        defects: dict[str, list[str]] = defaultdict(list)
+        arrays = [self._box_array(entry, size, labels, defects) for entry, size in sized]
         # One array: reference counting would make each forked worker copy many small ones.
         self._objects = np.concatenate([np.empty((0, 8)), *arrays])
-        if len(self._objects) and self._objects[:, :4].max() <= _TOLERANCE:
-            raise InputError(
-                f"Every box of {entries[0].source} and its like lies in the first pixel. "
-                "Are they shares of the image? Multiply them by its width and height."
-            )
         self._starts = np.cumsum([0, *map(len, arrays)])
-        labels = hashlib.sha256(self._objects.tobytes() + self._starts.tobytes()).hexdigest()
-        self.fingerprint = fingerprint_files((e.image for e in entries), labels, self.classes)
+        with reading_on():
+            self._report_bad_boxes(defects)
+            self._require_boxes(entries)
+        boxes = hashlib.sha256(self._objects.tobytes() + self._starts.tobytes()).hexdigest()
+        self.fingerprint = fingerprint_files((e.image for e in entries), boxes, self.classes)
 
     def __getitem__(self, index: int) -> Sample:
         index = range(len(self))[index]
-        path, source = self._files[index]
-        image = open_image(path)
-        if image.size != self._sizes[index]:
-            stated, real = ("x".join(map(str, size)) for size in (self._sizes[index], image.size))
-            raise InputError(
-                f"{path} is {real} pixels when upright, and {source} says {stated}. Was it resized "
-                "or turned after labelling? Restore it, or correct its size and boxes."
-            )
+        image = open_image(self._files[index][0])
         objects = torch.tensor(self._objects[self._starts[index] : self._starts[index + 1]])
         return {
             "image": image,
@@ -111,103 +84,89 @@ class DetectionDataset(FileDataset):
             "category_ids": self._category_ids,
         }
 
-    def _box_array(self, entry: ImageAnnotation, problems: list[str]) -> np.ndarray:
+    def _name_classes(
+        self, entries: Iterable[ImageAnnotation], categories: Categories
+    ) -> dict[str, int]:
+        """Settles `classes`, and returns the label of each written name that is among them."""
+        declared = set(categories.values()) if isinstance(categories, Mapping) else categories
+        written = declared.union(box.name for entry in entries for box in entry.boxes)
+        spelt, ids = spell_classes(written, self.classes or (), self.class_case), dict[str, int]()
+        if isinstance(categories, Mapping):
+            for number, name in categories.items():
+                ids.setdefault(spelt[name], number)
+        else:
+            names = sorted({*map(spelt.__getitem__, declared), *(self.classes or ())})
+            ids = {name: number for number, name in enumerate(names, start=1)}
+        self.classes = list(self.classes or ids)
+        if not self.classes:
+            raise InputError("The annotations name no class. Check dataset.root.", "dataset.root")
+        self._category_ids = [ids.get(name) for name in self.classes]
+        labels = {name: number for number, name in enumerate(self.classes)}
+        return {text: labels[name] for text, name in spelt.items() if name in labels}
+
+    def _box_array(
+        self,
+        entry: ImageAnnotation,
+        size: tuple[int, int],
+        labels: Mapping[str, int],
+        defects: dict[str, list[str]],
+    ) -> np.ndarray:
         """A row for each usable box: its corners, label, crowd, difficult and area."""
-        rows, size = [], entry.size
-        assert size is not None
+        rows, scales = [], size * 2 if entry.in_shares else (1,) * 4
         for box in entry.boxes:
-            if box.name not in self._class_indices:
+            if box.name not in labels:
                 with reading_on():
                     raise InputError(
                         f"{entry.source}, {box.id}: the class '{box.name}' is not among the "
-                        f"model's ({abridge(self.classes)}). Rename or remove it."
+                        f"model's ({abridge(self.classes or ())}). Rename or remove it."
                     )
                 continue
-            left, top, right, bottom = box.corners
-            defect = _defect(box.corners, size)
-            if defect or max(-left, -top, right - size[0], bottom - size[1]) > _TOLERANCE:
-                corners = ", ".join(f"{value:g}" for value in box.corners)
+            corners = tuple(value * scale for value, scale in zip(box.corners, scales, strict=True))
+            if defect := defect_of(corners, size):
+                values = ", ".join(f"{value:g}" for value in corners)
                 where = f"{entry.source}, {box.id} ({entry.image.name})"
-                problems.append(f"{where}: {defect or 'partly outside'} [{corners}]")
-            if defect:
-                self.dropped[f"boxes {defect}"] += 1
-                continue
-            area = (right - left) * (bottom - top) if box.area is None else box.area
-            label = self._class_indices[box.name]
-            rows.append([*box.corners, label, box.crowd, box.difficult, area])
+                defects[defect].append(f"{where}: {defect} [{values}]")
+            if defect in (None, PARTLY_OUTSIDE):
+                left, top, right, bottom = corners
+                area = (right - left) * (bottom - top) if box.area is None else box.area
+                rows.append([*corners, labels[box.name], box.crowd, box.difficult, area])
         return np.array(rows, np.float64).reshape(-1, 8)
 
+    def _report_bad_boxes(self, defects: Mapping[str, list[str]]) -> None:
+        """Published sets have boxes without area, or partly outside. No tool draws the others."""
+        passing = {None: [WITHOUT_AREA, PARTLY_OUTSIDE], "drop": list(defects), "refuse": []}
+        kinds = (defect for defect in defects if defect not in passing[self.bad_boxes])
+        if refused := [line for defect in kinds for line in defects[defect]]:
+            listing = abridge(refused, 1000, "\n  ")
+            remedy = "Correct them. To train and score without them, set dataset.bad_boxes=drop."
+            raise InputError(f"Bad boxes:\n  {listing}\n{remedy}", "dataset.bad_boxes")
+        for defect in sorted(defects.keys() - {PARTLY_OUTSIDE}):
+            self._drop(f"boxes {defect}", defects[defect])
+        if lines := [line for lines in defects.values() for line in lines]:
+            clipped = len(defects.get(PARTLY_OUTSIDE, ()))
+            heading = f"Bad boxes: {len(lines) - clipped} dropped, {clipped} clipped for training."
+            log.warning("%s\n  %s", heading, abridge(lines, 20, "\n  "))
+            if len(lines) > 20:
+                log.warning("They are all in run.log; dataset.bad_boxes=refuse shows them here.")
+                log.debug("%s\n  %s", heading, "\n  ".join(lines))
 
-def assign_ids(names: Iterable[str]) -> dict[str, int]:
-    """Categories for a format that has only names: sorted, from 1."""
-    distinct, first_spellings = sorted(set(names)), dict[str, str]()
-    for name in distinct:
-        plain = unicodedata.normalize("NFKC", name).casefold().strip(" .\0")
-        if (first := first_spellings.setdefault(plain, name)) != name:
-            log.warning(
-                "%a and %a count as two classes. If they are one, spell them alike.", first, name
-            )
-    return {name: number for number, name in enumerate(distinct, start=1)}
-
-
-def to_number(text: object, where: str) -> float:
-    """`float` that also reads a decimal comma, and names `where` in its error."""
-    try:
-        return float(str(text).replace(",", "."))
-    except ValueError:
-        raise InputError(f"{where}: {text!r} is not a number. Correct it.") from None
-
-
-def stated_size(width: object, height: object, where: str) -> tuple[int, int] | None:
-    """(width, height), or None where a labelling tool wrote 0 or nothing."""
-    columns, rows = (to_number(side or 0, where) for side in (width, height))
-    return (round(columns), round(rows)) if 1 <= columns < math.inf > rows >= 1 else None
-
-
-def _defect(corners: Sequence[float], size: tuple[int, int]) -> str | None:
-    left, top, right, bottom = corners
-    if not all(map(math.isfinite, corners)):
-        return "not finite"
-    if right < left or bottom < top:
-        return "inverted"
-    if right == left or bottom == top:
-        return "without area"
-    if right <= 0 or bottom <= 0 or left >= size[0] or top >= size[1]:
-        return "outside the image"
-    return None
-
-
-def _with_existing_images(entries: Sequence[ImageAnnotation]) -> list[ImageAnnotation]:
-    """The entries whose image files exist, each with its size filled in."""
-    found, missing = [], []
-    for entry in entries:
-        with reading_on():
-            if os.path.isfile(entry.image):  # noqa: PTH113 (Path's raises if the name is too long)
-                found.append(replace(entry, size=entry.size or open_image(entry.image).size))
-            else:
-                missing.append(f"{entry.image} (in {entry.source.name})")
-    with reading_on():
-        if missing:
-            listing = abridge(missing, 20, "\n  ")
+    def _require_boxes(self, entries: Sequence[ImageAnnotation]) -> None:
+        if len(self._objects) and self._objects[:, :4].max() <= TOLERANCE:
             raise InputError(
-                f"{len(missing)} of the {len(entries)} labelled images are missing:\n  {listing}\n"
-                "Restore them, or remove their annotations."
+                f"Every box of {entries[0].source} and its like lies in the first pixel. "
+                "Are they shares of the image? Multiply them by its width and height."
             )
-    return found
+        if entries and self.split == "train" and self._objects[:, 5].all():  # none, or only crowds
+            problem = f"{entries[0].source} and the rest of its split have no box to train on."
+            self._require_accepted("no_labels", f"{problem} Export the labels again.")
 
 
-def _report_bad_boxes(problems: Sequence[str], dropped: Counter[str], bad_boxes: BadBoxes) -> None:
-    if not problems:
-        return
-    if bad_boxes == "refuse":
-        listing = "\n  ".join(problems)
+def _with_size(entry: ImageAnnotation) -> tuple[ImageAnnotation, tuple[int, int]]:
+    size = open_image(entry.image).size
+    if entry.size and entry.size != size:
+        stated, real = ("x".join(map(str, sides)) for sides in (entry.size, size))
         raise InputError(
-            f"Bad boxes:\n  {listing}\nCorrect them, or set dataset.bad_boxes=drop.",
-            "dataset.bad_boxes",
+            f"{entry.image} is {real} pixels when upright, and {entry.source} says {stated}. Was "
+            "it resized or turned after labelling? Restore it, or correct its size and boxes."
         )
-    clipped = len(problems) - dropped.total()
-    heading = f"Bad boxes: {dropped.total()} dropped, {clipped} clipped for training."
-    log.warning("%s\n  %s", heading, abridge(problems, 20, "\n  "))
-    if len(problems) > 20:
-        log.warning("They are all in run.log; dataset.bad_boxes=refuse shows them all here.")
-        log.debug("%s\n  %s", heading, "\n  ".join(problems))
+    return entry, size

@@ -1,127 +1,66 @@
 """Annotations in Pascal VOC's XML format."""
 
-from collections import defaultdict
+import re
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
-from unicodedata import normalize
 from xml.etree import ElementTree
 
 from expframe import InputError
-from expframe.data.io.images import list_images
-from expframe.data.io.paths import SPLIT_NAMES, Split, find_child, given_file, list_folder
-from expframe.data.io.tables import read_lines
-from expframe.tasks.detection.annotations import (
-    CORNERS,
-    BadBoxes,
-    Box,
-    DetectionDataset,
-    ImageAnnotation,
-    assign_ids,
-    stated_size,
-    to_number,
-)
+from expframe.data.io.paths import SPLIT_NAMES, Split, find_child
+from expframe.tasks.detection.annotations import Annotations
+from expframe.tasks.detection.boxes import Box, ImageAnnotation, stated_size, to_number, turned
+from expframe.tasks.detection.label_files import LabelFiles
 from expframe.utils.files import read_text
 from expframe.utils.limits import require_text_size
-from expframe.utils.problems import reading_on
 
-_UNICODE_FORMS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")  # macOS decomposes accents
-
-
-class Voc(DetectionDataset):
-    """`Annotations/*.xml`, `JPEGImages/` or `images/`, and `ImageSets/Main/SPLIT.txt`. Without that
-    list, all images that no other list names are for training.
-    The classes are those of all the XML files, sorted.
-
-    With `one_based`, corners name the first and last pixel counted from 1, as in VOC's devkit.
-    """
-
-    def __init__(
-        self,
-        root: Path,
-        split: Split = "train",
-        train_file: Path | None = None,
-        val_file: Path | None = None,
-        test_file: Path | None = None,
-        classes: list[str] | None = None,
-        bad_boxes: BadBoxes = "drop",
-        one_based: bool = False,
-    ) -> None:
-        folder = find_child(root, "Annotations") or root
-        files = {file.stem: file for file in list_folder(folder) if file.suffix.lower() == ".xml"}
-        if not files:
-            raise InputError(f"{folder} has no XML files. Set the root to what holds Annotations/.")
-        images = defaultdict(list)
-        for image in list_images(find_child(root, "JPEGImages", "images") or root, ignore=[".xml"]):
-            images[normalize("NFC", image.stem)].append(image)
-        given = given_file(split, train_file, val_file, test_file)
-        entries = {}
-        for stem, file in files.items():
-            with reading_on():
-                entries[stem] = _entry(file, images[normalize("NFC", stem)], one_based)
-        names = (box.name for entry in entries.values() for box in entry.boxes)
-        categories = assign_ids([*names, *(classes or ())])
-        if (listing := given or _split_list(root, split)) is not None:
-            entries = {
-                stem: entries[stem] for stem in _read_list(listing, files) if stem in entries
-            }
-        else:
-            held_out = {
-                s for file in (val_file, test_file) if file for s in _read_list(file, files)
-            }
-            entries = {stem: entry for stem, entry in entries.items() if stem not in held_out}
-        super().__init__(list(entries.values()), categories, classes, bad_boxes)
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_FROM_ONE, _FROM_ZERO = (1, 1, 0, 0), (0, 0, 0, 0)
+# By a file's <database>, what its maker has added to the corners.
+_OFFSETS = {r"The VOC20\d\d Database": _FROM_ONE, r"roboflow\.(ai|com)": (1, 1, 1, 1)}
 
 
-def _split_list(root: Path, split: str) -> Path | None:
-    sets = find_child(root, "ImageSets")
-    lists = sets and (find_child(sets, "Main") or sets)
-    if lists and (found := find_child(lists, *(f"{name}.txt" for name in SPLIT_NAMES[split]))):
-        return found
-    if split == "train" and lists is None:
-        return None
-    remedy = " Or validate on a share of the training set with data.holdout=0.1."
-    raise InputError(
-        f"{root} has no ImageSets/Main/{split}.txt. Name a list of images as "
-        f"dataset.{split}_file.{remedy if split == 'val' else ''}"
-    )
+@dataclass(eq=False, kw_only=True)
+class Voc(LabelFiles):
+    """XML files in `Annotations/` or beside the images, and lists in `ImageSets/Main/`. The classes
+    are those of all the XML files, sorted."""
+
+    one_based: bool | None = None
+    """Whether corners name the first and last pixel counted from 1. None asks each file."""
+
+    _suffix, _usual_list = ".xml", "ImageSets/Main/{}.txt"
+
+    def _read_annotations(self) -> Annotations:
+        if not find_child(self.root, "Annotations"):  # such as VOCdevkit/, with several years
+            for sets in sorted([*self.root.glob("*/ImageSets"), *self.root.glob("*/*/ImageSets")]):
+                raise InputError(f"{sets.parent} has splits of its own. Set dataset.root to it.")
+        return super()._read_annotations()
+
+    def _find_list(self, split: Split) -> Path | None:
+        sets = find_child(self.root, "ImageSets")
+        names = (f"{name}.txt" for name in SPLIT_NAMES[split])
+        return sets and find_child(find_child(sets, "Main") or sets, *names)
+
+    def _parse(self, file: Path) -> ImageAnnotation:
+        tree = _parse_xml(file)
+        size = stated_size(tree.findtext("size/width"), tree.findtext("size/height"), str(file))
+        database = (tree.findtext("source/database") or "").strip()
+        stated = next((o for name, o in _OFFSETS.items() if re.match(name, database)), _FROM_ZERO)
+        offsets = {None: stated, True: _FROM_ONE, False: _FROM_ZERO}[self.one_based]
+        entry = ImageAnnotation(file, file, size)
+        for number, element in enumerate(tree.findall("object"), start=1):
+            where, name = f"{file}, object {number}", (element.findtext("name") or "").strip()
+            values = [element.findtext(f"bndbox/{corner}") for corner in _CORNERS]
+            if not name or None in values:
+                raise InputError(f"{where} needs a <name>, and a <bndbox> of {' '.join(_CORNERS)}.")
+            corners = tuple(to_number(v, where) - o for v, o in zip(values, offsets, strict=True))
+            degrees = element.findtext("attributes/attribute[name='rotation']/value")  # CVAT's
+            corners = turned(corners, to_number(degrees or 0, where))
+            is_difficult = (element.findtext("difficult") or "").strip().lower() in ("1", "true")
+            entry.boxes.append(Box(f"object {number}", name, corners, difficult=is_difficult))
+        return entry
 
 
-def _read_list(listing: Path, entries: dict[str, Path]) -> list[str]:
-    stems = []
-    for number, line in read_lines(listing):
-        name = line.strip(' \t,;"').replace("\\", "/").rpartition("/")[2]
-        spellings = (normalize(form, s) for s in (name, Path(name).stem) for form in _UNICODE_FORMS)
-        with reading_on():
-            if (stem := next((s for s in spellings if s in entries), None)) is None:
-                raise InputError(
-                    f"{listing}, line {number}: there is no {name}.xml. Write one image's name a "
-                    "line; an image without objects needs an XML file too."
-                )
-            stems.append(stem)
-    return stems
-
-
-def _entry(file: Path, images: list[Path], one_based: bool) -> ImageAnnotation:
-    """`images` share the XML file's stem, since its <filename> and <path> are often outdated."""
-    tree = _parse(file)
-    stated = (tree.findtext("filename") or "").strip()
-    fallback = images[0] if images else file.with_suffix(Path(stated).suffix or ".jpg")
-    image = next((image for image in images if image.name == stated), fallback)
-    size = stated_size(tree.findtext("size/width"), tree.findtext("size/height"), str(file))
-    entry = ImageAnnotation(image, file.stem, file, size)
-    for number, element in enumerate(tree.findall("object"), start=1):
-        where = f"{file}, object {number}"
-        name, *values = (element.findtext(t) for t in ("name", *(f"bndbox/{c}" for c in CORNERS)))
-        if not name or not name.strip() or None in values:
-            raise InputError(f"{where} needs a <name>, and a <bndbox> with {', '.join(CORNERS)}.")
-        left, top, right, bottom = (to_number(value, where) for value in values)
-        corners = (left - one_based, top - one_based, right, bottom)
-        is_difficult = (element.findtext("difficult") or "").strip().lower() in ("1", "true")
-        entry.boxes.append(Box(f"object {number}", name.strip(), corners, difficult=is_difficult))
-    return entry
-
-
-def _parse(file: Path) -> ElementTree.Element:
+def _parse_xml(file: Path) -> ElementTree.Element:
     """Python's parser fetches no external entity, and its expat stops entity expansion bombs."""
     try:
         require_text_size(file)

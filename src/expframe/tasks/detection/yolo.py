@@ -1,117 +1,68 @@
 """Annotations in YOLO's text format."""
 
-import logging
-import os
+import re
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from expframe import InputError
-from expframe.data.io.decoding import open_image
-from expframe.data.io.images import list_images
-from expframe.data.io.paths import (
-    SPLIT_NAMES,
-    Split,
-    find_child,
-    find_file,
-    list_folder,
-    require_file,
-)
+from expframe.data.io.accounting import files_in, folders_of
+from expframe.data.io.paths import find_child, fold, is_file, is_image, list_folder
 from expframe.data.io.tables import read_lines, read_rows
-from expframe.tasks.detection.annotations import (
-    BadBoxes,
-    Box,
-    DetectionDataset,
-    ImageAnnotation,
-    to_number,
-)
-from expframe.utils.files import read_yaml
-from expframe.utils.problems import reading_on
+from expframe.tasks.detection.annotations import Annotations, DetectionDataset
+from expframe.tasks.detection.boxes import Box, Corners, ImageAnnotation, around, to_number
+from expframe.tasks.detection.yolo_layout import YoloLayout
+from expframe.utils.problems import read_each, reading_on
 
-log = logging.getLogger(__name__)
+_ROW = re.compile(r"[^\s,;]++([\s,;]++[-+.\deE]++){4,}[\s,;]*")
+_MAX_LABEL_BYTES = 10**7
 
 
+@dataclass(eq=False, kw_only=True)
 class Yolo(DetectionDataset):
-    """A YAML file with `names` and each split's images. An image's labels are at its path, with
-    `labels` for `images` and `.txt` for its suffix. An image without that file has no objects."""
+    """An image's labels are at its path, with `labels` for `images` and `.txt` for its suffix. An
+    image without that file has no objects."""
 
-    def __init__(
-        self,
-        root: Path,
-        split: Split = "train",
-        config_name: str | None = None,
-        classes: list[str] | None = None,
-        bad_boxes: BadBoxes = "drop",
-    ) -> None:
-        file = root / config_name if config_name else _config_file(root)
-        config = _read_config(file)
-        names = _names(config, file)
-        images = _images(config, file, split)
-        is_unique = len({image.stem for image in images}) == len(images)
-        entries, label_folder = [], cache(_label_folder)
-        for number, image in enumerate(images):
-            with reading_on():
-                labels = label_folder(image.parent) / f"{image.stem}.txt"
-                entries.append(_entry(image, image.stem if is_unique else number, labels, names))
-        unlabelled = sum(not entry.source.exists() for entry in entries)
-        if entries and unlabelled == len(entries):
+    config_name: str | None = None
+
+    def _read_annotations(self) -> Annotations:
+        layout = YoloLayout(self.root, self.config_name)
+        self.root, names, images = layout.root, layout.class_names(), layout.images(self.split)
+        label_of, has_keypoints = _label_finder(), "kpt_shape" in layout.config
+        labels = {image: label_of(image) for image in images}
+        unlabelled = {image for image in images if is_file(image) and not is_file(labels[image])}
+        if images and len(unlabelled) == len(labels):
             raise InputError(
-                f"No image of the {split} split has labels. Those of {images[0].name} "
-                f"belong in {entries[0].source}."
+                f"No image of the {self.split} split has labels. Those of {images[0].name} "
+                f"belong in {labels[images[0]]}."
             )
-        if unlabelled:
-            log.info("%d %s images have no label file, and so no objects.", unlabelled, split)
-        super().__init__(entries, {name: n for n, name in names.items()}, classes, bad_boxes)
+        self._drop("images without a label file", sorted(unlabelled))
+        self._account_for_others(layout, labels, unlabelled, label_of)
+        return read_each(lambda i: _entry(i, labels[i], names, has_keypoints), images), names
 
-
-def _config_file(root: Path) -> Path:
-    found = [root] if root.is_file() else list_folder(root)
-    found = [file for file in found if file.suffix.lower() in (".yaml", ".yml")]
-    if len(found) == 1:
-        return found[0]
-    names = ", ".join(file.name for file in found) or "no YAML file"
-    raise InputError(f"{root} has {names}. Name the one with the classes as dataset.config_name.")
-
-
-def _read_config(file: Path) -> dict[str, Any]:
-    config = read_yaml(file, as_text=True)  # a class named "no" stays one
-    if not isinstance(config, dict):
-        raise InputError(f"{file} needs the keys 'train', 'val' and 'names'. Add them.")
-    return config
-
-
-def _names(config: dict[str, Any], file: Path) -> dict[int, str]:
-    names = config.get("names")
-    if isinstance(names, list):
-        names = {str(number): name for number, name in enumerate(names)}
-    is_valid = isinstance(names, dict) and all(
-        number.isdecimal() and isinstance(name, str) for number, name in names.items()
-    )
-    if not names or not is_valid or len(set(names.values())) < len(names):
-        raise InputError(f"{file}: 'names' must list each class once, or map numbers to them.")
-    return dict(sorted((int(number), name) for number, name in names.items()))
-
-
-def _images(config: dict[str, Any], file: Path, split: str) -> list[Path]:
-    listed = next((config[name] for name in SPLIT_NAMES[split] if config.get(name)), None)
-    if listed is None:
-        raise InputError(f"{file} has no '{split}' key. Set it to a folder or a list of images.")
-    # `path` is often from another machine, and Roboflow writes "../train" for "./train".
-    bases = [file.parent / str(config.get("path", "")).replace("\\", "/"), file.parent]
-    images = []
-    for written in listed if isinstance(listed, list) else [listed]:
-        name = str(written).replace("\\", "/")
-        paths = [*(base / name for base in bases), file.parent / name.removeprefix("../")]
-        if (path := next(filter(os.path.exists, paths), None)) is None:
-            raise InputError(f"{file}: '{split}' names {paths[0]}, which is missing. Correct it.")
-        if path.is_dir():
-            images += list_images(path, ignore=[".txt"])
-        else:
-            for number, line in read_lines(path):
-                with reading_on():
-                    where = f"{path}, line {number}"
-                    images.append(require_file([path.parent, *bases], line.strip(), where))
-    return images
+    def _account_for_others(
+        self,
+        layout: YoloLayout,
+        labels: dict[Path, Path],
+        unlabelled: Collection[Path],
+        label_of: Callable[[Path], Path],
+    ) -> None:
+        """A label that has lost its image would turn that image's objects into background."""
+        folders = folders_of(self.root, filter(is_file, labels))
+        others = files_in({*folders, *map(_label_folder, folders)})
+        others = others.difference(labels, labels.values())
+        unlisted = set(filter(is_image, others))
+        self._drop_unlisted(unlisted, layout.images)
+        others = others.difference(unlisted, map(label_of, unlisted), layout.files)
+        suspects = {file for file in others if unlabelled or file.suffix.lower() == ".txt"}
+        if stems := {fold(image.stem) for image in unlabelled}:  # their labels may lie anywhere
+            alike = {file for file in files_in([self.root]) if fold(file.stem) in stems}
+            owned = map(label_of, filter(is_image, alike))
+            suspects |= {file for file in alike if file.suffix.lower() == ".txt"}.difference(owned)
+        self._refuse_strays(strays := sorted(filter(_holds_rows, suspects)))
+        self._drop("files that are neither images nor labels", sorted(others.difference(strays)))
 
 
 def _label_folder(images: Path) -> Path:
@@ -120,27 +71,52 @@ def _label_folder(images: Path) -> Path:
     return labels / images.relative_to(top) if top and labels else images
 
 
-def _entry(image: Path, image_id: int | str, file: Path, names: dict[int, str]) -> ImageAnnotation:
-    file, (width, height) = find_file([file.parent], file.name) or file, open_image(image).size
-    entry = ImageAnnotation(image, image_id, file, (width, height))
-    if not file.exists():
+def _label_finder() -> Callable[[Path], Path]:
+    """From an image to its label file in any letter case, or else to where that belongs."""
+    folder_of = cache(_label_folder)
+    index = cache(lambda folder: {fold(file.name): file for file in list_folder(folder)})
+
+    def label_of(image: Path) -> Path:
+        file = folder_of(image.parent) / f"{image.stem}.txt"
+        return file if is_file(file) else index(file.parent).get(fold(file.name), file)
+
+    return label_of
+
+
+def _holds_rows(file: Path) -> bool:
+    with suppress(InputError, OSError):  # such as a cache or a video
+        if file.stat().st_size < _MAX_LABEL_BYTES:
+            return any(_ROW.fullmatch(line) for _, line in read_lines(file)[:1])
+    return False
+
+
+def _entry(image: Path, file: Path, names: dict[int, str], has_keypoints: bool) -> ImageAnnotation:
+    entry = ImageAnnotation(image, file, in_shares=True)
+    if not is_file(file):
         return entry
-    for number, fields in read_rows(file):
+    for number, cells in read_rows(file):
         where = f"{file}, line {number}"
         with reading_on():
-            if len(fields) != 5:
-                raise InputError(
-                    f"{where} has {len(fields)} fields. Write 'class cx cy w h', with decimal "
-                    "points; polygons and scores are not read."
-                )
-            label, x, y, w, h = (to_number(field, where) for field in fields)
-            if label not in names:
-                raise InputError(
-                    f"{where}: the class {fields[0]} is not under 'names'. Add it there."
-                )
-            if max(x, y, w, h) > 2:
-                raise InputError(f"{where} is in pixels. Divide by the image's width and height.")
-            left, top, right, bottom = x - w / 2, y - h / 2, x + w / 2, y + h / 2
-            corners = (left * width, top * height, right * width, bottom * height)
-            entry.boxes.append(Box(f"line {number}", names[int(label)], corners))
+            values = [to_number(cell, where) for cell in cells]
+            corners = _corners(values[1:5] if has_keypoints else values[1:], where)
+            if values[0] not in names:
+                raise InputError(f"{where}: the class {cells[0]} has no name. Add it to the names.")
+            entry.boxes.append(Box(f"line {number}", names[int(values[0])], corners))
     return entry
+
+
+def _corners(values: list[float], where: str) -> Corners:
+    """Of a box, or around a polygon or four corners. Each may be followed by a track's id."""
+    if len(values) % 2 and values[-1].is_integer():
+        values = values[:-1]
+    if len(values) % 2 or len(values) < 4:
+        raise InputError(
+            f"{where}: write 'class cx cy w h' or 'class x y x y x y ...', and perhaps a track's "
+            "id. A prediction's score is not read."
+        )
+    if max(values) >= 2:
+        raise InputError(f"{where} is in pixels. Divide by the image's width and height.")
+    if len(values) > 4:
+        return around(values)
+    x, y, width, height = values
+    return x - width / 2, y - height / 2, x + width / 2, y + height / 2

@@ -2,7 +2,8 @@
 
 import random
 from bisect import bisect_right
-from itertools import accumulate
+from dataclasses import dataclass
+from itertools import accumulate, filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,12 @@ import numpy as np
 from pydantic import NonNegativeFloat, PositiveInt
 
 from expframe import InputError, Sample, SampleTransform
+from expframe.data.io.accounting import FileDataset
 from expframe.data.io.arrays import open_hdf5
 from expframe.data.io.image_pairs import SQUARE_CORNERS
-from expframe.data.io.paths import Split, fingerprint_files, split_folder
+from expframe.data.io.paths import Split, fingerprint_files, is_file, split_folder
 from expframe.data.io.tables import read_rows
+from expframe.tasks.sparse_matching.cameras import pose_defect, size_defect
 from expframe.tasks.sparse_matching.features import Features, stored_features
 from expframe.tasks.sparse_matching.geometry import UNKNOWN, UNMATCHABLE
 
@@ -22,37 +25,39 @@ _KEYS = ("dR", "dt", "K1", "K2", "size1", "size2", "corr", "incorr1", "incorr2")
 _PATH_KEYS = ("img_path1", "img_path2")
 
 
-class OfflinePairs:
+@dataclass(eq=False, kw_only=True)
+class OfflinePairs(FileDataset):
     """`root/{train,valid}/pair_num.txt` and `root/SEQUENCE/info.h5py`. An image's features are in
     `descriptors/SEQUENCE/IMAGE + suffix`, where `descriptors` may be relative to the root."""
 
-    def __init__(
-        self,
-        root: Path,
-        split: Split = "train",
-        descriptors: Path = Path("../desc"),
-        suffix: str = "_root_1000.hdf5",
-        keypoints: PositiveInt = 1000,
-    ) -> None:
-        self._root, self._descriptors = root, (root / descriptors.expanduser()).resolve()
-        self._suffix, self._keypoints = suffix, keypoints
-        if (folder := split_folder(root, split)) is None:
-            raise InputError(f"{root} has no folder for the {split} split. Check dataset.root.")
-        if not self._descriptors.is_dir():
-            raise InputError(f"There is no {self._descriptors}. Check dataset.descriptors.")
-        counts = _read_counts(folder / "pair_num.txt")
+    descriptors: Path = Path("../desc")
+    suffix: str = "_root_1000.hdf5"
+    keypoints: PositiveInt = 1000
+
+    def _read(self) -> None:
+        self.descriptors = (self.root / self.descriptors.expanduser()).resolve()
+        counts, files = self._read_split(self.split)
+        if not self.descriptors.is_dir():
+            raise InputError(f"There is no {self.descriptors}. Check dataset.descriptors.")
         self._sequences, self._starts = list(counts), [0, *accumulate(counts.values())]
-        files = [root / sequence / "info.h5py" for sequence in counts]
-        if missing := next((file for file in files if not file.is_file()), None):
-            raise InputError(f"{folder / 'pair_num.txt'} needs {missing}. Restore it.")
-        self.fingerprint = fingerprint_files(files, counts, suffix, keypoints)
+        if missing := next(filterfalse(is_file, files), None):
+            raise InputError(f"The {self.split} split's pair_num.txt needs {missing}. Restore it.")
+        unused = set(self.root.glob("*/info.h5py")).difference(files)
+        self._drop_unlisted(unused, lambda split: self._read_split(split)[1])
+        self.fingerprint = fingerprint_files(files, counts, self.suffix, self.keypoints)
+
+    def _read_split(self, split: Split) -> tuple[dict[str, int], list[Path]]:
+        if (folder := split_folder(self.root, split)) is None:
+            raise InputError(f"{self.root} has no {split} folder. Check dataset.root.")
+        counts = _read_counts(folder / "pair_num.txt")
+        return counts, [self.root / sequence / "info.h5py" for sequence in counts]
 
     def __len__(self) -> int:
         return self._starts[-1]
 
     def __getitem__(self, index: int) -> Sample:
         sequence, number = self._locate(index)
-        with open_hdf5(self._root / sequence / "info.h5py") as file:
+        with open_hdf5(self.root / sequence / "info.h5py") as file:
             info = {key: file[key][str(number)][()] for key in (*_KEYS, *_PATH_KEYS)}
         first, second = (self._features(sequence, info, n) for n in (1, 2))
         labels0, labels1 = (np.full(len(view["scores"]), UNKNOWN) for view in (first, second))
@@ -63,12 +68,17 @@ class OfflinePairs:
         labels0[rows], labels1[columns] = columns, rows
         pose = np.eye(4)
         pose[:3, :3], pose[:3, 3] = info["dR"], info["dt"].ravel()
+        if defect := pose_defect(pose):
+            raise InputError(f"{self.describe(index)}: {defect}. Correct dR and dt.")
+        for view, camera in ((first, info["K1"]), (second, info["K2"])):
+            if defect := size_defect(view["size"], camera, view["keypoints"]):
+                self._require_accepted("odd_geometry", f"{self.describe(index)}: {defect}")
         views = {"features0": first, "features1": second, "labels0": labels0, "labels1": labels1}
         return views | {"K0": info["K1"], "K1": info["K2"], "pose": pose}
 
     def describe(self, index: int) -> str:
         sequence, number = self._locate(index)
-        return f"pair {number} of {self._root / sequence / 'info.h5py'}"
+        return f"pair {number} of {self.root / sequence / 'info.h5py'}"
 
     def _locate(self, index: int) -> tuple[str, int]:
         index = range(len(self))[index]
@@ -77,10 +87,10 @@ class OfflinePairs:
 
     def _features(self, sequence: str, info: dict[str, Any], side: int) -> Features:
         name = np.ravel(info[f"img_path{side}"])[0].decode().replace("\\", "/").rpartition("/")[2]
-        path = self._descriptors / sequence / (name + self._suffix)
+        path = self.descriptors / sequence / (name + self.suffix)
         with open_hdf5(path) as file:
             features = stored_features(file, info[f"size{side}"], path)
-        return {k: v if k == "size" else v[: self._keypoints] for k, v in features.items()}
+        return {k: v if k == "size" else v[: self.keypoints] for k, v in features.items()}
 
 
 def _read_counts(file: Path) -> dict[str, int]:

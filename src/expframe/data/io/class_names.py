@@ -1,0 +1,35 @@
+"""Class names as people type them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from expframe.data.io.paths import fold
+from expframe.errors import InputError
+from expframe.utils.problems import reading_on
+
+ClassCase = Literal["merge", "keep"]
+
+_PADDING = re.compile(r"^[\s\u200b\ufeff]+|[\s\u200b\ufeff]+$")
+
+
+def spell_classes(
+    written: Iterable[str], known: Sequence[str], case: ClassCase | None
+) -> dict[str, str]:
+    """The class that each written name stands for. The `known` classes, a model's, stay apart."""
+    classes = {name: name if name in known else _PADDING.sub("", name) for name in set(written)}
+    spellings = defaultdict(list)
+    for name in dict.fromkeys([*known, *sorted(classes.values(), reverse=True)]):
+        spellings[fold(name)].append(name)
+    for text, name in sorted(classes.items()):
+        if len(alike := spellings[fold(name)]) > 1 and name not in known and case != "keep":
+            classes[text] = alike[0]
+            with reading_on():
+                if case is None:
+                    raise InputError(
+                        f"The classes {' and '.join(map(ascii, alike))} differ only in case. Set "
+                        "dataset.class_case=merge if they are one class, or keep if they are not.",
+                        "dataset.class_case",
+                    )
+    return classes

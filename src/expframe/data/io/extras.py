@@ -1,0 +1,56 @@
+"""OpenEXR and HEIC files, through the libraries of the extra `formats`."""
+
+import importlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from expframe.errors import InputError
+from expframe.utils.limits import require_pixels
+
+
+def heif_format(path: Path, start: bytes) -> list[str]:
+    """Pillow's name for the format, if the file's first bytes are HEIC's. Many are named .jpg."""
+    if start[4:12] not in (b"ftypheic", b"ftypheix") and path.suffix.lower() != ".heif":
+        return []
+    _library("pillow_heif", path).register_heif_opener()
+    return ["HEIF"]
+
+
+def exr_size(path: Path) -> tuple[int, int]:
+    (left, top), (right, bottom) = _open_exr(path, header_only=True).header()["dataWindow"]
+    width, height = int(right) - int(left) + 1, int(bottom) - int(top) + 1
+    require_pixels(path, width, height)
+    return width, height
+
+
+def read_exr(path: Path, is_depth: bool = False) -> NDArray[Any]:
+    """Its Z channel if depth is wanted, or else its one channel or its RGB."""
+    exr_size(path)
+    channels = _open_exr(path, separate_channels=True).channels()
+    planes = {name: channel.pixels for name, channel in channels.items() if name != "A"}
+    depths = [name for name in planes if is_depth and name.split(".")[-1].lower() in ("z", "depth")]
+    if len(names := depths or list(planes)) == 1:
+        return np.asarray(planes[names[0]])
+    if not depths and planes.keys() >= {*"RGB"}:
+        return np.dstack([planes[name] for name in "RGB"])
+    raise InputError(f"{path} has the channels {', '.join(planes)}. Save one, or R, G and B.")
+
+
+def _open_exr(path: Path, **options: bool) -> Any:
+    library = _library("OpenEXR", path)
+    try:
+        (file := library.File(str(path), **options)).header()  # a cut file fails only here
+    except (RuntimeError, ValueError):
+        raise InputError(f"{path} is cut off, or is no OpenEXR file. Replace it.") from None
+    return file
+
+
+def _library(name: str, path: Path) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        needs = f"Reading {path.suffix} files needs the extra 'formats'."
+        raise InputError(f"{needs} Install it: pip install {name}") from None

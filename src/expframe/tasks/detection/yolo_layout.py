@@ -1,0 +1,101 @@
+"""Where a YOLO data set names its classes, and each split's images."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from expframe import InputError
+from expframe.data.io import paths
+from expframe.data.io.accounting import holdout_hint
+from expframe.data.io.locator import FileLocator
+from expframe.data.io.paths import SPLIT_NAMES, Split, find_child, list_folder, split_folder
+from expframe.data.io.tables import read_lines
+from expframe.utils.files import read_text, read_yaml
+from expframe.utils.problems import read_each
+
+
+class YoloLayout:
+    """A YAML file says both. Without one, the classes are the lines of a text file, and a split is
+    a list or folder of its name."""
+
+    def __init__(self, root: Path, config_name: str | None) -> None:
+        found = [root / config_name] if config_name else list_folder(root) or [root]
+        found = [file for file in found if config_name or file.suffix.lower() in (".yaml", ".yml")]
+        if len(found) > 1:
+            names = ", ".join(file.name for file in found)
+            raise InputError(f"{root} has {names}. Name the one to use as dataset.config_name.")
+        self.root = root.parent if root.is_file() else root
+        self.files = found  # those that describe the set, and so are no labels
+        config = read_yaml(found[0], as_text=True) if found else {}  # a class named "no" stays one
+        if not isinstance(config, dict):
+            raise InputError(f"{found[0]} needs the keys 'train', 'val' and 'names'. Add them.")
+        self.config: dict[str, Any] = {str(key).lower(): value for key, value in config.items()}
+
+    def class_names(self) -> dict[int, str]:
+        if isinstance(names := self.config.get("names") or self._listed_names(), list):
+            names = {str(number): name for number, name in enumerate(names)}
+        is_valid = isinstance(names, dict) and all(
+            number.isdecimal() and isinstance(name, str) for number, name in names.items()
+        )
+        if not names or not is_valid or len(set(names.values())) < len(names):
+            raise InputError(f"{self.files[-1]} must name each class once, in order or by number.")
+        return dict(sorted((int(number), name) for number, name in names.items()))
+
+    def images(self, split: Split) -> list[Path]:
+        """With the missing ones that a list names."""
+        images, is_stated = list[Path](), any(map(self._entries, SPLIT_NAMES))
+        base, sources = self._stated(split) if is_stated else (self.root, [self._usual(split)])
+        for source in sources:
+            if source.is_dir():
+                images += filter(paths.is_image, paths.list_files(source))
+            else:
+                self.files.append(source)
+                lines = [line.strip(' \t,;"') for _, line in read_lines(source)]
+                images += read_each(FileLocator(lines, self.root, source, [base]), lines)
+        return images
+
+    def _entries(self, split: Split) -> list[str]:
+        listed: Any = next(filter(None, map(self.config.get, SPLIT_NAMES[split])), [])
+        return list(map(str, listed if isinstance(listed, list) else [listed]))
+
+    def _stated(self, split: Split) -> tuple[Path, list[Path]]:
+        """The YAML file's `path`, and the split's folders and lists."""
+        file, exists = self.files[0], os.path.exists
+        if not (entries := self._entries(split)):
+            remedy = f"Set it to a folder or a list of images.{holdout_hint(split)}"
+            raise InputError(f"{file} has no '{split}' key. {remedy}")
+        base = file.parent / str(self.config.get("path", "")).replace("\\", "/")
+        # `test` has no say in the way, since exports have that key even without such images.
+        names = [*self._entries("train"), *self._entries("val")] or entries
+        sources = list(map(FileLocator(names, self.root, file, [base], exists), entries))
+        for missing in (source for source in sources if not exists(source)):
+            raise InputError(f"{file}: '{split}' names {missing}, which is missing. Correct it.")
+        return base, sources
+
+    def _usual(self, split: Split) -> Path:
+        images = find_child(self.root, "images", "data") or self.root
+        sources = {
+            name: find_child(self.root, *(f"{spelling}.txt" for spelling in spellings))
+            or split_folder(self.root, name)
+            or split_folder(images, name)
+            for name, spellings in SPLIT_NAMES.items()
+        }
+        if source := sources[split] or (split == "train" and not any(sources.values()) and images):
+            return source
+        remedy = f"Add one.{holdout_hint(split)}"
+        raise InputError(f"{self.root} has neither {split}.txt nor a folder {split}. {remedy}")
+
+    def _listed_names(self) -> list[str]:
+        near = (f for folder in (self.root, *list_folder(self.root)) for f in list_folder(folder))
+        files = [f for f in near if f.name.lower().endswith(("classes.txt", ".names", ".labels"))]
+        if not files:
+            raise InputError(
+                f"{self.root} has no YAML file with 'names', and no obj.names or classes.txt. "
+                "Add one that lists the classes."
+            )
+        lists = [list(filter(None, map(str.strip, read_text(f).split("\n")))) for f in files]
+        for file, names in zip(files, lists, strict=True):
+            if names != lists[0]:
+                raise InputError(f"{files[0]} and {file} list different classes. Remove one.")
+        self.files += files
+        return lists[0]
