@@ -1,7 +1,9 @@
 """A small, clean data set in each format. A maker returns the overrides that read it."""
 
 import json
+import zlib
 
+import cv2
 import numpy as np
 import torch
 from PIL import Image
@@ -150,3 +152,32 @@ MAKERS = [
     *(image_folder, image_list, image_table, coco, voc, labelme, yolo, box_csv),
     *(depth_pairs, flow_pairs, homographies, pose_pairs),
 ]
+
+
+def put(root, files):
+    """Writes bytes, text, JSON, an array, or for None a picture in a colour of its own."""
+    for name, content in files.items():
+        (path := root / name).parent.mkdir(parents=True, exist_ok=True)
+        if content is None:
+            Image.new("RGB", (WIDTH, HEIGHT), zlib.crc32(name.encode()) >> 8).save(path, "PNG")
+        elif isinstance(content, bytes):
+            path.write_bytes(content)
+        elif not isinstance(content, np.ndarray):
+            path.write_text(content if isinstance(content, str) else json.dumps(content))
+        elif path.suffix == ".npy":
+            np.save(path, content)
+        else:
+            cv2.imwrite(str(path), content)
+    return root
+
+
+def depth_map(value, dtype=np.uint16):
+    return np.full((HEIGHT, WIDTH), value, dtype)
+
+
+def voc_xml(boxes, database="", more=""):
+    """From (class, left, top, right, bottom)."""
+    corners = "<xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax>"
+    box = f"<object><name>{{}}</name><bndbox>{corners}</bndbox>{more}</object>"
+    source = f"<source><database>{database}</database></source>"
+    return f"<annotation>{source}{''.join(box.format(*b) for b in boxes)}</annotation>"

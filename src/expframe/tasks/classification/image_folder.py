@@ -39,7 +39,8 @@ class ImageFolder(TableDataset):
         has_train = self.split != "train" and (self.train_file or split_folder(self.root, "train"))
         if self.classes is None and has_train:  # another split may lack some
             keys = {key.name: getattr(self, key.name) for key in fields(ImageFolder)}
-            self.classes = ImageFolder(**keys | {"split": "train"}).classes
+            keys["split"] = "train"
+            self.classes = ImageFolder(**keys).classes
         spelt = spell_classes((name for _, name in labelled), self.classes or (), self.class_case)
         self.classes = classes = self.classes or _sort_classes(set(spelt.values()), self.root)
         indices = {name: number for number, name in enumerate(classes)}

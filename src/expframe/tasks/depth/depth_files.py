@@ -103,7 +103,7 @@ class DepthFiles(FileDataset):
         if values.ndim != 2:
             raise InputError(f"{file} is {values.shape}. Save it with one channel.")
         limits: Any = np.finfo if values.dtype.kind == "f" else np.iinfo
-        return np.where(values < limits(values.dtype).max, values, 0)
+        return np.where(values < min(int(limits(values.dtype).max), NO_SURFACE), values, 0)
 
     def _scale_of(self, values: NDArray[Any], file: Path) -> float:
         if self.scale is not None and self.scale != "by_type":
@@ -124,7 +124,7 @@ class DepthFiles(FileDataset):
 
     def _some_values(self, index: int) -> tuple[int, NDArray[Any]] | None:
         values = self._values(self._files[index][1])
-        measured = values[(values > 0) & (values.astype(np.float64) < NO_SURFACE)]
+        measured = values[values > 0]
         return (index, measured[None, :: len(measured) // 5000 + 1]) if len(measured) else None
 
     def _check_units(self, probed: dict[int, NDArray[Any]]) -> None:

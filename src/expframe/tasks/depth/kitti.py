@@ -11,7 +11,7 @@ from pydantic import PositiveFloat
 
 from expframe import InputError
 from expframe.data.io.listed import ListedDataset
-from expframe.data.io.paths import SPLIT_NAMES, Split, list_files, list_folder
+from expframe.data.io.paths import SPLIT_NAMES, Split, list_files, list_folder, walk
 from expframe.data.io.tables import read_lines
 from expframe.tasks.depth.depth_files import DepthFiles
 from expframe.tasks.depth.metrics import Crop
@@ -62,7 +62,8 @@ class KittiDepth(DepthFiles, ListedDataset):
                 pairs.append((image, depths[number]))
             else:  # KITTI has none for a drive's first and last five frames
                 (without_depth if depths or self.split == "train" else lost).append(image)
-        self._refuse_strays([*strays, *(f for d in sorted(drives) for f in index.misplaced(d))])
+        misplaced = [file for drive in sorted(drives) for file in index.misplaced(drive)]
+        self._refuse_strays([*strays, *misplaced, *self._loose_depths(without_depth)])
         self._refuse_unlabelled(lost)
         self._drop("images without a depth file", without_depth)
 
@@ -73,6 +74,13 @@ class KittiDepth(DepthFiles, ListedDataset):
         unused = {frame for d in drives for frame in index.frames(d, get_args(Camera))} - {*frames}
         self._drop("frames of no split", [" ".join(map(str, frame)) for frame in sorted(unused)])
         return pairs
+
+    def _loose_depths(self, images: list[Path]) -> Iterator[Path]:
+        """Files that are named as these images' depth, and lie in no drive."""
+        wanted = {f"{image.stem}.png" for image in images}
+        for folder, names in walk(self.root) if wanted else ():
+            if not (_DRIVE.search(str(folder)) or "depth_selection" in folder.parts):  # KITTI's own
+                yield from (folder / name for name in sorted(wanted.intersection(names)))
 
     def _frames(self, index: "_DriveIndex", split: Split) -> list[Frame]:
         if file := self._list_of(split):

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from expframe import InputError, Sample
 
-NO_SURFACE = 1e9  # metres: a renderer marks its background with such a depth
+NO_SURFACE = 10**9  # metres: a renderer marks its background with such a depth
 
 
 class LabelFormat(TypedDict):
