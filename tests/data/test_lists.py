@@ -57,6 +57,7 @@ def test_a_comma_in_a_name_is_no_separator_and_may_be_ambiguous(read):
         ("a.png cat\nb.png dog", "x/a.png|y/b.png", "there is no"),
         ("val/6.png a\nval/7.png b", "val/6.png|train/6.png|train/7.png", r"no \S*/val/7.png"),
         ("val/6.png a\nval/7.png b", "train/6.png|train/7.png", r"no \S*/val/7.png"),
+        ("a.png cat\nb.png cat.", "a.png|b.png", "class_case=merge"),
         ("a.png cat\nb.png Cat", "a.png|b.png", "class_case=merge"),
         ("a.png cat\nb.png dog\na.png dog", "a.png|b.png", "a.png: 'cat' and 'dog'"),
         ("file,label,label\na.png,cat,x", "a.png", "two columns 'label'"),
@@ -65,6 +66,14 @@ def test_a_comma_in_a_name_is_no_separator_and_may_be_ambiguous(read):
 def test_what_is_ambiguous_or_missing_is_refused(read, text, images, told):
     with pytest.raises(InputError, match=told):
         read(text, images, "val")
+
+
+def test_a_root_that_is_named_for_a_split_stands_in_for_no_other(tmp_path):
+    root = put(tmp_path / "test", dict.fromkeys(["a.png", "b.png"]))
+    listed = put(tmp_path, {"old.txt": "old/a.png 0\nold/b.png 1", "val.txt": "val/a.png 0"})
+    assert len(ImageFolder(root, train_file=listed / "old.txt")) == 2
+    with pytest.raises(InputError, match=r"no \S*/val/a.png"):
+        ImageFolder(root, train_file=listed / "val.txt")
 
 
 def test_a_way_inside_the_root_wins_over_one_that_leaves_it(read, tmp_path):

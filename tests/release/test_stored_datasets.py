@@ -39,6 +39,7 @@ def test_a_new_default_is_no_change_and_another_value_is(words, kept, other):
     assert list(result_changes(stored, changed)) == [f"dataset.{other.partition('=')[0]}"]
 
 
+@pytest.mark.long
 def test_a_killed_run_goes_on_with_the_data_that_it_began_with(cli, tmp_path):
     """It has a parent category as a class, and an inverted box. A new run would have neither."""
     boxes = [{"image_id": 0, "category_id": 1, "bbox": [9, 9, side, 9]} for side in (9, -5)]

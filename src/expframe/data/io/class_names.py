@@ -1,11 +1,11 @@
 """Class names as people type them."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from expframe.data.io.paths import fold
 from expframe.errors import InputError
 from expframe.utils.problems import reading_on
 
@@ -21,15 +21,20 @@ def spell_classes(
     classes = {name: name if name in known else _PADDING.sub("", name) for name in set(written)}
     spellings = defaultdict(list)
     for name in dict.fromkeys([*known, *sorted(classes.values(), reverse=True)]):
-        spellings[fold(name)].append(name)
+        spellings[_plain(name)].append(name)
     for text, name in sorted(classes.items()):
-        if len(alike := spellings[fold(name)]) > 1 and name not in known and case != "keep":
+        if len(alike := spellings[_plain(name)]) > 1 and name not in known and case != "keep":
             classes[text] = alike[0]
             with reading_on():
                 if case is None:
                     raise InputError(
-                        f"The classes {' and '.join(map(ascii, alike))} differ only in case. Set "
-                        "dataset.class_case=merge if they are one class, or keep if they are not.",
+                        f"The classes {' and '.join(map(ascii, alike))} differ only in case or "
+                        "form. Set dataset.class_case=merge if they are one, or keep if not.",
                         "dataset.class_case",
                     )
     return classes
+
+
+def _plain(name: str) -> str:
+    """Also without the wide letters and the full stop that a keyboard may put in."""
+    return unicodedata.normalize("NFKC", name).casefold().rstrip(".\0")

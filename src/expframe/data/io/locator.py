@@ -62,13 +62,14 @@ class FileLocator:
     def _other_ways(self, folders: Sequence[Path]) -> Iterator[list[_Way]]:
         levels = zip(*(_parts(name)[:-1] for name in self._names), strict=False)
         shared = [level[0] for level in takewhile(lambda level: len(set(level)) == 1, levels)]
-        top = self._root.parent if self._root.name.isalpha() else self._root  # it may be train/
-        splits = {folder: splits_named(*folder.relative_to(top).parts) for folder in folders}
+        splits = {folder: splits_named(*folder.relative_to(self._root).parts) for folder in folders}
+        of_root = splits_named(self._root.name) if self._root.name.isalpha() else set()
         # A list such as val.csv may name images of train/, unless its own split has a folder.
         listed = splits_named(os.path.relpath(self._listing, self._root))
         own = splits_named(*shared) or listed & set().union(*splits.values())
         for cut in range(len(shared) + 1):
-            if ".." not in shared[cut:]:
+            swaps_split = splits_named(*shared[:cut]) and not of_root <= own  # the root is train/
+            if ".." not in shared[cut:] and not swaps_split:
                 yield [_Way(folder, cut) for folder in folders if not own or splits[folder] <= own]
 
     def _best(self, ways: Sequence[_Way], inside: bool = True) -> _Way | None:

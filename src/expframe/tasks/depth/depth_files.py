@@ -61,8 +61,8 @@ class DepthFiles(FileDataset):
     def __getitem__(self, index: int) -> Sample:
         image_file, depth_file = self._files[index]
         depth = self._in_metres(self._values(depth_file), depth_file)
-        if len(measured := (sparse := depth[::4, ::4])[sparse > 0]):
-            (low, high), median = self._usual_medians, float(measured.median())
+        if len(measured := (sparse := depth.numpy()[::8, ::8])[sparse > 0]):
+            (low, high), median = self._usual_medians, np.sort(measured)[len(measured) // 2]
             if not low / _UNIT_GAP <= median <= high * _UNIT_GAP:
                 self._require_accepted(
                     "mixed_units",
@@ -103,7 +103,8 @@ class DepthFiles(FileDataset):
         if values.ndim != 2:
             raise InputError(f"{file} is {values.shape}. Save it with one channel.")
         limits: Any = np.finfo if values.dtype.kind == "f" else np.iinfo
-        return np.where(values < min(int(limits(values.dtype).max), NO_SURFACE), values, 0)
+        limit = min(int(limits(values.dtype).max), NO_SURFACE)
+        return values if values.max(initial=0) < limit else np.where(values < limit, values, 0)
 
     def _scale_of(self, values: NDArray[Any], file: Path) -> float:
         if self.scale is not None and self.scale != "by_type":

@@ -29,7 +29,9 @@ class Labelme(LabelFiles):
         try:
             for number, shape in enumerate(content["shapes"], start=1):
                 kind, group = shape.get("shape_type") or "polygon", shape.get("group_id")
-                where, name = f"shape {number}", str(shape["label"])
+                where, name = f"shape {number}", shape["label"]
+                if not name.strip():
+                    raise ValueError(f"{where} has an empty label")
                 if kind in _WITHOUT_AREA:
                     entry.not_boxes.append(f"{file}, {where}")
                     continue
