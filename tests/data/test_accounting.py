@@ -172,6 +172,7 @@ def read(name, root):
 CHANGES = {
     "move up": lambda file, root: file.parent.parent / file.name,
     "move away": lambda file, root: root / "old" / file.name,
+    "move up and rename": lambda file, root: file.parent.parent / f"x{file.name}",
     "nest": lambda file, root: file.parent / "more" / file.name,
     "rename": lambda file, root: file.with_stem(f"{file.stem} (1)"),
     "back up": lambda file, root: file.with_name(f"{file.name}.bak"),

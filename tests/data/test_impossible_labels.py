@@ -45,7 +45,7 @@ def test_no_reading_is_missing(tmp_path, dtype, hole):
         ([2, 3, 2500], r"depth/2.npy has a median of 2.5e\+03 m", "mixed_units"),
         ([0.2, 2, 3], "depth/0.npy has a median of 0.2 m", "mixed_units"),
         ([4, 6, 8, 12], "25% of the depths .* over 10 m", "far_depth"),
-        ([-2, np.nan], "Not one pixel", "no_labels"),
+        ([-2, np.nan], "There is no label", "no_labels"),
     ],
 )
 def test_unlikely_depth_stops_the_run_unless_it_is_meant(tmp_path, maps, told, flaw):
@@ -80,7 +80,7 @@ def test_predictions_read_back_as_the_data_set_does(tmp_path, dtype, scale, metr
     ("shape", "value", "told"),
     [
         ((HEIGHT, WIDTH), 9999, "flow of 9999 pixels"),
-        ((HEIGHT, WIDTH), np.nan, "Not one pixel"),
+        ((HEIGHT, WIDTH), np.nan, "There is no label"),
         ((WIDTH, HEIGHT), 1, "is 32x48, and its first image"),
     ],
 )

@@ -50,6 +50,7 @@ def test_a_comma_in_a_name_is_no_separator_and_may_be_ambiguous(read):
     [
         ("a cat\nb.png dog", "a.png|b.png", "line 1 looks like a title"),
         ("#1.png cat\nb.png dog", "#1.png|b.png", "line 1 looks like a title"),
+        ("gone,dog\nb.png,dog", "b.png", "line 1: there is no"),
         ("gone.jgp cat\nb.png dog", "b.png", "line 1: there is no"),
         ("a.jpg cat\nb.png dog", "a.jpg.png|a.png|b.png", r"there is no \S*a.jpg\n"),
         ("a cat\nb dog", "a.jpg|a.png|b.png", r"could be \S*a.jpg or \S*a.png"),
@@ -66,6 +67,12 @@ def test_a_comma_in_a_name_is_no_separator_and_may_be_ambiguous(read):
 def test_what_is_ambiguous_or_missing_is_refused(read, text, images, told):
     with pytest.raises(InputError, match=told):
         read(text, images, "val")
+
+
+def test_a_list_that_is_named_for_a_split_finds_no_other_splits_images(tmp_path):
+    put(tmp_path, {"train/6.png": None, "train/7.png": None, "val.csv": "6.png,a\n7.png,b"})
+    with pytest.raises(InputError, match="there is no"):
+        ImageFolder(tmp_path, "val", val_file=tmp_path / "val.csv", classes=["a", "b"])
 
 
 def test_a_root_that_is_named_for_a_split_stands_in_for_no_other(tmp_path):

@@ -132,6 +132,7 @@ def test_a_list_for_validation_takes_its_images_out_of_training(tmp_path):
         ["a", "b ü"],
         ["c"],
     ]
+    assert train.dropped == val.dropped == {}
 
 
 def test_a_spreadsheets_table_is_read_and_two_spellings_of_a_class_are_refused(tmp_path):

@@ -42,7 +42,10 @@ def _lone_root(args: Arguments) -> Path | None:
     parsed = args.composer.parse(args.overrides)
     if [o.key_or_group for o in parsed] != ["dataset.root"]:
         return None
-    if "root" in args.composer.config([]).dataset:
+    try:
+        if "root" in args.composer.config([]).dataset:
+            return None
+    except InputError:  # the user's own default may demand a root
         return None
     if not (root := Path(str(parsed[0].value())).expanduser().resolve()).is_dir():
         raise InputError(f"dataset.root: the folder {root} does not exist. Check the path.")

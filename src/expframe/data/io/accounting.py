@@ -71,7 +71,7 @@ class FileDataset:
                 self._drop(reason, items)
 
     def _refuse_strays(self, labels: Sequence[Path | str]) -> None:
-        remedy = "Restore their images, give them their images' names and places, or remove them."
+        remedy = "Restore their images, give each the name and place of one image, or remove them."
         self._refuse("stray_labels", "labels that reach no image", labels, remedy)
 
     def _refuse_unlabelled(self, images: Sequence[Path | str]) -> None:
@@ -114,8 +114,8 @@ class FileDataset:
         with reading_on():
             self._require_accepted(
                 "no_labels",
-                f"Not one pixel of {self._files[0][-1]} or the rest of its split has a label: all "
-                "are marked as missing, or are impossible. Export them again.",
+                f"There is no label in {self._files[0][-1]} or the rest of its split: all are "
+                "marked as missing, or are impossible. Export them again.",
             )
         return []
 

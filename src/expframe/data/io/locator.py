@@ -4,7 +4,6 @@ A name is taken as it is given. If that finds nothing in the root, the whole lis
 folders, in the way that keeps most of its own and leads into no other split.
 """
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -64,9 +63,9 @@ class FileLocator:
         shared = [level[0] for level in takewhile(lambda level: len(set(level)) == 1, levels)]
         splits = {folder: splits_named(*folder.relative_to(self._root).parts) for folder in folders}
         of_root = splits_named(self._root.name) if self._root.name.isalpha() else set()
-        # A list such as val.csv may name images of train/, unless its own split has a folder.
-        listed = splits_named(os.path.relpath(self._listing, self._root))
-        own = splits_named(*shared) or listed & set().union(*splits.values())
+        is_inside = (listing := normalized(self._listing)).is_relative_to(self._root)
+        name = listing.relative_to(self._root if is_inside else listing.parent)
+        own = splits_named(*shared) or splits_named(str(name))
         for cut in range(len(shared) + 1):
             swaps_split = splits_named(*shared[:cut]) and not of_root <= own  # the root is train/
             if ".." not in shared[cut:] and not swaps_split:

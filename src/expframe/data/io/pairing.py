@@ -57,14 +57,7 @@ class PairedDataset(FileDataset):
                 f"a list as dataset.{self.split}_file.{holdout_hint(self.split)}"
             )
         unlabelled = sorted(set(filter(is_own, images)).difference(image_of.values()))
-        names, suffixes = set(map(_first_word, unlabelled)), {fold(label.suffix) for label in own}
-        folders = {label.parent for label in own}
-        misplaced = [
-            file
-            for file in sorted(set(files).difference(images, image_of, own))
-            if _first_word(file) in names
-            and (file.parent in folders or any(s in fold(file.name) for s in suffixes))
-        ]
+        misplaced = _lost_labels(unlabelled, own, set(files).difference(images, image_of, own))
         self._refuse_strays([*(label for label in own if label not in image_of), *misplaced])
         if self.split == "train":  # as tools export the images that nobody has labelled yet
             self._drop("images without a label file", unlabelled)
@@ -90,6 +83,18 @@ def _single(files: Sequence[Path], key: Callable[[Path], Hashable]) -> dict[Hash
     for file in files:
         groups[key(file)].append(file)
     return {key: group[0] for key, group in groups.items() if len(group) == 1}
+
+
+def _lost_labels(images: Sequence[Path], labels: Sequence[Path], spare: set[Path]) -> list[Path]:
+    """The `spare` files that may be these images' labels, by two of name, kind and place."""
+    names, suffixes = set(map(_first_word, images)), {fold(label.suffix) for label in labels}
+    folders = {folder for label in labels for folder in label.parents}
+
+    def signs(file: Path) -> int:
+        is_of_kind = any(suffix in fold(file.name) for suffix in suffixes)
+        return (_first_word(file) in names) + is_of_kind + (file.parent in folders)
+
+    return sorted(file for file in spare if signs(file) > 1) if images else []
 
 
 def _first_word(file: Path) -> str:

@@ -185,13 +185,15 @@ def _find_header(
 def _count_titles(lines: Sequence[Line], mark: str, columns: Columns) -> int:
     """The first lines that name no file, and differ in form from the rest."""
     known = {*PATH_TITLES, *LABEL_TITLES, *columns.titles}
-    first = [text for _, text in lines[: _MAX_TITLE_LINES + 1]]
-    has_suffixes = any(re.search(_FILE, text) for text in first)
+    texts = [text for _, text in lines[:_LINES_TRIED]]
+    has_suffixes = any(re.search(_FILE, text) for text in texts)
+    first, last_cells = texts[: _MAX_TITLE_LINES + 1], [_split(text, mark)[-1:] for text in texts]
 
     def is_title(text: str) -> bool:
-        cells = list(map(_plain, _split(text, mark)))
-        is_unlike = has_suffixes or len(cells) < 2 or not known.isdisjoint(cells)
-        return is_unlike and not re.search(rf"{SUFFIX}\b|[^\W\d][/\\]\w", text)
+        cells = _split(text, mark)
+        has_class = last_cells.count(cells[-1:]) > 1  # as the lines below have it
+        is_unlike = has_suffixes or len(cells) < 2 or not known.isdisjoint(map(_plain, cells))
+        return is_unlike and not has_class and not re.search(rf"{SUFFIX}\b|[^\W\d][/\\]\w", text)
 
     return count if (count := len(list(takewhile(is_title, first)))) < len(first) else 0
 

@@ -38,6 +38,7 @@ class LabelFiles(DetectionDataset, PairedDataset, ListedDataset):
         if not (labels := [file for file in labels if parsed.get(file, True)]):  # the damaged too
             kind = type(self).__name__
             raise InputError(f"{self.root} has no {self._suffix} files of {kind}. Check the root.")
+        files = [file for file in files if parsed.get(file, True)]
         self._drop(f"other {self._suffix} files", sorted(set(candidates).difference(labels)))
         images, folders = list(filter(is_image, files)), {file.parent for file in candidates}
         if usual := set(self._under(self._image_folders, images)):  # without masks and previews
@@ -72,5 +73,7 @@ class LabelFiles(DetectionDataset, PairedDataset, ListedDataset):
 
         labels = dict.fromkeys(r.files[0] for r in self._with_files(self._listed(self.split), 0))
         self._refuse_strays([label for label in labels if label not in image_of])
+        if not self._list_of("train"):  # which then has all that no list or folder takes
+            files = {file for file in files if self._split_of(file) == self.split}
         self._drop_unlisted(files - files_of(self.split), files_of)
         return [(image_of[label], label) for label in labels if label in image_of]

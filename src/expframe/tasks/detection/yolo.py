@@ -51,14 +51,15 @@ class Yolo(DetectionDataset):
     ) -> None:
         """A label that has lost its image would turn that image's objects into background."""
         folders = folders_of(self.root, filter(is_file, labels))
-        others = files_in({*folders, *map(_label_folder, folders)})
+        others = files_in(folders := {*folders, *map(_label_folder, folders)})
         others = others.difference(labels, labels.values())
         unlisted = set(filter(is_image, others))
         self._drop_unlisted(unlisted, layout.images)
         others = others.difference(unlisted, map(label_of, unlisted), layout.files)
         suspects = {file for file in others if unlabelled or file.suffix.lower() == ".txt"}
         if stems := {fold(image.stem) for image in unlabelled}:  # their labels may lie anywhere
-            alike = {file for file in files_in([self.root]) if fold(file.stem) in stems}
+            above = {parent for folder in folders for parent in folder.parents}
+            alike = {f for f in files_in([self.root]) if fold(f.stem) in stems or f.parent in above}
             owned = map(label_of, filter(is_image, alike))
             suspects |= {file for file in alike if file.suffix.lower() == ".txt"}.difference(owned)
         self._refuse_strays(strays := sorted(filter(_holds_rows, suspects)))

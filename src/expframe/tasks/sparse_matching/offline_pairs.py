@@ -45,6 +45,8 @@ class OfflinePairs(FileDataset):
         unused = set(self.root.glob("*/info.h5py")).difference(files)
         self._drop_unlisted(unused, lambda split: self._read_split(split)[1])
         self.fingerprint = fingerprint_files(files, counts, self.suffix, self.keypoints)
+        self._files = [(file,) for file in files]
+        self._probe(lambda index: bool((self[index]["labels0"] != UNKNOWN).any()) or None)
 
     def _read_split(self, split: Split) -> tuple[dict[str, int], list[Path]]:
         if (folder := split_folder(self.root, split)) is None:
