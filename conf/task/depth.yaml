@@ -7,7 +7,7 @@ task:
   median_scaling: false
   size: null  # [height, width] at which to score; null: each target's own
   colormap: plasma  # or rainbow, magma, bone
-  png_scale: 256  # units a metre in the files of `predict`
+  png_scale: null  # units a metre in the files of `predict`; null: the training set's
 loss:  # a weight of 0 switches a term off
   silog:
     _target_: expframe.tasks.depth.losses.SiLog

@@ -93,7 +93,7 @@ def register_jobs(
 ) -> dict[int, SweepJob]:
     """Numbers the jobs and writes sweep.json. A job that is stored already keeps its number."""
     stored = read_jobs(folder)
-    for old in {str(job.config.transforms): job for job in stored}.values():
+    for old in {f"{job.config.transforms} {job.config.datasets()}": job for job in stored}.values():
         jobs = [SweepJob(j.overrides, with_stored_transforms(j.config, old.config)) for j in jobs]
     numbers = _match_stored(jobs, stored)
     numbered = {number: jobs[index] for index, number in numbers.items()}

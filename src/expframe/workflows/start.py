@@ -81,6 +81,7 @@ def record_data_and_model(parts: Parts, runtime: Runtime) -> None:
             directions=monitor.directions,
             data=splits.fingerprints(),
             dropped=splits.dropped_by_datasets(),
+            dropped_examples=splits.dropped_examples(),
             eval_samples=len(splits.val),
         )
     )

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 import torchvision
+from file_makers import depth_map, put
 from harness import TINY_DEPTH, count_parameters, result_of
 from hypothesis import given
 from hypothesis import strategies as st
@@ -172,6 +173,18 @@ def test_eval_and_predict_of_a_run(cli, tmp_path):
         maps.append(levels / listing["units_per_metre"])
     np.testing.assert_allclose(*maps, atol=0.003)
     assert 1 < maps[0].mean() < 10
+
+
+def test_a_run_predicts_in_its_files_unit_and_names_what_it_dropped(cli, tmp_path):
+    for split in ("train", "val"):
+        files = {f"rgb/{n}.png": None for n in range(4 + (split == "train"))}
+        put(tmp_path / split, files | {f"depth/{n}.png": depth_map(4000) for n in range(4)})
+    data = ["dataset=depth_pairs", "dataset.root=.", "dataset.scale=2000"]
+    cli(*TINY_DEPTH[:-2], *data, "hydra.run.dir=run")
+    examples = {"train": {"images without a label file": ["train/rgb/4.png"]}}
+    assert result_of(tmp_path / "run")["dropped_examples"] == examples
+    cli("predict", "run", "val/rgb/0.png", "--out", "out")
+    assert json.loads((tmp_path / "out/predictions.json").read_text())["units_per_metre"] == 2000
 
 
 def test_a_segmentation_checkpoint_of_the_trunk_is_the_start(cli, tmp_path):
