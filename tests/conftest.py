@@ -16,11 +16,6 @@ os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 torch.set_num_threads(1)  # two tests run at once
 
 
-def pytest_configure(config):  # TEMPORARY
-    config.addinivalue_line("markers", "gpu: x")
-    config.addinivalue_line("markers", "versions: x")
-
-
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
     """Keeps features and trust out of the user's home, and leaves pretrained weights in it."""

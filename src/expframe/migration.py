@@ -109,10 +109,20 @@ def former_defaults(old: Content, new: Content) -> Content:
     return {key: former} if old.get(key) == former and new.get(key, today) == today else {}
 
 
+def _find_unused_parameters(config: Content) -> None:
+    """It was off by default, and changes no result."""
+    config["parallel"]["find_unused_parameters"] = True
+
+
 # Each step changes its content in place. The first leads from format 1 to 2. The configs inside a
 # sweep or a baseline carry versions of their own.
 _STEPS: dict[Kind, list[Callable[[Content], object]]] = {
-    "config": [_move_fused_to_optimizer, _keep_transforms, _keep_dataset_defaults],
+    "config": [
+        _move_fused_to_optimizer,
+        _keep_transforms,
+        _keep_dataset_defaults,
+        _find_unused_parameters,
+    ],
     "study": [_move_fused_override],
     "checkpoint": [lambda checkpoint: checkpoint.update(arithmetic=1)],
     "onnx": [lambda metadata: None],  # `preprocessing` has more keys; a file is never rewritten

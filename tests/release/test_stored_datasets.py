@@ -8,7 +8,7 @@ from file_makers import put
 from harness import TINY_DETECTION, result_of, strike
 
 import expframe
-from expframe.config.identity import result_changes, with_stored_transforms
+from expframe.config.identity import result_changes, with_stored_defaults
 from expframe.config.stored import config_from_stored, config_to_stored
 
 NEW_KEYS = ("accept", "class_case", "columns", "separator", "keep_parents")
@@ -33,7 +33,7 @@ def test_a_new_default_is_no_change_and_another_value_is(words, kept, other):
     stored = config_from_stored(as_released(config_to_stored(today)), "", "")
     for _ in range(2):  # a resume writes the config again
         assert result_changes(stored, today) == {}
-        stored = with_stored_transforms(today, stored)
+        stored = with_stored_defaults(today, stored)
         assert stored.dataset.items() >= kept.items()
     changed = expframe.compose(*words.split(), f"dataset.{other}")
     assert list(result_changes(stored, changed)) == [f"dataset.{other.partition('=')[0]}"]

@@ -51,7 +51,7 @@ def with_values(config: C, values: Mapping[str, Any]) -> C:
     return config.model_validate(plain).with_metadata(**metadata)
 
 
-def with_stored_transforms(config: C, stored: Config) -> C:
+def with_stored_defaults(config: C, stored: Config) -> C:
     """A folder keeps its transforms and its data sets' defaults, if those were renewed since."""
     config = _with_former_defaults(config, stored)
     old, new = stored.plain()["transforms"], config.plain()["transforms"]

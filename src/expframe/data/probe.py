@@ -3,41 +3,26 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
-import torch
 from PIL.Image import Image
 from torch import Tensor
-from torch.utils.data import DataLoader
 
+from expframe.data.apart import call_in_worker
 from expframe.data.dataset import SplitDataset, evenly_spaced
-from expframe.data.loader import start_worker
 from expframe.data.pipeline import Pipeline
 from expframe.data.pixels import ImageFormat, as_deep, image_keys, is_lazy
 from expframe.errors import InputError
 from expframe.utils.seeding import seed_host
-from expframe.utils.system import stop_signals_blocked
 
 _SAMPLES_FOR_CHANNELS, _SAMPLES_FOR_RANGE = 16, 256
 _OUTLYING_SHARE = 1e-4  # of an image's values at each end, so that a dead pixel sets no range
 
 
 def probe_images(split: SplitDataset, measure_range: bool) -> dict[str, Any]:
-    """The fields of `ImageFormat` that differ from its defaults. A child process reads the
-    samples: a file that a data set opens on first use must not be inherited by loader workers."""
-    child = DataLoader(
-        cast(Any, [split]),
-        batch_size=None,
-        collate_fn=lambda split: _probe(cast(SplitDataset, split), measure_range),
-        num_workers=1,
-        worker_init_fn=start_worker,
-        multiprocessing_context="fork",
-        generator=torch.Generator(),  # or it would draw from the global one
-    )
-    with stop_signals_blocked():
-        results = iter(child)
-    return dict(*results)
+    """The fields of `ImageFormat` that differ from its defaults."""
+    return call_in_worker(lambda: _probe(split, measure_range))
 
 
 def _probe(split: SplitDataset, measure_range: bool) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from expframe.config.identity import with_stored_transforms, with_values
+from expframe.config.identity import with_stored_defaults, with_values
 from expframe.config.resolve import ResolvedConfig, resolve
 from expframe.config.schema import Config
 from expframe.config.secrets import hide_secrets_in_logs, require_secrets_given
@@ -108,7 +108,7 @@ def _resolve_config(job: Job, folder: RunFolder, rank_info: RankInfo | None) -> 
                 "launch.restarts",
             )
         config = with_values(config, {"ranks": rank_info.world_size})
-    config = with_stored_transforms(config, stored) if stored else config
+    config = with_stored_defaults(config, stored) if stored else config
     config = with_baseline_shards(config, stored, may_drop_ranks=rank_info is None)
     local_ranks = rank_info.ranks_sharing_cores if rank_info else config.ranks
     local_ranks = max(local_ranks, job.ranks_sharing_cores)

@@ -12,7 +12,7 @@ from expframe.config.identity import (
     comparable_values,
     result_changes,
     result_values,
-    with_stored_transforms,
+    with_stored_defaults,
     with_values,
 )
 from expframe.config.schema import Config
@@ -94,7 +94,7 @@ def register_jobs(
     """Numbers the jobs and writes sweep.json. A job that is stored already keeps its number."""
     stored = read_jobs(folder)
     for old in {f"{job.config.transforms} {job.config.datasets()}": job for job in stored}.values():
-        jobs = [SweepJob(j.overrides, with_stored_transforms(j.config, old.config)) for j in jobs]
+        jobs = [SweepJob(j.overrides, with_stored_defaults(j.config, old.config)) for j in jobs]
     numbers = _match_stored(jobs, stored)
     numbered = {number: jobs[index] for index, number in numbers.items()}
     new = [job for index, job in enumerate(jobs) if index not in numbers]

@@ -15,7 +15,7 @@ from optuna.distributions import CategoricalDistribution, FloatDistribution, Int
 
 from expframe.config.catalog import Catalog
 from expframe.config.compose import Composer
-from expframe.config.identity import result_changes, with_stored_transforms
+from expframe.config.identity import result_changes, with_stored_defaults
 from expframe.config.sweeps import Search
 from expframe.config.trust import code_references, mark_trusted, require_trusted
 from expframe.errors import InputError, RunFailed, suggest
@@ -123,7 +123,7 @@ class OptunaSearch:
         stored = {tuple(job.overrides): job.config for job in read_jobs(folder)}
         for job in map(self._job, self.trials):
             before = stored.get(tuple(job.overrides), job.config)
-            if changes := result_changes(before, with_stored_transforms(job.config, before)):
+            if changes := result_changes(before, with_stored_defaults(job.config, before)):
                 raise InputError(
                     f"These keys have changed since the search in {folder} began: "
                     f"{', '.join(changes)}. Restore them, or choose another hydra.sweep.dir."

@@ -103,6 +103,3 @@ def restrict_visible_gpus(devices: Sequence[int] | None) -> None:
             "cuda.devices",
         ) from None
     os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(chosen)
-
-
-from expframe.utils.signals import stop_signals_blocked  # noqa TEMPORARY
