@@ -14,6 +14,8 @@ model:
   dropout: 0.0
 schedule:
   warmup_epochs: 20
+data:
+  overfit: true
 dataset:
   all_splits: pairs.txt
 transforms:

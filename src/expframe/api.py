@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
+from expframe.config import verb_keys
 from expframe.config.catalog import Catalog
 from expframe.config.compose import Composer, OutputDir
 from expframe.config.identity import with_values
@@ -18,11 +19,12 @@ from expframe.gate.comparable import require_usable_baseline
 from expframe.launch.detached import run_detached
 from expframe.launch.job import Job, run_job
 from expframe.launch.job_folder import create_output_dir
-from expframe.launch.preflight import check_before_start
+from expframe.launch.preflight import check_before_start, check_search
 from expframe.runs.console import log
 from expframe.runs.folder import RunFolder
 from expframe.runs.result import Result, gate_failures
 from expframe.runs.stored_config import read_config
+from expframe.runs.sweep_file import SWEEP_FILE
 from expframe.sweeps import manifest
 from expframe.sweeps.manifest import SweepJob, expand_candidates, expand_grid, expand_seeds
 from expframe.sweeps.runner import SweepResult, check_jobs, run_grid, run_sweep
@@ -70,7 +72,10 @@ def resume(
 ) -> Result | SweepResult:
     if any(override.startswith("benchmark.candidates=") for override in overrides):
         raise InputError("resume adds no seeds. Repeat the command with benchmark.candidates.")
-    if (folder / manifest.STUDY_FILE).exists():
+    is_search = (folder / manifest.STUDY_FILE).exists()
+    read = (*verb_keys.RESUME, "hydra.launcher", *(["hydra.sweeper"] if is_search else []))
+    verb_keys.require_read("resume", composer.keys_of(overrides), read, "Drop that.")
+    if is_search:
         require_extra("optuna", "A search")
         from expframe.sweeps.optuna_search import read_command
 
@@ -89,7 +94,7 @@ def resume(
             return config
         return Composer.from_stored(composer.catalog, config, others).config(others)
 
-    if (folder / manifest.SWEEP_FILE).exists():
+    if (folder / SWEEP_FILE).exists():
         slurm = manifest.read_slurm(folder)
         if slurm is not None and _LOCAL_LAUNCHER not in overrides:
             require_trusted(slurm.code_references, folder, trust)
@@ -169,7 +174,9 @@ def _start_sweep(
     from expframe.sweeps.optuna_search import OptunaSearch
 
     search = OptunaSearch(composer, overrides, settings)
-    check_jobs(search.boundary_jobs(), slurm)
+    check_jobs(jobs := search.boundary_jobs(), slurm)
+    if not (output_dir.path if folder is None else folder).joinpath(manifest.STUDY_FILE).exists():
+        check_search([job.config for job in jobs], settings.metric)
     if folder is not None:  # a search that resumes may have been moved
         output_dir = OutputDir(folder, dated=False)
     sweep = run_sweep(search.next_jobs, output_dir, slurm)

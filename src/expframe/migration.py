@@ -8,17 +8,24 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
+from pydantic import BaseModel, ValidationError
+
 from expframe.errors import InputError
 from expframe.utils.files import parse_json, write_json
 
-NUMERICS_VERSION = 2
+NUMERICS_VERSION = 3
 """Raise it when a change gives an unchanged config other weights. A run that is resumed across the
 change goes on, and reports `exact: false`."""
 
+SPLIT_RULES = 2
+"""A run keeps the splits that it began with. Under 1, a holdout of files was drawn by sample,
+copies of scored samples were trained on, and a test split could choose the weights."""
+
 Content = dict[str, Any]
 Kind = Literal[
-    "baseline", "checkpoint", "config", "manifest", "metrics", "onnx", "predictions",
-    "provenance", "queue", "result", "study", "sweep", "weights",
+    "baseline", "checkpoint", "config", "identity", "manifest", "metrics", "onnx", "predictions",
+    "predictor",
+    "provenance", "queue", "result", "samples", "study", "sweep", "weights",
 ]  # fmt: skip
 
 
@@ -124,7 +131,11 @@ _STEPS: dict[Kind, list[Callable[[Content], object]]] = {
         _find_unused_parameters,
     ],
     "study": [_move_fused_override],
-    "checkpoint": [lambda checkpoint: checkpoint.update(arithmetic=1)],
+    "checkpoint": [
+        lambda checkpoint: checkpoint.update(arithmetic=1),
+        lambda checkpoint: checkpoint.update(contents={}),
+    ],
+    "weights": [lambda metadata: metadata.update(split_rules=1)],
     "onnx": [lambda metadata: None],  # `preprocessing` has more keys; a file is never rewritten
 }
 
@@ -151,8 +162,25 @@ def upgrade(kind: Kind, content: Any, source: Path | str, remedy: str) -> Conten
     return with_version(kind, content)
 
 
-def read_stored(kind: Kind, path: Path, remedy: str) -> Content:
-    return upgrade(kind, parse_json(path, remedy), path, remedy)
+def read_stored(
+    kind: Kind, path: Path, remedy: str, shape: type[BaseModel] | None = None
+) -> Content:
+    """`shape` declares what the caller relies on."""
+    content = upgrade(kind, parse_json(path, remedy), path, remedy)
+    if shape is not None:
+        require_shape(content, shape, path, remedy)
+    return content
+
+
+def require_shape(content: Any, shape: type[BaseModel], source: Path, remedy: str) -> None:
+    try:
+        shape.model_validate(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        fault = f"{'.'.join(map(str, first['loc']))}: {first['msg']}".removeprefix(
+            ": Value error, "
+        )
+        raise InputError(f"{source} is not as expframe wrote it ({fault}). {remedy}") from None
 
 
 def write_stored(kind: Kind, path: Path, content: Mapping[str, Any]) -> None:

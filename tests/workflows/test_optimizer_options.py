@@ -7,6 +7,7 @@ from harness import logged
 from hypothesis import given
 from hypothesis import strategies as st
 
+from expframe.data.content import Content
 from expframe.data.dataset import DataSource
 from expframe.data.samplers import AspectRatio
 from expframe.engine.larc import larc
@@ -35,7 +36,7 @@ def test_the_rate_grows_with_the_batch(train):
 @given(st.lists(st.floats(0.3, 3), min_size=1, max_size=60), st.integers(1, 8))
 def test_only_the_last_batches_mix_shapes(ratios, batch):
     source = type("Source", (), {"aspect_ratios": ratios})
-    part = DataSource("dataset", source, np.arange(len(ratios)), "")
+    part = DataSource("dataset", source, np.arange(len(ratios)), "", Content(source))
     order = AspectRatio(batch).order(part, np.random.default_rng(0))
     assert sorted(order) == list(range(len(ratios)))
     is_wide = np.array(ratios)[order] >= 1

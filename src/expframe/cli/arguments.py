@@ -99,6 +99,10 @@ def parse_arguments(verb: str | None, argv: list[str]) -> Arguments:
         raise InputError("This command never overwrites. Drop --overwrite, and name a new folder.")
     if args.check and verb != "export":
         raise InputError("Only export takes --check. For a config and its data: expframe check")
+    if args.multirun and verb in ("check", "export", "list", "new", "predict", "report", "resume"):
+        raise InputError(f"`expframe {verb}` makes no sweep. Drop -m.")
+    if args.overrides and verb == "list":
+        raise InputError(f"`expframe list` takes no arguments. Drop {args.overrides[0]}.")
     if verb == "script":  # `expframe script NAME` is short for `expframe script.name=NAME`
         if args.overrides and "=" not in args.overrides[0]:
             name = QuotedString(args.overrides[0], Quote.single).with_quotes()

@@ -11,11 +11,13 @@ from rich.table import Table
 
 from expframe.config.schema import Benchmark
 from expframe.gate.baseline import Baseline
-from expframe.gate.rules import Rule
+from expframe.gate.rules import Rule, is_beyond_reach
 from expframe.gate.summaries import COLUMNS, verdict_notes, verdict_rows
+from expframe.runs.console import show
 from expframe.runs.markup import format_cell
 from expframe.runs.result import Result, Verdict, gate_failures, quantization_drop
 from expframe.sweeps.runner import SweepResult
+from expframe.utils.terminal import printable
 
 if TYPE_CHECKING:
     from expframe.data.scan import DatasetScan
@@ -37,8 +39,8 @@ def show_run(result: Result) -> None:
     if verdict := result.get("gate"):
         _show_verdict(verdict)
     _show_times(result)
-    print(f"Weights: sha256 {result['weights_sha256']}")
-    print(f"Folder:  {result['folder']}")
+    show(f"Weights: sha256 {result['weights_sha256']}")
+    show(f"Folder:  {result['folder']}")
 
 
 def _show_times(result: Result) -> None:
@@ -50,19 +52,21 @@ def _show_times(result: Result) -> None:
     names = ("data", "compute", "communication", "evaluation", "saving")
     labels = {"compute": "forward, backward and update"}
     shares = (f"{labels.get(name, name)} {seconds[name] / seconds.total():.0%}" for name in names)
-    print(f"Time:    {', '.join(shares)}")
+    show(f"Time:    {', '.join(shares)}")
     if seconds["data"] > max(seconds["compute"] / 2, 1):
-        print("The loader is the limit. Raise train.workers if cores are free, or data.cache_mb.")
+        show("The loader is the limit. Raise train.workers if cores are free, or data.cache_mb.")
 
 
 def _show_scores(result: Result) -> None:
     print_table(["metric", "value"], result["metrics"].items())
-    weights, step = _WEIGHTS[result["scored_weights"]], result["scored_step"]
-    print(f"Scored the {weights} weights, of step {step}, on {result['eval_samples']} samples.")
+    weights = "the weights as they were given"
+    if kind := _WEIGHTS.get(result["scored_weights"]):
+        weights = f"the {kind} weights, of step {result['scored_step']},"
+    show(f"Scored {weights} on {result['eval_samples']} samples.")
     if result["stopped_early"]:
-        print(f"Stopped early, after step {result['steps']}.")
+        show(f"Stopped early, after step {result['steps']}.")
     if result["skipped_steps"]:
-        print(f"Skipped {result['skipped_steps']} of {result['steps']} steps.")
+        show(f"Skipped {result['skipped_steps']} of {result['steps']} steps.")
 
 
 def _show_quantization(result: Result) -> None:
@@ -77,15 +81,15 @@ def _show_quantization(result: Result) -> None:
     print_table(["", "float", "simulated", "ONNX", "ONNX, not optimised"], rows)
     limit = report.get("max_drop")
     if drop > _LARGE_DROP * abs(columns[0][monitor]) or (limit is not None and drop > limit):
-        print(f"Quantisation costs {drop:.4f} in {monitor}. These layers have the most error:")
+        show(f"Quantisation costs {drop:.4f} in {monitor}. These layers have the most error:")
         errors = report["layer_errors"].items()
         print_table(["layer", "error"], [(name, f"{error:.1%}") for name, error in errors])
 
 
 def _show_verdict(verdict: Verdict, with_curves: bool = True) -> None:
     print_table(COLUMNS, verdict_rows(verdict, with_curves))
-    print(*verdict_notes(verdict), sep="\n")
-    print(f"The gate {'passed' if verdict['passed'] else 'failed'} against {verdict['file']}")
+    show(*verdict_notes(verdict))
+    show(f"The gate {'passed' if verdict['passed'] else 'failed'} against {verdict['file']}")
 
 
 def show_baseline(baseline: Baseline, samples: int) -> None:
@@ -98,7 +102,10 @@ def show_baseline(baseline: Baseline, samples: int) -> None:
     bands = {n: rule.band([final[n] for final in finals], baseline.directions[n]) for n in names}
     rows = [(name, band.expected, band.limit, band.detectable) for name, band in bands.items()]
     print_table(["name", "expected", "limit", "detects a drop of"], rows)
-    print(f"The rule will be {rule.description}.")
+    show(f"The rule will be {rule.description}.")
+    for name, band in bands.items():
+        if is_beyond_reach(band.limit, band.expected, baseline.directions[name]):
+            show(f"No model would miss that limit of {name}. Raise benchmark.seeds.")
 
 
 def show_sweep(sweep: SweepResult) -> None:
@@ -118,24 +125,24 @@ def show_sweep(sweep: SweepResult) -> None:
             verdicts[id(verdict)] = label or f"job {job.number}", verdict
     for title, verdict in verdicts.values():
         seeds = verdict["seeds"]
-        print(f"\n{title}" + (f", judged with the seeds {seeds}" if len(seeds) > 1 else ""))
+        show(f"\n{title}" + (f", judged with the seeds {seeds}" if len(seeds) > 1 else ""))
         _show_verdict(verdict, with_curves=False)
     print_table(["job", "overrides", "status", *names], rows)
-    print(f"Folder: {sweep.folder}")
+    show(f"Folder: {sweep.folder}")
     if sweep.best:
         job, name = sweep.best
         score = job.result["metrics"][name]
-        print(f"Best: job {job.number}, {name} {score:.4f}, {' '.join(job.overrides)}")
+        show(f"Best: job {job.number}, {name} {score:.4f}, {' '.join(job.overrides)}")
 
 
 def show_scans(scans: Mapping[str, "DatasetScan"]) -> None:
     for split, scan in scans.items():
         bad = scan.size - len(scan.usable)
-        print(f"  {split}: {scan.size}" + (f", of which {bad} cannot be used" if bad else ""))
+        show(f"  {split}: {scan.size}" + (f", of which {bad} cannot be used" if bad else ""))
     counts = [scan.classes for scan in scans.values()]
     names = [name for name, _ in sum(counts, Counter[str]()).most_common()]
     if len(names) > _MAX_CLASSES:
-        print(f"The most and the least frequent of {len(names)} classes:")
+        show(f"The most and the least frequent of {len(names)} classes:")
         names = names[: _MAX_CLASSES // 2] + names[-_MAX_CLASSES // 2 :]
     if names:
         rows = ([n, *(f"{c[n]} ({c[n] / max(c.total(), 1):.1%})" for c in counts)] for n in names)
@@ -145,7 +152,7 @@ def show_scans(scans: Mapping[str, "DatasetScan"]) -> None:
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     table = Table(box=box.SIMPLE_HEAD)
     for column in columns:
-        table.add_column(column, overflow="fold")
+        table.add_column(printable(column), overflow="fold")
     for row in rows:
         table.add_row(*map(format_cell, row))
     width = None if sys.stdout.isatty() else 1000  # in a log, a row stays on one line

@@ -31,6 +31,19 @@ from expframe.redaction import VARIABLE, map_texts
 from expframe.utils.nested import is_under
 
 DEFAULT_EXPERIMENT = "experiment=demo_classification"
+_READ_HYDRA_KEYS = tuple(
+    f"hydra.{name}"
+    for name in (
+        "run",
+        "sweep",
+        "mode",
+        "launcher",
+        "sweeper",
+        "searchpath",
+        "job.name",
+        "job.chdir",
+    )
+)
 
 
 @dataclass(frozen=True)
@@ -65,6 +78,10 @@ class Composer:
     def parse(self, overrides: Sequence[str]) -> list[Override]:
         with translating_hydra_errors(self.catalog, self.config_name, overrides):
             return OverridesParser.create(self.catalog.loader).parse_overrides(list(overrides))
+
+    def keys_of(self, overrides: Sequence[str]) -> set[str]:
+        """The keys and groups that they set. A group placed elsewhere counts as that place."""
+        return {override.package or override.key_or_group for override in self.parse(overrides)}
 
     def with_implied_overrides(self, overrides: Sequence[str]) -> list[str]:
         """Adds a script's defaults, the demo experiment if no recipe is named, and overrides that
@@ -216,6 +233,10 @@ class Composer:
 
     def _require_one_task(self, config: Config, choices: Mapping[str, Any]) -> None:
         task, model = config.task["name"], str(choices.get("model"))
+        stored_target = self._stored.task.get("_target_") if self._stored else None
+        if config.task.get("_target_", stored_target) != stored_target:
+            message = "task._target_: a task is chosen by its name, as in task=depth. Drop it."
+            raise InputError(message, "task._target_")
         model_task = self.catalog.task_of("model", model)
         if model_task not in (None, choices.get("task")):
             raise InputError(f"model={model} is for {model_task}. Drop task={choices['task']}.")
@@ -242,7 +263,13 @@ def _refuse_unused_hydra_keys(hydra: DictConfig, sweep: bool) -> None:
             raise InputError(f"hydra/{part}={choice} is for sweeps, even of one job. Add -m.")
     if hydra.job.chdir or hydra.job.env_set:
         raise InputError("Drop hydra.job.chdir and hydra.job.env_set, and use the shell for that.")
-    given = {override.partition("=")[0].lstrip("+") for override in hydra.overrides.hydra}
+    given = {override.partition("=")[0].lstrip("+~") for override in hydra.overrides.hydra}
+    if hydra.callbacks:
+        raise InputError("expframe runs no Hydra callback. Move hydra.callbacks to `callbacks`.")
+    if hydra.verbose:
+        raise InputError("Drop hydra.verbose. A run's run.log has the debug messages.")
+    if idle := [key for key in given if not key.replace("/", ".").startswith(_READ_HYDRA_KEYS)]:
+        raise InputError(f"expframe starts runs itself, so {min(idle)} would do nothing. Drop it.")
     if "hydra.sweep.subdir" in given:
         raise InputError("A sweep's folders are numbered. Drop hydra.sweep.subdir.")
     used = "hydra.sweep.dir" if sweep else "hydra.run.dir"

@@ -48,10 +48,19 @@ def translating_hydra_errors(
         if unknown := re.match(r"Could not override '([^']+)'\.\nTo append", str(error)):
             raise _unknown_override(unknown[1], catalog, config_at_failure(error)) from None
         if doubled := re.match(r"Multiple values for (\S+)\. To override", str(error)):
-            raise InputError(f"{doubled[1]} is a group with a default. Drop the '+'.") from None
+            raise _doubled_group(doubled[1], overrides) from None
         lines = [str(e).split("\n    full_key")[0] for e in (error, error.__cause__) if e]
         key = getattr(error, "full_key", "")
         raise InputError((f"{key}: " if key else "") + "\n".join(filter(None, lines))) from None
+
+
+def _doubled_group(group: str, overrides: Sequence[str]) -> InputError:
+    if any(override.startswith(f"+{group}=") for override in overrides):
+        return InputError(f"{group} is a group with a default. Drop the '+'.")
+    return InputError(
+        f"A defaults list picks {group} a second time. Write '- override /{group}: NAME' there, "
+        "and check the spelling of 'override'."
+    )
 
 
 def _unknown_override(key: str, catalog: Catalog, composed: Container) -> InputError:

@@ -15,9 +15,10 @@ C = TypeVar("C", bound=Config)
 # A run may resume with other values for these, because they do not change its result.
 # `parallel.layout` changes only the rounding, which result.json's `exact` then says.
 _RESULT_NEUTRAL_KEYS = {
-    "": ["ranks", "tags", "note", "checkpoint", "log", "launch"],
+    "": ["ranks", "tags", "note", "checkpoint", "log", "launch", "code"],
     "train.": ["workers", "profile"],
     "data.": ["cache_mb", "accept_change"],
+    "init.": ["ignore"],
     "dataset.": ["download", "url"],
     "task.": ["png_scale"],
     "eval.": ["batch_size"],

@@ -4,6 +4,7 @@ import functools
 import inspect
 import pkgutil
 import re
+import traceback
 import typing
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
@@ -12,9 +13,9 @@ from typing import Any
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from expframe.config.messages import translate_validation_error
-from expframe.errors import InputError, suggest
+from expframe.errors import InputError, RunFailed, suggest
 from expframe.utils.nested import all_keys
-from expframe.utils.user_code import allow_imports_from, is_user_code, package_path
+from expframe.utils.user_code import allow_imports_from, is_user_code, note_target, package_path
 
 
 def instantiate(
@@ -41,6 +42,8 @@ def instantiate(
     try:
         return target(*args, **arguments)
     except (TypeError, ValueError) as error:
+        if not _is_about_arguments(error, target):
+            raise RunFailed(_where_it_failed(error, f"{key}: {node['_target_']}")) from error
         message = f"{key}: {node['_target_']} refuses its arguments. {error}"
         raise InputError(message, key) from error
 
@@ -67,7 +70,8 @@ def check_arguments(
 
 def locate(key: str, path: str) -> Callable[..., Any]:
     key = f"{key}._target_"
-    if (package := package_path(re.split("[.:]", path)[0])) and is_user_code(package):
+    package = re.split("[.:]", path)[0]
+    if (place := package_path(package)) and is_user_code(place):
         allow_imports_from(Path.cwd())
     try:
         target: Callable[..., Any] = pkgutil.resolve_name(path)
@@ -78,7 +82,27 @@ def locate(key: str, path: str) -> Callable[..., Any]:
         raise InputError(f"{key}: cannot import {path} ({error}). {remedy}", key) from error
     if not callable(target):
         raise InputError(f"{key}: {path} is not a class or function.", key)
+    note_target(package)
     return target
+
+
+def _is_about_arguments(error: Exception, target: Callable[..., Any]) -> bool:
+    """Whether the call itself failed, or the target's own package objected with a `raise`."""
+    _, *frames = traceback.walk_tb(error.__traceback__)
+    if not frames:
+        return True
+    modules = [base.__module__ for base in getattr(target, "__mro__", [target])]
+    package = frames[-1][0].f_globals.get("__name__", "").partition(".")[0]
+    line = traceback.extract_tb(error.__traceback__)[-1].line or ""
+    return line.startswith("raise") and package in (name.partition(".")[0] for name in modules)
+
+
+def _where_it_failed(error: Exception, name: str) -> str:
+    """The last line of the user's on the way, and the line that raised."""
+    _, *frames = traceback.extract_tb(error.__traceback__)
+    users = [frame for frame in frames[:-1] if is_user_code(Path(frame.filename).resolve())]
+    places = "".join(traceback.format_list([*users[-1:], frames[-1]]))
+    return f"{name} failed while it was built:\n{places}{type(error).__name__}: {error}"
 
 
 def _named_parameters(target: Callable[..., Any], skipped: int) -> dict[str, inspect.Parameter]:

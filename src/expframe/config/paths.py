@@ -21,8 +21,12 @@ def data_paths(config: Config) -> dict[str, Any]:
         f"{key}.{name}": value
         for key, node in config.datasets().items()
         for name, value in node.items()
-        if name == "root" or name.endswith("_file")
+        if is_path_key(name)
     }
+
+
+def is_path_key(name: str) -> bool:
+    return name == "root" or name.endswith("_file")
 
 
 def with_absolute_paths(config: Config) -> Config:

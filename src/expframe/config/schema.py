@@ -79,6 +79,13 @@ class Data(Section):
     """The budget of the cache of decoded images and features, on disk. 0 turns it off."""
     accept_change: bool = False
     """Resume although samples were replaced, as after mending a file. The run is then not exact."""
+    overfit: bool = False
+    """Train on the samples that are scored too. Otherwise they are left out of training."""
+
+
+class Code(Section):
+    accept_change: bool = False
+    """Resume although your code was edited, as after mending a bug. The run is then not exact."""
 
 
 class Transforms(Section):
@@ -108,6 +115,8 @@ class Init(Section):
     """Pairs of [prefix in the file, prefix in the model]."""
     fresh: Names = []
     """Modules or name patterns that keep their random initialisation, such as a head."""
+    ignore: Names = []
+    """Modules or name patterns in the file that the model has no place for, on purpose."""
 
 
 class ParameterGroup(Section):
@@ -407,6 +416,7 @@ class Config(Section):
     """Callbacks by name, each a `_target_` and its arguments."""
     parameter_groups: Annotated[dict[str, ParameterGroup], BeforeValidator(_without_nulls)] = {}
     data: Data = Field(default_factory=Data)
+    code: Code = Field(default_factory=Code)
     transforms: Transforms = Field(default_factory=Transforms)
     init: Init = Field(default_factory=Init)
     train: Train = Field(default_factory=Train)

@@ -14,6 +14,8 @@ _DIGESTS_KEY = "withheld"
 
 def config_to_stored(config: Config) -> dict[str, Any]:
     content = stored_form(config)
+    for section in ("code", "data"):  # consent is for one command, and not for later changes
+        content[section]["accept_change"] = False
     if secrets := config.metadata.secrets:
         content[_DIGESTS_KEY] = digests(config, secrets)
     return with_version("config", content)

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from expframe.config.messages import translate_validation_error
 from expframe.config.plugins import installed_tasks
-from expframe.config.schema import Config, ParameterGroup, Quantize, Script
+from expframe.config.schema import Config, Init, ParameterGroup, Quantize, Script
 from expframe.errors import InputError, suggest
 from expframe.utils.nested import all_keys, walk
 
@@ -76,8 +76,8 @@ def _problems(config: Config) -> Iterator[tuple[str, str]]:
         yield "data.eval.test", "the name 'test' is kept for data.test=true. Choose another."
     if (train.monitor or "").startswith("test/"):
         yield "train.monitor", "the test split never chooses weights. Name a validation metric."
-    if config.init.weights is None and (config.init.fresh or config.init.rename):
-        yield "init.weights", "init.fresh and init.rename need weights to act on. Set it."
+    if config.init.weights is None and config.init != Init():
+        yield "init.weights", "the other init keys need weights to act on. Set it."
     if config.script.name is None and config.script != Script():
         yield "script.name", "the other script keys need it. Use `expframe script MODULE/NAME`."
     gate = config.benchmark

@@ -14,6 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
+from expframe.data.content import Content, Keys
 from expframe.data.pipeline import Pipeline
 from expframe.errors import InputError
 from expframe.interfaces import dataset as protocols
@@ -56,7 +57,9 @@ class DataSource:
     dataset: Any  # the user's own
     indices: Indices
     fallback_fingerprint: str  # for a data set that has none
+    content: Content
     weight: float = 1.0
+    copies_left_out: int = 0
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -78,6 +81,14 @@ class DataSource:
         has_own = offers(dataset := self.dataset, protocols.HasFingerprint)
         content = dataset.fingerprint if has_own else self.fallback_fingerprint
         return hashlib.sha256(str(content).encode() + self.indices.tobytes()).hexdigest()[:16]
+
+    @property
+    def keys(self) -> Keys:
+        return self.content.keys[self.indices]
+
+    @cached_property
+    def digest(self) -> str:
+        return self.content.digest(self.indices)
 
     @cached_property
     def reads_stacked(self) -> bool:
@@ -142,10 +153,20 @@ class SplitDataset(Dataset[Sample]):
         return "+".join(source.fingerprint for source in self.sources)
 
     @property
+    def keys(self) -> Keys:
+        return np.concatenate([source.keys for source in self.sources])
+
+    @property
+    def is_test_split(self) -> bool:
+        datasets = (source.dataset for source in self.sources)
+        return any(offers(d, protocols.MayBeTestSplit) and d.is_test_split for d in datasets)
+
+    @property
     def dropped(self) -> dict[str, int]:
         datasets = (source.dataset for source in self.sources)
         counts = (d.dropped for d in datasets if offers(d, protocols.CountsDropped))
-        return dict(sum((Counter(count) for count in counts if isinstance(count, dict)), Counter()))
+        copies = Counter({"copies of scored samples": sum(s.copies_left_out for s in self.sources)})
+        return dict(+sum((Counter(count) for count in counts if isinstance(count, dict)), copies))
 
     @property
     def dropped_examples(self) -> dict[str, list[str]]:
@@ -156,6 +177,10 @@ class SplitDataset(Dataset[Sample]):
     def describe(self, index: int) -> str:
         source, position = self._locate(index)
         return source.describe(position)
+
+    def describe_source(self, index: int) -> str:
+        source, _ = self._locate(index)
+        return f"{source.key} ({type(source.dataset).__name__})"
 
     def read_untransformed(self, index: int) -> Sample:
         if isinstance(index, SeededIndex):

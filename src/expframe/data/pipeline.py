@@ -1,5 +1,6 @@
 """A config's list of transforms, run on each sample and then on the batch."""
 
+import copy
 import itertools
 import random
 from collections.abc import Callable, Mapping, Sequence
@@ -28,10 +29,21 @@ class Pipeline:
         self, key: str, nodes: Sequence[Mapping[str, Any]], size: Size, for_training: bool
     ) -> None:
         self._key, self._for_training, self.images = key, for_training, ImageFormat()
-        self.steps = []
+        self._targets, steps = [node["_target_"] for node in nodes], []
         for position, node in enumerate(nodes):
             step = instantiate(f"{key}.{position}", node, if_accepted={"size": size})
-            self.steps.append(adapters.adapted(step, moves_depth=for_training))
+            steps.append(adapters.adapted(step, moves_depth=for_training))
+        self._set_steps(steps)
+
+    def first_steps(self, count: int) -> "Pipeline":
+        (shortened := copy.copy(self))._set_steps(self.steps[:count])
+        return shortened
+
+    def describe_step(self, position: int) -> str:
+        return f"{self._key}.{position} ({self._targets[position]})"
+
+    def _set_steps(self, steps: list[Any]) -> None:
+        self.steps = steps
         ends = (n + 1 for n, step in enumerate(self.steps) if not isinstance(step, BatchTransform))
         first_on_batch = max(ends, default=0)
         self._on_sample, self._on_batch = self.steps[:first_on_batch], self.steps[first_on_batch:]

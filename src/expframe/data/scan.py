@@ -83,23 +83,10 @@ def warn_of_two_labels(
         log.warning("%d images have two labels:\n  %s", len(lines), abridge(lines, 20, "\n  "))
 
 
-def warn_of_shared_files(splits: Mapping[str, SplitDataset]) -> None:
-    """By their paths alone, which needs no reading."""
-    if "train" not in splits:
-        return
-    for split in (name for name in splits if name != "train"):
-        if files := set(_files(splits[split])):
-            _warn(split, sorted(files.intersection(_files(splits["train"]))), "files")
-
-
 def _warn(split: str, names: list[str], what: str) -> None:
     if names:
         message = f"{len(names)} {what} of {split} are trained on too, so its scores will flatter"
         log.warning("%s:\n  %s", message, abridge(names, 5, "\n  "))
-
-
-def _files(dataset: SplitDataset) -> Iterator[str]:
-    return (name for name in map(dataset.describe, range(len(dataset))) if name.startswith("/"))
 
 
 def _hashes(sample: Sample) -> Iterator[bytes]:

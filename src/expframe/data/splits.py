@@ -1,19 +1,34 @@
 """The data sets of a run."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from expframe.data.content import Keys
 from expframe.data.dataset import DataSource, SplitDataset
+from expframe.data.io.accounting import FileDataset
 from expframe.errors import InputError
 from expframe.interfaces.dataset import HasHoldoutGroups
 from expframe.interfaces.protocols import describe_misspelling, offers
+from expframe.migration import SPLIT_RULES
 from expframe.utils.seeding import generator
 
 Facts = Mapping[str, Any]
 """What the task and the model must know about the data, such as its classes: `Task.read_facts`."""
+
+
+@dataclass(frozen=True)
+class History:
+    """What an earlier start, or the run that the weights come from, did with the data."""
+
+    rules: int = SPLIT_RULES
+    trained: Keys = field(default_factory=lambda: np.empty(0, np.uint64))
+    held_out: Keys | None = None
+    holdout_fingerprint: str | None = None  # all that is known, if `held_out` was not stored
 
 
 @dataclass(frozen=True)
@@ -23,6 +38,7 @@ class Splits:
     val: SplitDataset
     extra_val: Mapping[str, SplitDataset] = field(default_factory=dict)
     test: SplitDataset | None = None
+    history: History = field(default_factory=History)
 
     def by_name(self) -> dict[str, SplitDataset]:
         extra = {f"val/{name}": dataset for name, dataset in self.extra_val.items()}
@@ -42,21 +58,53 @@ class Splits:
     def fingerprints(self) -> dict[str, str]:
         return {name: dataset.fingerprint for name, dataset in self.by_name().items()}
 
+    def digests(self) -> dict[str, str]:
+        splits = self.by_name().items()
+        return {name: "+".join(source.digest for source in split.sources) for name, split in splits}
 
-def split_holdout(whole: DataSource, share: float, seed: int) -> tuple[DataSource, DataSource]:
-    """(train, val). The samples of one group, such as the warps of one photo, stay together."""
+
+def split_holdout(
+    whole: DataSource, share: float, seed: int, history: History
+) -> tuple[DataSource, DataSource]:
+    """(train, val). Weights are scored on what their run held out, whatever was added since."""
+    if (stored := history.held_out) is None:
+        by_group = history.rules > 1 or not isinstance(whole.dataset, FileDataset)
+        is_held = _draw_holdout(whole, share, seed, by_group)
+    else:
+        is_held = _first_copies(whole.keys, stored)
+    train, val = (replace(whole, indices=np.flatnonzero(mask)) for mask in (~is_held, is_held))
+    is_intact = history.holdout_fingerprint in (None, val.fingerprint)
+    if not is_intact or (stored is not None and len(val) < len(stored)):
+        raise InputError(
+            "The samples that the run held out have changed or gone, and another draw would score "
+            "what it trained on. Restore them, or score other data with data.holdout=null.",
+            "data.holdout",
+        )
+    return train, val
+
+
+def _first_copies(keys: Keys, wanted: Keys) -> NDArray[np.bool_]:
+    """Marks each wanted key, and no more often than it is wanted."""
+    left, marked = Counter(wanted.tolist()), np.zeros(len(keys), bool)
+    for index in np.flatnonzero(np.isin(keys, wanted)):
+        marked[index] = left[key := int(keys[index])] > 0
+        left[key] -= 1
+    return marked
+
+
+def _draw_holdout(whole: DataSource, share: float, seed: int, by_group: bool) -> NDArray[np.bool_]:
+    """The samples of one group, such as the warps of one photo, stay together."""
     if misspelling := describe_misspelling(whole.dataset, HasHoldoutGroups):
         raise InputError(f"{misspelling} Without it, data.holdout would split groups. Rename it.")
-    has_groups = offers(dataset := whole.dataset, HasHoldoutGroups)
+    has_groups = offers(dataset := whole.dataset, HasHoldoutGroups) and by_group
     names = dataset.holdout_groups if has_groups else whole.indices
     groups, group_of_sample = np.unique(names, return_inverse=True)
     held_count = round(len(groups) * share)
     if not 0 < held_count < len(groups):
         raise InputError(
-            f"data.holdout={share} of {len(whole)} samples leaves a split empty. Change it.",
+            f"data.holdout={share} of {len(groups)} {'groups of ' * has_groups}samples leaves a "
+            "split empty. Change it.",
             "data.holdout",
         )
     held_groups = generator(seed, "holdout").permutation(len(groups))[:held_count]
-    is_held = np.isin(group_of_sample, held_groups)
-    train, val = np.flatnonzero(~is_held), np.flatnonzero(is_held)
-    return replace(whole, indices=train), replace(whole, indices=val)
+    return np.isin(group_of_sample, held_groups)

@@ -29,6 +29,11 @@ class _Norm(NamedTuple):
     def gain(self) -> Tensor:
         return (self.variance + self.epsilon).rsqrt() * (1 if self.weight is None else self.weight)
 
+    @property
+    def is_frozen(self) -> bool:
+        given = [parameter for parameter in (self.weight, self.bias) if parameter is not None]
+        return bool(given) and not any(parameter.requires_grad for parameter in given)
+
     def __call__(self, values: Tensor, use_batch_statistics: bool) -> Tensor:
         tensors = (self.mean, self.variance, self.weight, self.bias)
         return F.batch_norm(values, *tensors, use_batch_statistics, self.momentum, self.epsilon)
@@ -51,8 +56,8 @@ class UnfoldedBatchNorm(nn.Module):
         self._switches = switches
 
     def forward(self, values: Tensor, *norm: object) -> Tensor:
-        use_batch_statistics = self.training and not self._switches.are_statistics_frozen
-        return _Norm._make(norm)(values, use_batch_statistics)
+        is_frozen = (made := _Norm._make(norm)).is_frozen or self._switches.are_statistics_frozen
+        return made(values, use_batch_statistics=self.training and not is_frozen)
 
 
 class QuantizedLayer(nn.Module):
@@ -86,7 +91,8 @@ class QuantizedLayer(nn.Module):
             return self.operation(values, *_fold_norm(weight, bias, norm))
         integers = self.integers(weight, bias, *norm_args)
         dequantized = integers.weight * _per_channel(integers.weight_scale, weight)
-        if norm is None or not self.training or self._switches.are_statistics_frozen:
+        is_frozen = not self.training or self._switches.are_statistics_frozen
+        if norm is None or norm.is_frozen or is_frozen:
             return self.operation(values, dequantized, integers.bias * integers.bias_scale)
         # BatchNorm is still training: unfold it from the rounded weight, and apply it to the batch.
         gain = _per_channel(norm.gain.detach(), weight)

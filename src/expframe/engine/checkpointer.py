@@ -11,7 +11,6 @@ from expframe.engine.runtime import Runtime
 from expframe.engine.stage import Stage
 from expframe.engine.state import TrainState
 from expframe.engine.weights import Weights, write_weights
-from expframe.errors import InputError
 from expframe.migration import NUMERICS_VERSION
 from expframe.utils.device import describe_platform
 
@@ -47,8 +46,7 @@ class Checkpointer:
         checkpoint = state.state_dict() | {
             "callbacks": {name: c.state_dict() for name, c in runtime.callbacks.items()},
             "journal": runtime.metrics_writer.file_sizes(),
-            "data": dict(stage.data_identity.fingerprints),
-            "sizes": dict(stage.data_identity.sizes),
+            **stage.inputs.record(runtime),
             "platform": self._platform,
             "arithmetic": NUMERICS_VERSION,
         }
@@ -93,7 +91,8 @@ class Checkpointer:
             state.progress.exact = is_exact
             return False
         checkpoint = checkpoint_files.read(self._folder.checkpoints / path.name)
-        is_exact &= self._check_data(checkpoint) & self._check_arithmetic(checkpoint)
+        is_exact &= self._stage.inputs.verify(checkpoint, self._runtime)
+        is_exact &= self._check_arithmetic(checkpoint)
         state.load_state_dict(checkpoint)
         state.progress.exact &= is_exact
         for key, callback in self._runtime.callbacks.items():
@@ -106,10 +105,14 @@ class Checkpointer:
         return True
 
     def _write_best(self, weights: Weights, step: int) -> None:
-        """A convenience for the user: the run itself reads the best weights from the checkpoint."""
+        """For `eval.weights=best` later on. The run itself reads them from the checkpoint."""
         if weights and self._best_step_on_disk != step:
-            path = self._folder.checkpoints / f"{self._stage.name}-best.safetensors"
-            write_weights(path, weights, self._stage.weights_metadata)
+            scored = {
+                "scored_weights": "best_ema" if self._state.ema else "best",
+                "scored_step": step,
+            }
+            path = self._folder.best_weights_file(self._stage.name)
+            write_weights(path, weights, {**self._stage.weights_metadata, "scored": scored})
             self._best_step_on_disk = step
 
     def _check_arithmetic(self, checkpoint: dict[str, Any]) -> bool:
@@ -121,20 +124,3 @@ class Checkpointer:
                 "The run began on %s and goes on on %s, so it is no longer exact.", before, now
             )
         return before == now
-
-    def _check_data(self, checkpoint: dict[str, Any]) -> bool:
-        """Whether the data is the same. Raises if it is not, unless the user accepts that."""
-        identity = self._stage.data_identity
-        before, now = checkpoint["data"], identity.fingerprints
-        changed = [split for split in {**before, **now} if before.get(split) != now.get(split)]
-        if not changed:
-            return True
-        problem = f"The data ({', '.join(changed)}) is not what {self._folder.path} began with."
-        if checkpoint["sizes"] != identity.sizes:
-            remedy = "Samples can be replaced, but to add or remove some, start in another folder."
-        elif not identity.accept_change:
-            remedy = "If you replaced samples on purpose, add data.accept_change=true."
-        else:
-            log.warning("%s The run is no longer exact.", problem)
-            return False
-        raise InputError(f"{problem} Point dataset.root at the same data. {remedy}")

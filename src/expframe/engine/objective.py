@@ -44,6 +44,16 @@ def _require_term_signature(name: str, term: Any) -> None:
         ) from None
 
 
+def _frozen_modules(module: nn.Module) -> Iterator[nn.Module]:
+    """All that lies within a module whose every parameter is frozen."""
+    trains = {parameter.requires_grad for parameter in module.parameters()}
+    if trains == {False}:
+        yield from module.modules()
+    elif False in trains:
+        for child in module.children():
+            yield from _frozen_modules(child)
+
+
 class Objective(nn.Module):
     def __init__(
         self,
@@ -83,11 +93,11 @@ class Objective(nn.Module):
         return {name.removeprefix("model."): p for name, p in self.named_parameters()}
 
     def set_training_mode(self, freeze_batch_norm: bool) -> None:
+        """The statistics of a frozen part stay as they are, like its parameters."""
         self.train()
-        if freeze_batch_norm:
-            for module in self.modules():
-                if isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
-                    module.eval()
+        for module in self.modules() if freeze_batch_norm else _frozen_modules(self):
+            if isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
+                module.eval()
 
     @contextmanager
     def resetting_afterwards(self) -> Iterator[None]:

@@ -9,6 +9,7 @@ import torch
 from expframe.data.batches import BatchSource
 from expframe.distributed.group import REPLICATED, Parallelism
 from expframe.engine.objective import Objective
+from expframe.engine.runtime import Runtime
 from expframe.engine.schedules import Constant, Position
 from expframe.engine.validation import Validation
 from expframe.errors import InputError
@@ -72,13 +73,17 @@ class BadStepPolicy:
     limit: int = 50
 
 
-@dataclass(frozen=True)
-class DataIdentity:
-    """By split, what a checkpoint records of the data, so that a resume notices other data."""
+class Inputs:
+    """Lets a checkpoint say what it was trained on, so that a resume notices a change. These
+    defaults notice none."""
 
-    fingerprints: Mapping[str, str] = field(default_factory=dict)
-    sizes: Mapping[str, int] = field(default_factory=dict)
-    accept_change: bool = False
+    def record(self, runtime: Runtime) -> dict[str, Any]:
+        """More entries for a checkpoint. Only the first rank calls it."""
+        return {}
+
+    def verify(self, checkpoint: Mapping[str, Any], runtime: Runtime) -> bool:
+        """Whether they are the same. Raises if the stage must not go on."""
+        return True
 
 
 @dataclass(frozen=True)
@@ -99,7 +104,7 @@ class Stage:
     compile_mode: str | None = None  # torch.compile's; None trains eagerly
     profile: bool = False
     before_step: Callable[[Position], None] | None = None
-    data_identity: DataIdentity = field(default_factory=DataIdentity)
+    inputs: Inputs = field(default_factory=Inputs)
     weights_metadata: Mapping[str, Any] = field(default_factory=dict)  # for the best weights' file
 
     def __post_init__(self) -> None:

@@ -74,10 +74,10 @@ class Trainer:
     def train_step(self, batch: GlobalBatch) -> StepMetrics:
         stage, layout, updater, ema = self.stage, self.layout, self.state.updater, self.state.ema
         position = self.state.position
+        updater.set_rates_and_frozen(position)
         layout.objective.set_training_mode(stage.freeze_batch_norm)
         if stage.before_step is not None:
             stage.before_step(position)
-        updater.set_rates_and_frozen(position)
         if batch.step == 0 and self.runtime.is_exact:
             self.check_frozen_layers_are_deterministic(batch, position)
 

@@ -40,5 +40,6 @@ def count_parameters(model: nn.Module) -> int:
 
 
 def write_weights(path: Path, weights: Weights, metadata: Mapping[str, Any]) -> None:
+    metadata = {**metadata, "sha256": weights_sha256(weights)}
     header = {"expframe": json.dumps(with_version("weights", metadata))}
     write_atomically(path, safetensors.torch.save(weights, header))

@@ -10,28 +10,30 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from expframe.config.identity import result_changes, with_values
+from expframe.config import verb_keys
+from expframe.config.identity import with_values
 from expframe.config.messages import translate_validation_error
 from expframe.config.paths import data_paths
 from expframe.config.schema import Config
 from expframe.config.secrets import stored_form, without_secrets
 from expframe.config.stored import config_from_stored, config_to_stored
+from expframe.config.verb_keys import is_read
 from expframe.errors import InputError
 from expframe.gate.nvidia import from_nvidia, is_nvidia
 from expframe.migration import upgrade, with_version
 from expframe.redaction import without_paths
 from expframe.runs.folder import RunFolder
+from expframe.runs.identity import SETTING_PARTS, Difference, Identity, differences, listed
+from expframe.runs.identity_file import read_identity, recorded_config
 from expframe.runs.provenance import Environment, read_environment
 from expframe.runs.result import Direction, Result, epoch_metrics, final_metrics, protocol_of
-from expframe.runs.stored_config import read_config
 from expframe.utils.files import parse_json, to_json, write_atomically
 from expframe.utils.nested import flatten, is_under, walk
+from expframe.utils.terminal import command
 
 REMEDY = "Write it again with `expframe baseline FILE`."
 
-_NOT_PART_OF_RECIPE = ("seed", "benchmark", "eval.epochs")
 _VARIED_IN_SPEED_BASELINE = ("ranks", "train.batch_size", "train.shards", "train.threads")
-_SET_BY_EVAL = ("train.epochs", "init", "callbacks", "parallel", "data.mix", "script", "quantize")
 
 
 class Curve(BaseModel):
@@ -54,7 +56,8 @@ class Baseline(BaseModel):
     """Read from one of NVIDIA's files, which have one run and no recipe."""
     task: str
     monitor: str | None = None
-    data: dict[str, str]
+    data: dict[str, str]  # each split's fingerprint
+    contents: dict[str, str] = {}  # and the hash of its bytes
     protocol: dict[str, Any] | None = None
     environment: Environment | None = None
     directions: dict[str, Direction]
@@ -63,7 +66,7 @@ class Baseline(BaseModel):
 
     @classmethod
     def from_runs(cls, folders: Sequence[RunFolder]) -> "Baseline":
-        configs, results = [read_config(f) for f in folders], [f.read_result() for f in folders]
+        configs, results = list(map(recorded_config, folders)), [f.read_result() for f in folders]
         _require_distinct_seeds(folders, configs, results)
         first, is_speed = results[0], configs[0].benchmark.mode == "performance"
         content = {
@@ -71,6 +74,7 @@ class Baseline(BaseModel):
             "task": first["task"],
             "monitor": first["monitor"],
             "data": first["data"],
+            "contents": read_identity(folders[0]).data,
             "protocol": without_paths(protocol_of(first)),
             "environment": read_environment(folders[0]),
             "directions": ({} if is_speed else {"loss": "lower"}) | first["directions"],
@@ -104,6 +108,10 @@ class Baseline(BaseModel):
         text = to_json(with_version("baseline", fields), indent=2)
         write_atomically(path, innermost.sub(lambda m: json.dumps(json.loads(m[0])), text) + "\n")
 
+    @property
+    def identity(self) -> Identity:
+        return Identity(data=self.contents, fingerprints=self.data)
+
     def setting(self, key: str) -> Any:
         return flatten(self.recipe).get(key)
 
@@ -118,8 +126,12 @@ class Baseline(BaseModel):
             recipe = config_from_stored(copy.deepcopy(self.recipe), "recipe", REMEDY)
         except InputError:
             return {}
-        ignored = [*_SET_BY_EVAL, "model.pretrained"] if config.train.epochs == 0 else []
-        return _recipe_changes(recipe, config, ignored)
+        old, new = (Identity(_without_paths(one)) for one in (recipe, config))
+        changes = _unexpected(differences(old, new, ["recipe", "noise"]), config)
+        if config.train.epochs == 0:  # `eval` resets what only training reads
+            read = (*verb_keys.MODEL, *verb_keys.SCORED_DATA, "train.precision")
+            changes = [c for c in changes if is_read(c.name, read) and c.name != "model.pretrained"]
+        return {change.name: (change.old, change.new) for change in changes}
 
 
 def is_our_baseline(path: Path) -> bool:
@@ -150,12 +162,11 @@ def _without_paths(config: Config) -> Config:
     return Config.model_validate(plain).with_metadata(secrets=secrets)
 
 
-def _recipe_changes(old: Config, new: Config, ignored: list[str]) -> dict[str, tuple[Any, Any]]:
-    ignored = [*ignored, *_NOT_PART_OF_RECIPE]
-    if new.benchmark.mode == "performance":
-        ignored += _VARIED_IN_SPEED_BASELINE
-    changes = result_changes(_without_paths(old), _without_paths(new))
-    return {k: change for k, change in changes.items() if not any(is_under(k, i) for i in ignored)}
+def _unexpected(found: Sequence[Difference], config: Config) -> list[Difference]:
+    """Without the keys that baselines and gates themselves vary."""
+    is_speed = config.benchmark.mode == "performance"
+    varied = ("seed", "benchmark", *(_VARIED_IN_SPEED_BASELINE if is_speed else ()))
+    return [d for d in found if not any(is_under(d.name, key) for key in varied)]
 
 
 def _require_distinct_seeds(
@@ -163,19 +174,17 @@ def _require_distinct_seeds(
 ) -> None:
     """A spread means something only over distinct seeds of one recipe, on the same data."""
     seen: dict[tuple[object, ...], RunFolder] = {}
-    is_speed = configs[0].benchmark.mode == "performance"
+    is_speed, first = configs[0].benchmark.mode == "performance", read_identity(folders[0])
     for folder, config, result in zip(folders, configs, results, strict=True):
         mode = config.benchmark.mode
         setting = (config.ranks, config.train.batch_size) if is_speed else ()
         earlier = seen.setdefault((result.get("seed"), *setting), folder)
         if result.get("status") != "completed":
-            problem = f"is not complete. Finish it with: expframe resume {folder.path}"
+            problem = f"is not complete. Finish it with: {command('resume', folder.path)}"
         elif mode == "epoch_accuracy" or (mode == "performance") != is_speed:
             problem = f"ran with benchmark={mode}. Leave it out."
-        elif changes := _recipe_changes(configs[0], config, ["train.threads"]):
-            problem = f"differs from {folders[0].path} in {', '.join(changes)}. Name one recipe."
-        elif result["data"] != results[0]["data"]:
-            problem = f"used other data than {folders[0].path}. Leave it out."
+        elif found := _unexpected(differences(first, read_identity(folder), SETTING_PARTS), config):
+            problem = f"differs from {folders[0].path} in:{listed(found)}\nName one recipe's seeds."
         elif earlier is not folder:
             problem = f"has the seed of {earlier.path}, and would hide the spread. Leave it out."
         else:

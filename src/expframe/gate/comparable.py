@@ -7,6 +7,7 @@ from expframe.config.schema import Config
 from expframe.errors import InputError, suggest
 from expframe.gate.baseline import REMEDY, Baseline
 from expframe.redaction import without_paths
+from expframe.runs.identity import Identity, differences
 from expframe.runs.provenance import Environment
 from expframe.utils.nested import flatten
 from expframe.utils.system import usable_cores
@@ -41,18 +42,18 @@ def require_compatible_config(baseline: Baseline, config: Config) -> None:
     require_protocol(baseline, {"val": protocol | changed})
 
 
-def require_usable_baseline(config: Config, platform: str, fingerprints: Mapping[str, str]) -> None:
+def require_usable_baseline(config: Config, platform: str, data: Identity) -> None:
     """Checks the machine and the data, before a gated run trains."""
     if config.benchmark.file:
         baseline = Baseline.read(config.benchmark.file)
         require_machine(baseline, config, Environment.of(platform, usable_cores(), {}))
-        require_data(baseline, fingerprints)
+        require_data(baseline, data)
 
 
-def require_data(baseline: Baseline, fingerprints: Mapping[str, str]) -> None:
+def require_data(baseline: Baseline, run: Identity) -> None:
     """Changed training data is a change to be judged; other validation data cannot be."""
-    for split, fingerprint in fingerprints.items():
-        if split != "train" and baseline.data.get(split, fingerprint) != fingerprint:
+    for _, split, *_ in differences(baseline.identity, run, ["data"]):
+        if split in run.fingerprints and split != "train":
             raise _refusal(
                 f"was measured on other data ({split}), so the metrics are not comparable. "
                 f"Check dataset.root. If the data has changed: {REMEDY}"
@@ -61,6 +62,9 @@ def require_data(baseline: Baseline, fingerprints: Mapping[str, str]) -> None:
 
 def require_protocol(baseline: Baseline, protocol: Mapping[str, Any]) -> None:
     old, new = (flatten(without_paths(p)) for p in (baseline.protocol or {}, protocol))
+    # A run lists the corrections that changed its figures. An earlier baseline had them wrong.
+    splits = tuple(f"{split}.corrections." for split in baseline.protocol or ())
+    old = {key: False for key in new if key.startswith(splits)} | old
     if changes := [f"{k}: {old[k]} -> {new[k]}" for k in old if new.get(k, old[k]) != old[k]]:
         raise _refusal(
             f"was scored under another protocol ({'; '.join(changes)}), so the metrics are not "

@@ -5,13 +5,14 @@ from collections.abc import Collection, Iterator, Sequence
 
 from expframe.config.schema import Config
 from expframe.gate.baseline import Baseline, Curve
-from expframe.gate.rules import Rule
+from expframe.gate.rules import Rule, is_beyond_reach
 from expframe.runs.provenance import Environment
 from expframe.runs.result import (
     TRAINING_SPEED,
     Comparison,
     MetricValues,
     Result,
+    StageResult,
     Verdict,
     epoch_metrics,
     final_metrics,
@@ -57,7 +58,9 @@ def judge(
     identical, finding = _compare_weights(results, baseline, config, environment)
     if settings.identical and not identical:
         failures.append(f"benchmark.identical is set, and {finding}")
-    notes = list(_notes(judged, baseline, results[0], passed=not failures))
+    if not failures and not identical:
+        failures += _reasons_it_cannot_fail(judged, baseline, results[0])
+    notes = list(_notes(judged, baseline, passed=not failures))
     if finding:
         notes.append(f"{finding[0].upper()}{finding[1:]}.")
     return Verdict(
@@ -139,16 +142,30 @@ def _compare_weights(
     return False, "the weights differ from the baseline's, with its seed, processor and versions"
 
 
-def _notes(
-    judged: Sequence[Comparison], baseline: Baseline, result: Result, passed: bool
-) -> Iterator[str]:
+def _reasons_it_cannot_fail(
+    judged: Sequence[Comparison], baseline: Baseline, result: Result
+) -> list[str]:
+    """Empty if any tested metric would catch a model that has learnt nothing. The loss alone does
+    not make up for them: evaluation could be broken."""
+    tested = [c for c in judged if c["limit"] is not None]
+    first_stage = next(iter(result.get("stages", {}).values()), StageResult())
+    untrained = first_stage.get("initial_metrics", {}) if first_stage.get("steps") else {}
+    reasons = []
+    for c in [c for c in tested if c["name"] != "loss"] or tested:
+        name, limit, expected = c["name"], c["limit"] or 0, c["expected"]
+        if not is_beyond_reach(limit, expected, baseline.directions[name], untrained.get(name)):
+            return []
+        reasons.append(
+            f"{name} is too noisy to be judged: with its limit of {limit:.4f}, a model that has "
+            "learnt nothing would pass. Write the baseline with more benchmark.seeds or more "
+            "validation samples, or set benchmark.margin"
+        )
+    return reasons
+
+
+def _notes(judged: Sequence[Comparison], baseline: Baseline, passed: bool) -> Iterator[str]:
     if baseline.is_foreign:
         yield "Warning: the baseline has no fingerprint, so its data and protocol may differ."
-    elif baseline.data.get("train") != result["data"].get("train", baseline.data.get("train")):
-        yield "The training data is not the baseline's."
-    for c in judged:
-        if baseline.directions[c["name"]] == "higher" and (c["limit"] or 0) < 0 < c["expected"]:
-            yield f"Warning: {c['name']} is too noisy to fail. Raise benchmark.seeds."
     if passed and (better := [c["name"] for c in judged if c["improved"]]):
         yield f"Clearly better in {', '.join(better)}. Write a new baseline to keep the gain."
 

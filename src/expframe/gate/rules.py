@@ -13,6 +13,7 @@ _FALLBACK_MARGIN = 0.1
 _SPEED_MARGIN = 0.1  # repeats on one day do not show how a machine differs from day to day
 _MIN_RELATIVE_STD = 1e-3
 _LINEAR_WITHIN_STEPS = 5  # so near to a perfect score, the logarithm would magnify every step
+_HOPELESS = 100  # times the expected error, where no untrained model's is known
 _POWER = 0.9  # the chance of catching the drop that is reported as detectable
 
 
@@ -127,6 +128,17 @@ class SeedNoise:
             return self._sign * scaled
         logarithm = scaled if self._is_fraction else self._sign * scaled
         return self._error(math.exp(min(logarithm, 700)) - self._offset)
+
+
+def is_beyond_reach(
+    limit: float, expected: float, better: Direction, untrained: float | None = None
+) -> bool:
+    """Whether a limit lets the worst model pass, or an `untrained` one with twice the error."""
+    if better == "lower":
+        worst = _HOPELESS * expected if untrained is None or untrained < 2 * expected else untrained
+        return 0 < worst <= limit
+    is_far_behind = untrained is not None and expected <= 1 and 1 - untrained > 2 * (1 - expected)
+    return expected >= 0 and limit <= ((untrained or 0) if is_far_behind else 0)
 
 
 def _margin_band(values: Sequence[float], better: Direction, margin: float) -> Band:

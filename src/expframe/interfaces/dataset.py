@@ -1,6 +1,7 @@
 """What a data set may offer beyond `__len__` and `__getitem__`. Each part is optional."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -27,6 +28,22 @@ class HasFingerprint(Protocol):
     """A text that changes with the content, by which resumes and gates know the data."""
 
 
+class NamesFiles(Protocol):
+    def files_of(self, index: int) -> Sequence[Path]:
+        """What a sample is read from, its image first. Runs know the data by these files' bytes,
+        and a copy of a sample by those of the first."""
+
+
+class HasSharedFiles(Protocol):
+    shared_files: Sequence[Path]
+    """What the samples are read from beside their own files."""
+
+
+class MayBeTestSplit(Protocol):
+    is_test_split: bool
+    """Whether these samples are a published test set, on which nothing may be chosen."""
+
+
 class CountsDropped(Protocol):
     dropped: Mapping[str, int]
     """How many samples or labels it left out, by reason."""
@@ -48,4 +65,4 @@ class ReadsBatches(Protocol):
 
 
 # No key demands these, so a misspelling is warned of. One of the others stops a run that needs it.
-OPTIONAL_PROTOCOLS = (CountsDropped, DescribesSamples, HasFingerprint, ReadsBatches)
+OPTIONAL_PROTOCOLS = (CountsDropped, DescribesSamples, HasFingerprint, NamesFiles, ReadsBatches)

@@ -51,8 +51,8 @@ def _call_in_children(calls: Mapping[str, Callable[[], None]]) -> None:
             if child.is_alive():
                 child.kill()
                 log.warning("The on_abort of %s was cut short.", child.name)
-            elif child.exit_code:
-                log.warning("In on_abort, %s", child.error())
+            elif failure := child.error():
+                log.warning("In on_abort, %s", failure)
 
 
 def _call_on_abort(name: str, config: Config, folder: RunFolder, error: Exception) -> None:

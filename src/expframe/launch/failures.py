@@ -11,6 +11,12 @@ _PATH_ERRORS = (errno.EACCES, errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.E
 _MAX_TRACEBACK_LENGTH = 100_000
 
 
+def exit_message(source: str, status: object) -> str:
+    return (
+        f"{source} exited with status {status} before its work was done. Does your code call exit?"
+    )
+
+
 def explain_error(error: BaseException, source: str) -> ExpframeError:
     if isinstance(error, ExpframeError):
         return error
@@ -36,6 +42,13 @@ def explain_error(error: BaseException, source: str) -> ExpframeError:
             "cannot be exact. Set train.exact=false, or replace the operation.",
             "train.exact",
         )
+    if found := re.match(r"DataLoader worker \(pid.*?\) (.*?)\.?(?: Details|\s*$|\. )", str(error)):
+        return RunFailed(
+            f"A loader worker of {source} {found[1]}. If nobody ended it, memory ran out, or "
+            "/dev/shm did: lower train.workers. With train.workers=0 a crash shows its place."
+        )
+    if isinstance(error, SystemExit):
+        return RunFailed(exit_message(source, error.code or 0))
     if re.search("gloo.*Connection (closed|reset) by peer", str(error)):
         return RunFailed(f"{source} lost contact with another rank, whose output has the cause.")
     trace = "".join(traceback.format_exception(error))[-_MAX_TRACEBACK_LENGTH:]

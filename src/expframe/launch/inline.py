@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from expframe.config.resolve import ResolvedConfig
 from expframe.config.schema import Config
 from expframe.distributed.heartbeat import Heartbeat
-from expframe.errors import ExpframeError, InputError, Interrupted, RunFailed
+from expframe.errors import ExpframeError, InputError, Interrupted
 from expframe.launch.cluster import RankInfo, has_external_launcher
 from expframe.launch.failures import explain_error
 from expframe.runs.console import log
@@ -59,13 +59,9 @@ def run_inline(
         run_rank(config, folder, external or RankInfo.alone(), heartbeat, command)
     except _StoppedAtOnce:
         raise Interrupted(heartbeat.stop_signal) from None
-    except SystemExit as error:
-        raise RunFailed(
-            "The run exited before it was complete. Does your code call exit?"
-        ) from error
     except ExpframeError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         log.debug("The run stopped here:", exc_info=error)
         raise explain_error(error, "The run") from error
     finally:

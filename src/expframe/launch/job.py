@@ -12,12 +12,13 @@ from expframe.config.identity import with_stored_defaults, with_values
 from expframe.config.resolve import ResolvedConfig, resolve
 from expframe.config.schema import Config
 from expframe.config.secrets import hide_secrets_in_logs, require_secrets_given
-from expframe.errors import ExpframeError, InputError, RunFailed
+from expframe.errors import ExpframeError, InputError
 from expframe.gate.baseline import Baseline
 from expframe.gate.record import record_verdict
 from expframe.launch import job_folder
 from expframe.launch.abort import notifying_callbacks_of_failure
 from expframe.launch.cluster import RankInfo, external_rank
+from expframe.launch.finished import require_current
 from expframe.launch.inline import is_inline, run_inline
 from expframe.launch.preflight import check_before_start, check_components
 from expframe.launch.supervisor import supervise
@@ -53,6 +54,8 @@ def run_job(job: Job) -> Result:
             job_folder.require_run_folder(folder, job.config)
         config = _resolve_config(job, folder, rank_info)
         if folder.is_completed():
+            if owns_folder and not job.in_sweep:  # a sweep asks before it starts any job
+                require_current({folder: config})
             log.info("%s is complete, and is not trained again.", folder.path)
         elif owns_folder:
             check_before_start(config)
@@ -114,7 +117,7 @@ def _resolve_config(job: Job, folder: RunFolder, rank_info: RankInfo | None) -> 
     local_ranks = max(local_ranks, job.ranks_sharing_cores)
     config = resolve(config, local_ranks, stored)
     if stored is not None:
-        job_folder.require_resumable_config(stored, config, folder)
+        job_folder.require_resumable_config(config, folder)
     if (threads := config.train.threads) > max(1, usable_cores() // local_ranks):
         log.warning("train.threads=%d on each rank is more than the cores, and is slow.", threads)
     return config
@@ -139,5 +142,3 @@ def _run_and_record(
         with suppress(OSError):  # the disk may be full
             ResultWriter(folder).record_error(error)
         raise
-    if not folder.is_completed():
-        raise RunFailed("The ranks exited before the run was complete. Does your code call exit?")

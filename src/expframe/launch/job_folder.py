@@ -6,7 +6,6 @@ from pathlib import Path
 
 from expframe.config.compose import OutputDir
 from expframe.config.identity import result_changes
-from expframe.config.paths import data_paths
 from expframe.config.resolve import ResolvedConfig
 from expframe.config.schema import Config, Script
 from expframe.config.scripts import checksum
@@ -16,10 +15,18 @@ from expframe.errors import InputError, Interrupted
 from expframe.launch.cluster import has_external_launcher
 from expframe.runs.console import log
 from expframe.runs.folder import RunFolder
+from expframe.runs.identity import CONFIG_PARTS, Identity, differences, listed
+from expframe.runs.identity_file import (
+    initial_weights_digest,
+    read_identity,
+    record_config,
+    recorded_config,
+)
 from expframe.runs.lock import claim_new_folder, locked
 from expframe.runs.result_writer import ResultWriter
 from expframe.runs.stored_config import read_config, write_config
 from expframe.utils.files import write_atomically
+from expframe.utils.terminal import command, override
 
 
 def create_output_dir(output_dir: OutputDir) -> Path:
@@ -40,13 +47,13 @@ def locked_with_resume_hint(folder: Path, lock: bool = True) -> Iterator[None]:
         with locked(folder) if lock else nullcontext():
             yield
     except Interrupted as interruption:
-        interruption.add_note(f"Go on with: expframe resume {folder}")
+        interruption.add_note(f"Go on with: {command('resume', folder)}")
         raise
 
 
 def config_to_resume(folder: RunFolder) -> Config | None:
     """The stored config, or None if the run has no progress and so starts afresh."""
-    stored = read_config(folder) if folder.config_file.exists() else None
+    stored = recorded_config(folder) if folder.config_file.exists() else None
     return stored if stored and folder.has_work_to_keep() else None
 
 
@@ -68,38 +75,46 @@ def require_run_folder(folder: RunFolder, config: Config) -> None:
         )
 
 
-def require_resumable_config(stored: Config, config: Config, folder: RunFolder) -> None:
-    changes = result_changes(stored, config)
-    if not folder.is_completed():  # data may move: the ranks compare its fingerprint
-        for key in data_paths(config):
-            changes.pop(key, None)
+def require_resumable_config(config: Config, folder: RunFolder) -> None:
+    """Data may move. The ranks compare its content, and the code."""
+    recorded, parts = read_identity(folder), list(CONFIG_PARTS)
+    if config.train.epochs == 0:  # any other resume finds its weights in the checkpoint
+        parts.append("initial weights")
+    today = Identity(config, initial_weights=initial_weights_digest(config))
+    changes = differences(recorded, today, parts)
+    if recorded.config and recorded.config.init.weights != config.init.weights:
+        moved = differences(recorded, today, ["paths", "initial weights"])
+        changes += (d for d in moved if d.name == "init.weights" or d.part != "paths")
     if not changes:
         return
-    lines = [f"  {key}: {old} -> {new}" for key, (old, new) in changes.items()]
+    keys = {change.name for change in changes}
     remedy = "Restore these values to resume it, or choose another folder with hydra.run.dir."
-    if changes.keys() & {"train.epochs", "train.max_steps"}:
+    if keys & {"train.epochs", "train.max_steps"}:
         remedy += (
             "\nA run cannot change its length, because its schedule was laid out for it. To train "
-            f"on from a finished run, start a new one with init.weights={folder.path}"
+            f"on from a finished run, start a new one with {override('init.weights', folder.path)}"
         )
-    if "script.sha256" in changes:
+    if "script.sha256" in keys:
         remedy += (
-            f"\n{config.script.file} was edited. `expframe resume {folder.path}` goes on with the "
-            "run's own copy."
+            f"\n{config.script.file} was edited. To go on with the run's own copy: "
+            f"{command('resume', folder.path)}"
         )
-    heading = f"{folder.path} holds a run whose result these keys would change:"
-    raise InputError("\n".join([heading, *lines, remedy]))
+    changes = list({change.name: change for change in changes}.values())
+    raise InputError(
+        f"{folder.path} holds a run whose result these would change:{listed(changes)}\n{remedy}"
+    )
 
 
 def prepare(folder: RunFolder, config: ResolvedConfig) -> None:
-    writer = ResultWriter(folder)
-    if folder.config_file.exists() and not folder.has_work_to_keep():
+    writer, is_first_start = ResultWriter(folder), not folder.has_work_to_keep()
+    if folder.config_file.exists() and is_first_start:
         # An earlier start failed. Begin afresh, so that fixes to config, code or data take effect.
         folder.clear_failed_start()
         if result_changes(read_config(folder), config):
             writer.replace({})
     copy_script(config.script, folder)
     write_config(folder, config)
+    record_config(folder, config, is_first_start)
     mark_trusted(code_references(config))
     safe = stored_form(config)  # without secrets
     writer.record_start(config.task["name"], config.seed, config.ranks, safe["tags"], safe["note"])

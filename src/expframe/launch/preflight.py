@@ -12,7 +12,8 @@ from expframe.errors import require_extra
 from expframe.gate.baseline import Baseline
 from expframe.gate.comparable import require_compatible_config
 from expframe.launch.inline import is_inline, require_one_process
-from expframe.launch.process import ChildProcess, import_before_fork
+from expframe.launch.process import call_apart
+from expframe.utils.system import require_fork
 
 
 def check_before_start(config: Config) -> None:
@@ -28,13 +29,18 @@ def check_before_start(config: Config) -> None:
 
 
 def check_components(configs: Sequence[Config]) -> None:
-    """Checks each `_target_`'s arguments against its signature. A child imports the targets, since
-    a user's module may compute, and this process would then not be safe to fork."""
-    import_before_fork()
-    child = ChildProcess("the check of the configs", lambda: list(map(_check_components, configs)))
-    child.wait()
-    if error := child.error():
-        raise error
+    """Checks each `_target_`'s arguments against its signature."""
+    require_fork("A sweep", "Here, train one job at a time.")
+    call_apart("the check of the configs", lambda: list(map(_check_components, configs)))
+
+
+def check_search(configs: Sequence[Config], metric: str | None) -> None:
+    def check() -> None:
+        from expframe.workflows.choosing import require_search_off_test_split  # imports torch
+
+        require_search_off_test_split([resolve(c, c.ranks) for c in configs], metric)
+
+    call_apart("the check of the search", check)
 
 
 def _check_components(config: Config) -> None:

@@ -18,11 +18,11 @@ from contextlib import suppress
 from typing import Self, cast
 
 from expframe.errors import ExpframeError, RunFailed
-from expframe.launch.failures import explain_error
+from expframe.launch.failures import exit_message, explain_error
 from expframe.runs.console import log
 from expframe.runs.provenance import installed_packages
 from expframe.utils.signals import STOP_SIGNALS
-from expframe.utils.system import die_with_parent, is_child_suspended, require_fork
+from expframe.utils.system import can_fork, die_with_parent, is_child_suspended, require_fork
 
 POLL_SECONDS = 0.02
 
@@ -46,6 +46,7 @@ class ChildProcess:
         # The error travels through shared memory, since the disk may be what failed.
         self._pickled_error = mmap.mmap(-1, 2**20)
         self.raised_at = ctypes.c_double.from_buffer(mmap.mmap(-1, 8))  # 0 if it raised nothing
+        self._has_returned = ctypes.c_bool.from_buffer(mmap.mmap(-1, 1))
         _flush_output()
         parent = os.getpid()
         self.pid = os.fork()
@@ -82,12 +83,12 @@ class ChildProcess:
                 self.exit_code = os.waitstatus_to_exitcode(status)
 
     def error(self) -> ExpframeError | None:
-        if not self.exit_code:
+        if self.exit_code is None or (self.exit_code == 0 and self._has_returned.value):
             return None
         if self._pickled_error[0]:
             return cast(ExpframeError, pickle.loads(self._pickled_error))
-        if self.exit_code > 0:
-            return RunFailed(f"{self.name} exited with status {self.exit_code}.")
+        if self.exit_code >= 0:
+            return RunFailed(exit_message(self.name, self.exit_code))
         cause = signal.Signals(-self.exit_code)
         text = f"{self.name} (pid {self.pid}) was killed by {cause.name}."
         if cause == signal.SIGKILL:
@@ -104,7 +105,20 @@ class ChildProcess:
             if error.__cause__ is not None or explained is not error:
                 log.debug("%s stopped here:", self.name, exc_info=error)
             return explained.exit_status
+        self._has_returned.value = True
         return 0
+
+
+def call_apart(name: str, function: Callable[[], object]) -> None:
+    """For a check that runs a user's code, which may compute. This process would then not be safe
+    to fork, so a child calls it, wherever there are forks at all."""
+    if not can_fork():
+        function()
+        return
+    import_before_fork()
+    (child := ChildProcess(name, function)).wait()
+    if error := child.error():
+        raise error
 
 
 class StopSignals:

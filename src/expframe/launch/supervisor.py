@@ -86,7 +86,7 @@ def _local_ranks(config: ResolvedConfig, cleanup: ExitStack) -> list[RankInfo]:
 def _watch(ranks: list[_Rank], timeout: float | None, folder: RunFolder, stop: StopSignals) -> None:
     beats, idle_seconds, is_stopping = 0, 0.0, False
     while _alive(ranks):
-        if any(rank.exit_code for rank in ranks):
+        if any(rank.error() for rank in ranks):
             # The rank that failed first may not be the first to exit.
             deadline = time.monotonic() + _GRACE_SECONDS
             while time.monotonic() < deadline and _alive(ranks):

@@ -1,30 +1,54 @@
 """Reading runs, and gathering the seeds of each setting."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
+from expframe.config import verb_keys
 from expframe.config.identity import result_values
+from expframe.config.schema import Config
 from expframe.config.secrets import digests, stored_form
+from expframe.config.stored import config_from_stored
 from expframe.errors import InputError
 from expframe.redaction import without_paths
 from expframe.runs.folder import RunFolder
+from expframe.runs.identity import Difference, Identity, Part, differences, part_of_key
+from expframe.runs.identity_file import read_identity
 from expframe.runs.result import Result, protocol_of
-from expframe.runs.stored_config import read_config
+from expframe.runs.sweep_file import SWEEP_FILE, read_sweep_file
 from expframe.utils.nested import flatten
 
-_NOT_A_SETTING = ("seed", "train.threads", "eval.at_start")
-_EVALUATION_SECTIONS = ("dataset.", "task.", "transforms.", "model.")
+_BEYOND_RECIPE: list[Part] = ["paths", "code", "data", "initial weights", "accepted changes"]
 
 
 @dataclass(frozen=True)
 class Record:
     folder: RunFolder
-    settings: dict[str, Any]
+    recipe: dict[str, Any]
     """The config values that can set it apart from another run, by dotted key."""
-    result: Result
+    paths: dict[str, Any]
+    identity: Identity
+    result: Result  # empty for a sweep's job that never began
+
+    @classmethod
+    def of(cls, folder: RunFolder, identity: Identity, result: Result) -> "Record":
+        config: Config | None = identity.config
+        assert config is not None
+        stored, values = flatten(stored_form(config)), result_values(config)
+        for key, digest in digests(config, config.metadata.secrets.keys() & values).items():
+            values[key] = f"{stored[key]} ({digest[:8]})"
+        by_part: dict[Part, dict[str, Any]] = defaultdict(dict)
+        for key, value in (values | {"tags": stored["tags"]}).items():
+            by_part[part_of_key(key, config)][key] = value
+        return cls(folder, by_part["recipe"], by_part["paths"], identity, result)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.recipe | self.paths
 
     @property
     def seed(self) -> int:
@@ -34,11 +58,16 @@ class Record:
     def is_completed(self) -> bool:
         return self.result.get("status") == "completed"
 
-    @property
-    def scoring_key(self) -> str:
-        """The validation data and protocol. Metrics are comparable only where it is equal."""
-        data = self.result.get("data", {}).get("val")
-        return json.dumps([data, protocol_of(self.result).get("val")], sort_keys=True)
+    def scoring_differences(self, other: "Record") -> list[str]:
+        """Metrics are comparable only on the same validation data, and under one protocol."""
+        splits = [
+            difference.name for difference in differences(other.identity, self.identity, ["data"])
+        ]
+        own, others = (protocol_of(run.result).get("val", {}) for run in (self, other))
+        causes = ["on other data"] if "val" in splits else []
+        if keys := [key for key in own | others if own.get(key) != others.get(key)]:
+            causes.append(f"under another protocol ({', '.join(keys)})")
+        return causes
 
 
 @dataclass
@@ -61,35 +90,49 @@ class Group:
 
 
 def read_records(folders: Iterable[RunFolder], problems: list[str]) -> list[Record]:
-    """A folder that cannot be read is added to `problems`, and the others are still read."""
-    records = []
+    """With the jobs that their sweeps never began. What cannot be read is added to `problems`, and
+    the rest is still read."""
+    records, by_sweep = [], defaultdict(list)
     for folder in folders:
+        by_sweep[folder.path.parent].append(folder)
         try:
-            result = folder.read_result()
-            config = read_config(folder)
+            records.append(Record.of(folder, read_identity(folder), folder.read_result()))
         except InputError as error:
             problems.append(str(error))
-        else:
-            stored, values = flatten(stored_form(config)), result_values(config)
-            for key, digest in digests(config, config.metadata.secrets.keys() & values).items():
-                values[key] = f"{stored[key]} ({digest[:8]})"
-            values["tags"] = stored["tags"]
-            ignored = ["seed"] if config.benchmark.mode == "performance" else _NOT_A_SETTING
-            settings = {key: value for key, value in values.items() if key not in ignored}
-            records.append(Record(folder, settings, result))
+    for sweep, found in by_sweep.items():
+        try:
+            records += _jobs_that_never_began(sweep, found)
+        except InputError as error:
+            problems.append(str(error))
     return records
+
+
+def _jobs_that_never_began(sweep: Path, found: Sequence[RunFolder]) -> Iterator[Record]:
+    jobs = read_sweep_file(sweep).get("jobs", [])
+    folders = [RunFolder(sweep / str(number)) for number in range(len(jobs))]
+    if sum(folder.result_file.exists() for folder in folders) > len(found):
+        return  # only some of its jobs were asked for
+    for folder, job in zip(folders, jobs, strict=True):
+        if not folder.result_file.exists():
+            config = config_from_stored(job["config"], sweep / SWEEP_FILE, "Restore it.")
+            yield Record.of(folder, Identity(config), {})
 
 
 def group_runs(records: Sequence[Record], warnings: list[str]) -> list[Group]:
     completed = [record for record in reversed(records) if record.is_completed]
     trained = {r.result["weights_sha256"]: r for r in completed if r.result.get("steps")}
-    groups: dict[str, Group] = {}
+    by_recipe: dict[str, list[tuple[list[Record], Group]]] = defaultdict(list)
 
     def group_of(record: Record) -> Group:
-        key = json.dumps(record.settings, sort_keys=True)
-        return groups.setdefault(key, Group(record.settings))
+        alike = by_recipe[_recipe_key(record)]
+        for members, group in alike:
+            if not any(_differences(member, record) for member in members):
+                members.append(record)
+                return group
+        alike.append(([record], Group(record.settings)))
+        return alike[-1][1]
 
-    names: dict[tuple[str, str], str] = {}
+    names: dict[str, list[Record]] = defaultdict(list)
     for record in records:
         is_evaluation = record.is_completed and not record.result.get("steps")
         if is_evaluation and (source := trained.get(record.result["weights_sha256"])):
@@ -98,18 +141,46 @@ def group_runs(records: Sequence[Record], warnings: list[str]) -> list[Group]:
         elif not record.is_completed:
             group_of(record).unfinished.append(record)
         elif same := [run for run in group_of(record).runs if run.seed == record.seed]:
-            warnings.append(f"{record.folder.path} repeats {same[0].folder.path}, and is left out.")
+            is_repeat = not differences(same[0].identity, record.identity, ["weights"])
+            how = "repeats" if is_repeat else "has other weights than, but the config and seed of,"
+            warnings.append(f"{record.folder.path} {how} {same[0].folder.path}, and is left out.")
         else:
             group_of(record).runs.append(record)
-    return list(groups.values())
+    for alike in by_recipe.values():
+        _tell_apart(alike)
+    return [group for alike in by_recipe.values() for _, group in alike]
 
 
-def _evaluation_name(record: Record, source: Record, names: dict[tuple[str, str], str]) -> str:
-    """The data's name, or else the keys that differ. Other data under one name gets a number."""
+def _recipe_key(record: Record) -> str:
+    """A job that never began has `auto` where its fellows have numbers."""
+    recipe = record.recipe
+    if recipe["train.shards"] == "auto" and (config := record.identity.config):
+        recipe = recipe | {"train.shards": config.ranks // config.parallel.tensor.size}
+    return json.dumps(recipe, sort_keys=True)
+
+
+def _differences(old: Record, new: Record) -> list[Difference]:
+    return differences(old.identity, new.identity, _BEYOND_RECIPE)
+
+
+def _tell_apart(alike: Sequence[tuple[list[Record], Group]]) -> None:
+    """Rows of one config get a setting for each file or split in which they differ."""
+    for (members, group), (other_members, _) in permutations(alike, 2):
+        for found in _differences(other_members[0], members[0]):
+            is_told_by_path = found.part != "code" and members[0].paths != other_members[0].paths
+            if found.part == "accepted changes":
+                group.settings[found.name] = without_paths(", ".join(found.new))
+            elif not is_told_by_path:
+                group.settings[without_paths(str(found))] = found.new[:8]
+
+
+def _evaluation_name(record: Record, source: Record, names: dict[str, list[Record]]) -> str:
+    """The data's name, or else the keys that differ. Other data or code under one name gets a
+    number."""
     changed = {
         key: value
         for key, value in record.settings.items()
-        if key.startswith(_EVALUATION_SECTIONS)
+        if verb_keys.is_read(key, (*verb_keys.MODEL, "dataset"))
         and key != "model.pretrained"
         and source.settings.get(key) != value
     }
@@ -121,6 +192,12 @@ def _evaluation_name(record: Record, source: Record, names: dict[tuple[str, str]
         words = [f"{key}={value}" for key, value in changed.items() if key.startswith("dataset.")]
     words += [f"{key}={value}" for key, value in changed.items() if not key.startswith("dataset.")]
     name = without_paths(" ".join(words)) or "eval"
-    same_name = sum(taken == name for taken, _ in names)
-    numbered = f"{name} ({same_name + 1})" if same_name else name
-    return names.setdefault((name, record.scoring_key), numbered)
+
+    def is_alike(other: Record) -> bool:
+        is_same_code = not differences(other.identity, record.identity, ["code"])
+        return is_same_code and not record.scoring_differences(other)
+
+    if not any(map(is_alike, names[name])):
+        names[name].append(record)
+    number = 1 + list(map(is_alike, names[name])).index(True)
+    return f"{name} ({number})" if number > 1 else name

@@ -86,12 +86,12 @@ def _with_short_paths(groups: Sequence[Group], key: str) -> list[dict[str, Any]]
 def _table(task: str, groups: list[Group], warnings: list[str]) -> Table:
     runs = [run for group in groups for run in group.runs]
     metric = mode([run.result["monitor"] for run in runs] or [""])
-    usual_scoring = mode([run.scoring_key for run in runs] or [""])
+    usual = _most_usually_scored(runs)
     directions = {name: way for run in runs for name, way in run.result["directions"].items()}
     sign = -1 if directions.get(metric) == "lower" else 1
 
     def comparable_values(group: Group) -> list[float]:
-        is_comparable = all(run.scoring_key == usual_scoring for run in group.runs)
+        is_comparable = not any(run.scoring_differences(usual[0]) for run in group.runs)
         return group.values(metric) if is_comparable else []
 
     def rank(group: Group) -> tuple[bool, float]:
@@ -101,7 +101,8 @@ def _table(task: str, groups: list[Group], warnings: list[str]) -> Table:
     groups = sorted(groups, key=rank)
     keys, metrics = _differing_keys(groups), _metric_names(groups, metric)
     has_gates = any(run.result.get("gate") for run in runs)
-    best = groups[0].values(metric)
+    is_contest = sum(bool(comparable_values(group)) for group in groups) > 1
+    best = groups[0].values(metric) if is_contest else []
     settings, rows = {key: _with_short_paths(groups, key) for key in keys}, []
     for index, group in enumerate(groups):
         means, failed = [_mean_cell(group.values(name)) for name in metrics], len(group.unfinished)
@@ -118,7 +119,7 @@ def _table(task: str, groups: list[Group], warnings: list[str]) -> Table:
     if metric:
         caption += f", and the difference in {metric} with its {_CONFIDENCE:.0%} interval"
     table = Table(task, metric, caption, keys, columns, groups, rows)
-    warnings += _protocol_warnings(table, usual_scoring)
+    warnings += _protocol_warnings(table, usual)
     return table
 
 
@@ -137,17 +138,22 @@ def _metric_names(groups: Sequence[Group], monitored: str) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _protocol_warnings(table: Table, usual_scoring: str) -> Iterator[str]:
+def _most_usually_scored(runs: Sequence[Record]) -> list[Record]:
+    """The largest set of runs whose metrics are comparable."""
+    kinds: list[list[Record]] = []
+    for run in runs:
+        if kind := next((kind for kind in kinds if not run.scoring_differences(kind[0])), None):
+            kind.append(run)
+        else:
+            kinds.append([run])
+    return max(kinds, key=len, default=[])
+
+
+def _protocol_warnings(table: Table, usual: Sequence[Record]) -> Iterator[str]:
     for row, group in enumerate(table.groups):
-        for scoring in dict.fromkeys(run.scoring_key for run in group.runs):
-            if scoring == usual_scoring:
-                continue
-            (data, protocol), (usual_data, usual) = json.loads(scoring), json.loads(usual_scoring)
-            protocol, usual = protocol or {}, usual or {}
-            causes = ["on other data"] if data != usual_data else []
-            if keys := [key for key in protocol or usual if protocol.get(key) != usual.get(key)]:
-                causes.append(f"under another protocol ({', '.join(keys)})")
-            yield f"{table.name_of(row)} was scored {' and '.join(causes)}, so it is not compared."
+        causes = (" and ".join(run.scoring_differences(usual[0])) for run in group.runs)
+        for cause in filter(None, dict.fromkeys(causes)):
+            yield f"{table.name_of(row)} was scored {cause}, so it is not compared."
 
 
 def _setting_cell(key: str, settings: Mapping[str, Any]) -> Cell:
@@ -207,5 +213,5 @@ def _describe_unfinished(record: Record) -> str:
     status, error = record.result.get("status"), (record.result.get("error") or "").strip()
     lines = error.splitlines() or [""]
     cause = lines[-1] if "Traceback" in error else lines[0]
-    state = "running, or killed" if status == "running" else status
+    state = {"running": "running, or killed", None: "not begun"}.get(status, status)
     return f"{record.folder.path}: {state}" + (f": {cause}" if cause else "")

@@ -9,6 +9,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from expframe.redaction import redact
+from expframe.utils.terminal import printable
 
 log = logging.getLogger("expframe")
 
@@ -23,12 +24,12 @@ class _TerminalFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         erase = _ERASE_LINE if sys.stderr.isatty() else ""  # a progress line may be showing
         level = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        return f"{erase}{self._prefix}{level}{redact(record.getMessage())}"
+        return f"{erase}{self._prefix}{level}{printable(redact(record.getMessage()))}"
 
 
 class _FileFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return redact(super().format(record))
+        return printable(redact(super().format(record)))
 
 
 def log_to_terminal(level: int = logging.INFO, prefix: str = "") -> None:
@@ -51,6 +52,11 @@ def log_to_file(path: Path) -> Iterator[None]:
         yield
     finally:
         log.removeHandler(handler)
+
+
+def show(*lines: object) -> None:
+    """Prints a command's results."""
+    print(*(printable(str(line)) for line in lines), sep="\n", flush=True)
 
 
 def format_metrics(values: Mapping[str, float | None]) -> str:

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 from expframe.migration import read_stored
 from expframe.runs.result import Result
+from expframe.runs.result_shape import StoredResult
 
 _CHECKPOINT = re.compile(r"(?P<stage>.+)-(?P<step>\d{8,})-(?P<checksum>[0-9a-f]{16})\.pt")
 _EVENTS = re.compile(r"events\.out\.tfevents\.\d+\.\d{6}")  # other writers add a host's name
@@ -33,6 +34,8 @@ class RunFolder:
         self.weights_file = path / "model.safetensors"
         self.onnx_file = path / "model.onnx"
         self.float_onnx_file = path / "float.onnx"
+        self.identity_file = path / "identity.json"
+        self.samples_file = path / "samples.safetensors"
         self.provenance_file = path / "provenance.json"
         self.script_file = path / "script.py"
         self.log_file = path / "run.log"
@@ -46,7 +49,7 @@ class RunFolder:
         if not self.result_file.exists():
             return {}
         remedy = "Delete it and resume: it is rebuilt from the last checkpoint."
-        return cast(Result, read_stored("result", self.result_file, remedy))
+        return cast(Result, read_stored("result", self.result_file, remedy, StoredResult))
 
     def latest_scalars(self) -> dict[str, Any]:
         """The last whole line of metrics.jsonl, which may be growing."""
@@ -62,6 +65,9 @@ class RunFolder:
 
     def checkpoint_path(self, stage: str, step: int, checksum: str) -> Path:
         return self.checkpoints / f"{stage}-{step:08d}-{checksum}.pt"
+
+    def best_weights_file(self, stage: str) -> Path:
+        return self.checkpoints / f"{stage}-best.safetensors"
 
     def checkpoint_files(self, stage: str | None = None) -> list[CheckpointFile]:
         """Oldest first."""
@@ -90,6 +96,7 @@ class RunFolder:
     def outputs(self) -> list[Path]:
         """The existing paths that a run would write to, apart from its config and script."""
         files = [self.result_file, self.provenance_file, self.log_file, self.stacks_file]
+        files += [self.identity_file, self.samples_file]
         files += [self.reports, *(self.path / f"gate.{suffix}" for suffix in ("md", "xml", "png"))]
         files += [*self.path.glob("start-*.diff"), *self.path.glob("*-profile.json")]
         return [path for path in [*self._training_outputs(), *files] if os.path.lexists(path)]

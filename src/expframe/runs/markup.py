@@ -4,17 +4,19 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from expframe.utils.terminal import printable
+
 
 def format_cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.4f}" if abs(value) < 1000 else f"{value:.0f}"
-    return "" if value is None else str(value)
+    return "" if value is None else printable(str(value))
 
 
 def markdown_text(text: str) -> str:
     # An underscore inside a word is plain already, and most names have one.
     special = r"[\\`*\[\]<>|#~&$@!]|(?<![^\W_])_|_(?![^\W_])"
-    return re.sub(special, r"\\\g<0>", " ".join(text.split()))
+    return re.sub(special, r"\\\g<0>", printable(" ".join(text.split())))
 
 
 def markdown_list(items: Iterable[str]) -> str:

@@ -6,11 +6,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from pydantic import BaseModel
+
 from expframe.errors import InputError, abridge
 from expframe.migration import read_stored, write_stored
 from expframe.utils.files import sha256_of
 
 _MANIFEST = ".expframe-files.json"
+
+
+class _Manifest(BaseModel):
+    sha256: dict[str, str]
 
 
 def require_replaceable(
@@ -33,7 +39,7 @@ def staged_files(folder: Path, is_ours: Callable[[Path], bool], overwrite: bool)
     folder.mkdir(parents=True, exist_ok=True)
     known: dict[str, str] = {}
     if (folder / _MANIFEST).exists():
-        known = read_stored("manifest", folder / _MANIFEST, "Delete it.")["sha256"]
+        known = read_stored("manifest", folder / _MANIFEST, "Delete it.", _Manifest)["sha256"]
     with TemporaryDirectory(prefix=".partial", dir=folder) as name:
         yield (staging := Path(name))
         files = sorted(path for path in staging.rglob("*") if path.is_file())

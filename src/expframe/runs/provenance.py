@@ -31,8 +31,8 @@ class Environment(BaseModel):
 
     @classmethod
     def of(cls, platform: str, cores: int, packages: Mapping[str, str]) -> "Environment":
-        versions = {k.lower(): v for k, v in packages.items() if k.lower() in _NUMERIC_PACKAGES}
-        return cls(processor=platform.rpartition(", torch ")[0], cores=cores, versions=versions)
+        processor = platform.rpartition(", torch ")[0]
+        return cls(processor=processor, cores=cores, versions=_numeric(packages))
 
     @property
     def machine(self) -> str:
@@ -42,6 +42,29 @@ class Environment(BaseModel):
         """The differences that can change the weights, in words."""
         new, old = ({"the processor": e.processor, **e.versions} for e in (self, baseline))
         return [f"{k} was {old.get(k)}, and is {new[k]}" for k in new if new[k] != old.get(k)]
+
+
+class _Hardware(BaseModel):
+    platform: str
+    cores: int
+
+
+class _Start(BaseModel):
+    git: dict[str, Any]
+    hardware: _Hardware
+    packages: dict[str, str]
+
+
+class _Provenance(BaseModel):
+    starts: list[_Start]
+
+
+def numeric_versions() -> dict[str, str]:
+    return _numeric(installed_packages())
+
+
+def _numeric(packages: Mapping[str, str]) -> dict[str, str]:
+    return {name.lower(): v for name, v in packages.items() if name.lower() in _NUMERIC_PACKAGES}
 
 
 def read_environment(folder: RunFolder) -> Environment | None:
@@ -101,7 +124,8 @@ class ProvenanceWriter:
 def _read_starts(folder: RunFolder) -> list[dict[str, Any]]:
     if not folder.provenance_file.exists():
         return []
-    return list(read_stored("provenance", folder.provenance_file, "Delete it.")["starts"])
+    content = read_stored("provenance", folder.provenance_file, "Delete it.", _Provenance)
+    return list(content["starts"])
 
 
 def _git_diff(files: set[Path]) -> bytes:

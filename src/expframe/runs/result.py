@@ -29,7 +29,7 @@ class StageResult(TypedDict, total=False):
     steps: int
     history: list[Epoch]
     initial_metrics: Metrics
-    scored_weights: Literal["last", "best", "ema", "best_ema"]
+    scored_weights: Literal["last", "best", "ema", "best_ema", "given"]
     scored_step: int
     stopped_early: bool
     skipped_steps: int
@@ -95,6 +95,8 @@ class Result(StageResult, total=False):
     parameters: int
     has_own_model: bool
     """Whether an experiment in Python trained a model that the config does not describe."""
+    edited_code: list[str]
+    """In a run that only evaluates, the user's files that have changed since the training."""
     monitor: str
     directions: dict[str, Direction]
     data: dict[str, str]  # each split's fingerprint
@@ -115,7 +117,7 @@ def untrained_stage(metrics: Metrics, exact: bool, seconds: float) -> StageResul
         steps=0,
         history=[],
         initial_metrics=metrics,
-        scored_weights="last",
+        scored_weights="given",
         scored_step=0,
         stopped_early=False,
         skipped_steps=0,
@@ -143,6 +145,11 @@ def protocol_of(result: Result) -> dict[str, Any]:
     """By split, the settings without which the task's metrics cannot be compared."""
     reports = result.get("reports", {}).items()
     return {split: report["protocol"] for split, report in reports if "protocol" in report}
+
+
+def scoring_of(result: Result) -> tuple[Any, ...]:
+    """The validation data and the protocol, without which metrics cannot be ranked."""
+    return result["data"].get("val"), protocol_of(result).get("val")
 
 
 def quantization_drop(result: Result) -> float:

@@ -21,11 +21,13 @@ from expframe.config.sweeps import Slurm, validate_section
 from expframe.config.trust import code_references, mark_trusted
 from expframe.errors import InputError
 from expframe.launch.job_folder import copy_script
-from expframe.migration import read_stored, write_stored
+from expframe.migration import write_stored
 from expframe.redaction import without_credentials
 from expframe.runs.folder import RunFolder
+from expframe.runs.identity import CONFIG_PARTS, Identity, differences, listed
+from expframe.runs.sweep_file import SWEEP_FILE, read_sweep_file
+from expframe.utils.terminal import command
 
-SWEEP_FILE = "sweep.json"
 STUDY_FILE = "study.json"  # only a search has one
 
 
@@ -66,20 +68,20 @@ def expand_candidates(jobs: Sequence[SweepJob]) -> list[SweepJob]:
 def read_jobs(folder: Path) -> list[SweepJob]:
     """A job's index in the list is its number."""
     jobs = []
-    for entry in _read_manifest(folder).get("jobs", []):
+    for entry in read_sweep_file(folder).get("jobs", []):
         config = config_from_stored(entry["config"], folder / SWEEP_FILE, "Use another folder.")
         jobs.append(SweepJob(list(map(without_credentials, entry["overrides"])), config))
     return jobs
 
 
 def read_slurm(folder: Path) -> Slurm | None:
-    plain = _read_manifest(folder).get("slurm")
+    plain = read_sweep_file(folder).get("slurm")
     return None if plain is None else validate_section(Slurm, "hydra.launcher", plain)
 
 
 def require_sweep_folder(folder: Path) -> None:
     """It must be a sweep's folder already, or hold nothing under a name that a sweep writes to."""
-    is_sweep = bool(_read_manifest(folder))
+    is_sweep = bool(read_sweep_file(folder))
     for name in ("gate.md", "gate.xml", "slurm/queue.json"):
         if (folder / name).exists() and not is_sweep:
             raise InputError(
@@ -95,20 +97,14 @@ def register_jobs(
     stored = read_jobs(folder)
     for old in {f"{job.config.transforms} {job.config.datasets()}": job for job in stored}.values():
         jobs = [SweepJob(j.overrides, with_stored_defaults(j.config, old.config)) for j in jobs]
-    numbers = _match_stored(jobs, stored)
+    numbers = _match_stored(jobs, stored) if may_add else _match_resumed(jobs, stored, folder)
     numbered = {number: jobs[index] for index, number in numbers.items()}
     new = [job for index, job in enumerate(jobs) if index not in numbers]
-    if new and not may_add:
-        changes = result_changes(stored[jobs.index(new[0])].config, new[0].config)
-        raise InputError(
-            f"These keys would change the results in {folder}: {', '.join(changes)}. "
-            "To add jobs, repeat the sweep's command with the new values."
-        )
     for old, job in itertools.product(stored, [job for job in new if job.config.script.name]):
         if result_changes(old.config, job.config).keys() == {"script.sha256"}:
             raise InputError(
                 f"{job.config.script.file} was edited after this sweep began. Choose another "
-                f"hydra.sweep.dir, or go on with the jobs' own copies: expframe resume {folder}"
+                f"hydra.sweep.dir, or go on with the jobs' own copies: {command('resume', folder)}"
             )
     for number, job in enumerate(new, start=len(stored)):
         numbered[number] = job
@@ -121,6 +117,19 @@ def register_jobs(
     content = {"slurm": slurm and slurm.model_dump(), "jobs": entries}
     write_stored("sweep", folder / SWEEP_FILE, content)
     return dict(sorted(numbered.items()))
+
+
+def _match_resumed(
+    jobs: Sequence[SweepJob], stored: Sequence[SweepJob], folder: Path
+) -> dict[int, int]:
+    """Data may have moved. Each job compares its content."""
+    for old, new in zip(stored, jobs, strict=True):
+        if changes := differences(Identity(old.config), Identity(new.config), CONFIG_PARTS):
+            raise InputError(
+                f"These keys would change the results in {folder}:{listed(changes)}\n"
+                "To add jobs, repeat the sweep's command with the new values."
+            )
+    return {number: number for number in range(len(jobs))}
 
 
 def _match_stored(jobs: Sequence[SweepJob], stored: Sequence[SweepJob]) -> dict[int, int]:
@@ -142,12 +151,3 @@ def _match_stored(jobs: Sequence[SweepJob], stored: Sequence[SweepJob]) -> dict[
 def _canonical_json(values: dict[str, Any]) -> str:
     """Gives 1 and 1.0 the same text."""
     return json.dumps(json.loads(json.dumps(values), parse_int=float), sort_keys=True)
-
-
-def _read_manifest(folder: Path) -> dict[str, Any]:
-    if not (folder / SWEEP_FILE).exists():
-        return {}
-    content = read_stored("sweep", folder / SWEEP_FILE, "Use another folder.")
-    if "jobs" not in content:
-        raise InputError(f"{folder / SWEEP_FILE} has no 'jobs', so expframe did not write it.")
-    return content

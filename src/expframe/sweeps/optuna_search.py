@@ -12,16 +12,18 @@ from typing import Any
 import optuna
 from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+from pydantic import BaseModel
 
 from expframe.config.catalog import Catalog
 from expframe.config.compose import Composer
-from expframe.config.identity import result_changes, with_stored_defaults
+from expframe.config.identity import with_stored_defaults
 from expframe.config.sweeps import Search
 from expframe.config.trust import code_references, mark_trusted, require_trusted
 from expframe.errors import InputError, RunFailed, suggest
 from expframe.migration import read_stored, write_stored
 from expframe.redaction import without_credentials
-from expframe.runs.result import Result
+from expframe.runs.identity import Identity, differences, listed
+from expframe.runs.result import Result, scoring_of
 from expframe.sweeps.manifest import STUDY_FILE, SweepJob, read_jobs
 from expframe.sweeps.runner import JobOutcome, SweepResult
 
@@ -29,6 +31,18 @@ Trial = dict[str, Any]  # a value for each key of the search space
 
 _MAX_FAILURES = 5  # a search gives up once more trials than this have run, and all have failed
 _COMMAND = f"the command in {STUDY_FILE}"  # as a request for --trust names it
+
+
+class _Command(BaseModel):
+    overrides: list[str]
+    config_dirs: list[str]
+    config_name: str
+
+
+class _Study(BaseModel):
+    command: _Command
+    space: list[str]
+    trials: list[Trial]
 
 
 class OptunaSearch:
@@ -66,6 +80,7 @@ class OptunaSearch:
     def next_jobs(self, folder: Path, outcomes: Sequence[JobOutcome]) -> list[SweepJob]:
         if not outcomes and (folder / STUDY_FILE).exists():
             self._load_trials(folder)
+        _require_comparable(outcomes)
         # Results go by overrides, because a trial that repeats an earlier one is not run again.
         finished = {tuple(outcome.overrides): outcome.result for outcome in outcomes}
         mark_trusted({_COMMAND: [self._command]})
@@ -112,7 +127,7 @@ class OptunaSearch:
         return SweepJob(overrides, self._composer.config([*self._fixed, *overrides]))
 
     def _load_trials(self, folder: Path) -> None:
-        study = read_stored("study", folder / STUDY_FILE, "Use another folder.")
+        study = _read_study(folder)
         if study["space"] != self._space_text:
             raise InputError(
                 f"{folder} searches {' '.join(study['space'])}. "
@@ -123,10 +138,11 @@ class OptunaSearch:
         stored = {tuple(job.overrides): job.config for job in read_jobs(folder)}
         for job in map(self._job, self.trials):
             before = stored.get(tuple(job.overrides), job.config)
-            if changes := result_changes(before, with_stored_defaults(job.config, before)):
+            today = Identity(with_stored_defaults(job.config, before))
+            if changes := differences(Identity(before), today):
                 raise InputError(
-                    f"These keys have changed since the search in {folder} began: "
-                    f"{', '.join(changes)}. Restore them, or choose another hydra.sweep.dir."
+                    f"These keys have changed since the search in {folder} began:"
+                    f"{listed(changes)}\nRestore them, or choose another hydra.sweep.dir."
                 )
 
     def _metric_name(self, result: Result) -> str:
@@ -144,11 +160,26 @@ class OptunaSearch:
 
 def read_command(folder: Path, trust: bool) -> tuple[Composer, list[str]]:
     """The composer and the overrides with which a stored search composes more trials."""
-    command = read_stored("study", folder / STUDY_FILE, "Use another folder.")["command"]
+    command = _read_study(folder)["command"]
     require_trusted({_COMMAND: [command]}, folder, trust)
     for job in read_jobs(folder):
         require_trusted(code_references(job.config), folder, trust)
     return Composer(Catalog(command["config_dirs"]), command["config_name"]), command["overrides"]
+
+
+def _read_study(folder: Path) -> dict[str, Any]:
+    return read_stored("study", folder / STUDY_FILE, "Use another folder.", _Study)
+
+
+def _require_comparable(outcomes: Sequence[JobOutcome]) -> None:
+    scored = [outcome for outcome in outcomes if outcome.result]
+    for outcome in scored[1:]:
+        if scoring_of(outcome.result) != scoring_of(scored[0].result):
+            raise InputError(
+                f"Jobs {scored[0].number} and {outcome.number} were scored on other data or under "
+                "another protocol, so neither is better. Take the keys that choose those, such as "
+                "task.* and dataset.*, out of the search."
+            )
 
 
 def _distribution(override: Override) -> Any:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from expframe.config.sweeps import Slurm
 from expframe.errors import ExpframeError, GateFailed, InputError, Interrupted, RunFailed
 from expframe.gate.summaries import write_summaries
 from expframe.launch.cluster import has_external_launcher
+from expframe.launch.finished import require_current
 from expframe.launch.job import judge_runs
 from expframe.launch.job_folder import create_output_dir, locked_with_resume_hint
 from expframe.launch.preflight import check_before_start, check_components
@@ -96,6 +97,8 @@ def _run_jobs(
 ) -> dict[int, ExpframeError | None]:
     configs = {number: job.config for number, job in jobs.items()}
     labels = {number: " ".join(job.overrides) for number, job in jobs.items()}
+    runs = {RunFolder(folder / str(number)): config for number, config in configs.items()}
+    require_current({run: config for run, config in runs.items() if _is_completed(run)})
     errors = {}
     with StopSignals() as stop, closing(LiveTable(labels, folder)) as table:
         if slurm is None:
@@ -108,6 +111,12 @@ def _run_jobs(
         if stop.received:
             raise Interrupted(stop.received)
     return errors
+
+
+def _is_completed(run: RunFolder) -> bool:
+    with suppress(InputError):  # a damaged folder fails its own job, and no other
+        return run.is_completed()
+    return False
 
 
 def _judge_jobs(

@@ -16,6 +16,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from pydantic import BaseModel
+
 from expframe.config.schema import Config
 from expframe.config.secrets import secret_values, with_secret_values, without_secrets
 from expframe.config.sweeps import Slurm
@@ -52,6 +54,10 @@ def check_for_slurm(config: Config, slurm: Slurm) -> None:
         )
 
 
+class _Queue(BaseModel):
+    ids: dict[str, str]
+
+
 class SlurmQueue:
     def __init__(self, configs: Mapping[int, Config], folder: Path, slurm: Slurm, table: LiveTable):
         self._configs, self._table, self._slurm = configs, table, slurm
@@ -59,7 +65,7 @@ class SlurmQueue:
         self._file = folder / "slurm" / "queue.json"
         self._ids: dict[str, str] = {}  # Slurm's job id, by job number
         if self._file.exists():
-            self._ids = read_stored("queue", self._file, "Delete it.")["ids"]
+            self._ids = read_stored("queue", self._file, "Delete it.", _Queue)["ids"]
 
     def run(self, stop: StopSignals) -> Iterator[tuple[int, ExpframeError | None]]:
         """Yields each job's number and error as it ends."""

@@ -6,7 +6,6 @@ from pathlib import Path
 import torch
 from PIL.Image import Image
 
-from expframe.config.identity import with_values
 from expframe.config.resolve import ResolvedConfig
 from expframe.data.dataset import SeededIndex, SplitDataset, evenly_spaced
 from expframe.data.drawing import side_by_side
@@ -15,11 +14,13 @@ from expframe.distributed.group import Group
 from expframe.engine.layouts.blocks import require_parallel_plan
 from expframe.engine.objective import Objective
 from expframe.interfaces.task import Task
+from expframe.runs.identity import Identity
 from expframe.utils.device import describe_platform
 from expframe.utils.problems import collecting_data_errors
+from expframe.workflows.choosing import choose_final_weights
 from expframe.workflows.datasets import build_splits
 from expframe.workflows.device_setup import set_up_device
-from expframe.workflows.model import build_network
+from expframe.workflows.model import build_weightless
 from expframe.workflows.optimizer import build_optimizer
 from expframe.workflows.parts import BaselineCheck, Parts, build_objective, build_parts, build_terms
 from expframe.workflows.stages import build_batches, build_optimization, build_parallelism
@@ -39,13 +40,14 @@ def check_experiment(
     with collecting_data_errors():
         parts = build_parts(config, Group(device=device))
         objective = build_objective(parts, build_terms(config, parts.splits.facts))
-        fingerprints = {} if config.script.name else parts.splits.fingerprints()
-        check_baseline(describe_platform(device), fingerprints)
+        data = Identity() if config.script.name else parts.data_identity
+        check_baseline(describe_platform(device), data)
         build_callbacks(config, is_main=True)
         trains = parts.splits.train is not None and bool(list(objective.parameters()))
         if trains:
             require_parallel_plan(parts.model, build_parallelism(config, device))
-            build_optimization(config, build_optimizer(config, objective))
+            optimization = build_optimization(config, build_optimizer(config, objective))
+            choose_final_weights(config, parts.splits, optimization.schedule)
         task, splits = parts.task, parts.splits.by_name()
         scans = {name: scan_dataset(name, dataset, task) for name, dataset in splits.items()}
         warn_of_shared_images(splits, scans)
@@ -59,12 +61,8 @@ def check_experiment(
 
 def check_parallel_plan(config: ResolvedConfig) -> None:
     """Whether the model can be cut up as `parallel` asks. It is built without weights."""
-    if config.model.get("pretrained"):
-        config = with_values(config, {"model.pretrained": False})
-    facts = build_splits(config, None).facts
-    with torch.device("meta") as device:
-        model = build_network(config, Group(), facts)
-        require_parallel_plan(model, build_parallelism(config, device))
+    model = build_weightless(config, build_splits(config, None).facts)
+    require_parallel_plan(model, build_parallelism(config, torch.device("meta")))
 
 
 @torch.no_grad()

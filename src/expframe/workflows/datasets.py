@@ -1,10 +1,9 @@
 """From a config's data keys to the splits of a run."""
 
 import inspect
-import json
 import logging
-from collections.abc import Mapping, Sized
-from dataclasses import replace
+from collections.abc import Sized
+from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -12,19 +11,22 @@ import numpy as np
 from expframe.config.instantiate import instantiate, locate
 from expframe.config.plugins import with_task_target
 from expframe.config.resolve import ResolvedConfig
-from expframe.config.schema import RESERVED_DATASET_KEYS, Config
+from expframe.config.schema import Config
+from expframe.data.content import Content
 from expframe.data.dataset import DataSource, SplitDataset
 from expframe.data.io.accounting import FileDataset, StartFlaw
 from expframe.data.io.paths import Split
+from expframe.data.leaks import require_unseen_by_weights, without_copies_of_scored
 from expframe.data.order import EpochOrder
 from expframe.data.pipeline import Pipeline
 from expframe.data.probe import probe_images
-from expframe.data.splits import Facts, Splits, split_holdout
+from expframe.data.splits import Facts, History, Splits
 from expframe.errors import InputError
-from expframe.interfaces.dataset import OPTIONAL_PROTOCOLS
-from expframe.interfaces.protocols import describe_misspelling
+from expframe.migration import SPLIT_RULES
+from expframe.utils.digests import Progress
 from expframe.utils.problems import collecting_data_errors
-from expframe.utils.seeding import derive_seed, seed_all
+from expframe.utils.seeding import derive_seed
+from expframe.workflows.sources import SourceBuilder
 
 log = logging.getLogger(__name__)
 
@@ -32,37 +34,54 @@ log = logging.getLogger(__name__)
 _FACTS_OF_FILES = ("images", "label_format")
 
 
+@dataclass(frozen=True)
+class FirstStart:
+    """What a resumed run keeps."""
+
+    facts: Facts
+    split_rules: int
+
+
 @collecting_data_errors()
 def build_splits(
-    config: ResolvedConfig, facts_of_weights: Facts | None, first_start: Facts | None = None
+    config: ResolvedConfig,
+    facts_of_weights: Facts | None,
+    first_start: FirstStart | None = None,
+    history: History | None = None,
+    on_progress: Progress = lambda: None,
 ) -> Splits:
     """The facts come from the training set or, in a run that only evaluates, from the weights.
-    A resumed run keeps the `images` of its `first_start`."""
-    seed_all(config.seed, "data")
+    `history` is that of the weights."""
+    history = history or History()
+    if config.train.epochs != 0:
+        rules = first_start.split_rules if first_start else SPLIT_RULES
+        history = History(rules, history.trained)
     if first_start is not None and not config.data.accept_change:
         config = _with_flaws_accepted(config)
+    sources = SourceBuilder(config, history, on_progress)
     train = test = None
     if config.uses_train_split:
-        main = _main_source(config, "train", {})
+        main = sources.main("train", {})
         facts = read_facts(config, main.dataset)
-        sources = [main, *_mixed_sources(config, facts)]
-        train = SplitDataset(sources, build_pipeline(config, "train"))
+        train = SplitDataset([main, *sources.mixed(facts)], build_pipeline(config, "train"))
     else:
-        facts = facts_of_weights or read_facts(config, _main_source(config, "val", {}).dataset)
+        facts = facts_of_weights or read_facts(config, sources.main("val", {}).dataset)
 
     pipeline = build_pipeline(config, "eval")
-    val = SplitDataset([_main_source(config, "val", facts)], pipeline)
+    val = SplitDataset([sources.main("val", facts)], pipeline)
     extra_val = {
-        name: SplitDataset([_build_source(f"data.eval.{name}", node, "val", facts)], pipeline)
+        name: SplitDataset([sources.build(f"data.eval.{name}", node, "val", facts)], pipeline)
         for name, node in config.data.eval.items()
     }
     if config.data.test:
-        test = SplitDataset([_main_source(config, "test", facts)], pipeline)
-    known = facts_of_weights if config.train.epochs == 0 else first_start
+        test = SplitDataset([sources.main("test", facts)], pipeline)
+    at_first_start = first_start.facts if first_start else None
+    known = facts_of_weights if config.train.epochs == 0 else at_first_start
     splits = Splits(
-        with_image_facts(config, facts, train or val, known), train, val, extra_val, test
+        with_image_facts(config, facts, train or val, known), train, val, extra_val, test, history
     )
 
+    splits = _without_leaks(config, splits)
     for name, dataset in splits.by_name().items():
         dataset.pipeline.set_format(splits.facts)
         for source in dataset.sources:
@@ -107,7 +126,8 @@ def with_script_datasets(
                 f"The {split} set of '{stage}' has no samples by index. Pass a data set."
             )
         indices, name = np.arange(len(dataset)), type(dataset).__name__
-        source = DataSource(f"the stage '{stage}'", dataset, indices, fallback_fingerprint=name)
+        content = Content(dataset, {"class": name, "stage": stage, "role": split})
+        source = DataSource(f"the stage '{stage}'", dataset, indices, name, content)
         _require_same_facts(config, splits.facts, split, source)
         return SplitDataset([source], build_pipeline(config, purpose))
 
@@ -117,14 +137,20 @@ def with_script_datasets(
             splits = replace(splits, facts=with_image_facts(config, splits.facts, wrapped, None))
     if val is not None:
         splits = replace(splits, val=wrap(val, "val", "eval"))
-    return splits
+    return _without_leaks(config, splits)
+
+
+def _without_leaks(config: Config, splits: Splits) -> Splits:
+    if config.data.overfit or splits.history.rules < SPLIT_RULES:
+        return splits
+    require_unseen_by_weights(splits, str(config.init.weights))
+    return without_copies_of_scored(splits)
 
 
 def build_split(config: Config, split: Split) -> SplitDataset:
     """One split alone, with no regard to the others."""
-    sources = [_main_source(config, split, {})]
-    if split == "train":
-        sources += _mixed_sources(config, {})
+    builder = SourceBuilder(config)
+    sources = [builder.main(split, {}), *(builder.mixed({}) if split == "train" else [])]
     return SplitDataset(sources, build_pipeline(config, "train" if split == "train" else "eval"))
 
 
@@ -157,41 +183,6 @@ def build_pipeline(config: Config, purpose: Literal["train", "eval"]) -> Pipelin
     if _task_class(config).has_spatial_labels:
         pipeline.require_labels_to_follow()
     return pipeline
-
-
-def _main_source(config: Config, split: Split, facts: Facts) -> DataSource:
-    """A split of `dataset`. With `data.holdout`, validation is cut from its training split."""
-    if config.data.holdout is None or split == "test":
-        source = _build_source("dataset", config.dataset, split, facts)
-    else:
-        whole = _build_source("dataset", config.dataset, "train", facts)
-        train, val = split_holdout(whole, config.data.holdout, config.data.holdout_seed)
-        source = train if split == "train" else val
-    return replace(source, weight=config.data.weight)  # its share of a mixed epoch
-
-
-def _mixed_sources(config: Config, facts: Facts) -> list[DataSource]:
-    nodes = config.data.mix.items()
-    return [_build_source(f"data.mix.{name}", node, "train", facts) for name, node in nodes]
-
-
-def _build_source(key: str, node: Mapping[str, Any], split: Split, facts: Facts) -> DataSource:
-    takes_split = "split" in inspect.signature(locate(key, node["_target_"])).parameters
-    if key == "dataset" and split != "train" and not takes_split:
-        raise InputError(
-            f"{node['_target_']} takes no 'split' argument, so it has no {split} split. Give it "
-            "one, or validate on a share of the training set with data.holdout=0.1."
-        )
-    facts = {**facts, "split": split}
-    dataset = instantiate(key, node, if_accepted=facts, not_passed=RESERVED_DATASET_KEYS)
-    if len(dataset) == 0:
-        raise InputError(f"The {split} split of {key} has no samples. Check {key}.root.", key)
-    for protocol in OPTIONAL_PROTOCOLS:
-        if misspelling := describe_misspelling(dataset, protocol):
-            log.warning("%s: %s", key, misspelling)
-    arguments = {name: value for name, value in node.items() if name not in RESERVED_DATASET_KEYS}
-    indices, fallback_fingerprint = np.arange(len(dataset)), json.dumps([split, arguments])
-    return DataSource(key, dataset, indices, fallback_fingerprint, node.get("weight", 1.0))
 
 
 def read_facts(config: Config, dataset: Any) -> Facts:

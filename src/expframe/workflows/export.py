@@ -16,6 +16,7 @@ from expframe.deploy.simulation import SIMULATION_MODULE, restore_quantized
 from expframe.deploy.verification import IMAGE_AXES, mismatches
 from expframe.errors import InputError, RunFailed, abridge
 from expframe.interfaces.task import ExportSpec
+from expframe.redaction import without_paths
 from expframe.runs.folder import RunFolder
 from expframe.runs.overwriting import require_replaceable
 from expframe.utils.files import write_atomically
@@ -33,6 +34,7 @@ def export_model(trained: TrainedModel, path: Path, is_runs_model: bool, overwri
     folder = RunFolder(path.parent)
     run_files = (folder.onnx_file, folder.float_onnx_file)
     belongs_to_run = folder.config_file.exists() and path in run_files
+    is_runs_model = is_runs_model and not trained.edited_code
     is_other_model = path.exists() and not is_runs_model and path.read_bytes() != content
     if belongs_to_run and is_other_model and not overwrite:
         raise InputError(
@@ -79,6 +81,7 @@ def _metadata(trained: TrainedModel, spec: ExportSpec, is_free: bool) -> dict[st
         "task": trained.config.task["name"],
         "preprocessing": preprocessing,
         "quantization": trained.quantization and trained.quantization["scheme"],
+        **({"edited_code": without_paths(edited)} if (edited := trained.edited_code) else {}),
         **{name: fact for name, fact in trained.facts.items() if name != "images"},
     }
 

@@ -1,12 +1,16 @@
 """The end of a run: the test split, the task's reports, the weights' file and result.json."""
 
 from pathlib import Path
+from typing import Any
 
 from expframe.engine.runtime import Runtime, StageLogger
 from expframe.engine.weights import copy_to_cpu, weights_sha256, write_weights
 from expframe.errors import InputError, RunFailed
+from expframe.runs.identity_file import record_code
 from expframe.runs.result import PERFORMANCE_DIRECTIONS, Result, StageResult
+from expframe.utils.user_code import imported_code
 from expframe.workflows.parts import Parts
+from expframe.workflows.samples_file import write_samples
 from expframe.workflows.speed import measure_speed
 from expframe.workflows.weight_files import read_weights
 
@@ -41,7 +45,11 @@ def finalize_run(
         )
     if group.is_main:
         _require_no_other_weights(folder.weights_file, sha256)
-        write_weights(folder.weights_file, weights, parts.trained.weights_metadata)
+        known: dict[str, Any] = {**last_stage, **fields}
+        scored = {"scored_weights": known["scored_weights"], "scored_step": known["scored_step"]}
+        write_samples(folder, parts.config, parts.splits)
+        write_weights(folder.weights_file, weights, parts.weights_metadata | {"scored": scored})
+        record_code(folder, imported_code())
     runtime.provenance_writer.record_uncommitted_changes()
 
     # The file says `completed` only once every rank's callbacks have run, so a kill repeats them.

@@ -25,11 +25,11 @@ def with_initial_weights(model: nn.Module, stored: StoredWeights, config: Config
         }
     elif stored.quantization:
         model = restore_quantized(model, stored.quantization, next(model.parameters()).device)
-    _load(model, tensors, config.init)
+    _load(model, tensors, config.init, is_scored_as_loaded=config.train.epochs == 0)
     return model
 
 
-def _load(model: nn.Module, weights: Weights, init: Init) -> None:
+def _load(model: nn.Module, weights: Weights, init: Init, is_scored_as_loaded: bool) -> None:
     current = model.state_dict()
     given = _renamed(weights, init.rename)
     fresh = select_names("init.fresh", init.fresh, current)
@@ -39,7 +39,10 @@ def _load(model: nn.Module, weights: Weights, init: Init) -> None:
     misshapen = [
         name for name in wanted if name in given and given[name].shape != current[name].shape
     ]
-    unused = [name for name in given if name not in current]
+    ignored = select_names("init.ignore", init.ignore, given)
+    if needed := sorted(ignored & current.keys()):
+        raise InputError(f"init.ignore: the model has {abridge(needed, 3)}. Use init.fresh.")
+    unused = [name for name in given if name not in current and name not in ignored]
 
     if missing or misshapen:
         lines = [f"{name}: missing" for name in missing]
@@ -49,6 +52,11 @@ def _load(model: nn.Module, weights: Weights, init: Init) -> None:
         listing = abridge(lines, 40, "\n  ")
         remedy = _remedy(missing, misshapen, unused)
         raise InputError(f"The weights {init.weights} do not fit the model:\n  {listing}\n{remedy}")
+    if unused and is_scored_as_loaded:
+        raise InputError(
+            f"The model has no place for these weights of {init.weights}, so it is not the one "
+            f"that was trained: {abridge(unused, 6)}. Name that model, or list them in init.ignore."
+        )
     loaded = {name: given[name] for name in wanted if name in given}
     model.load_state_dict(current | loaded)
     log.info("Loaded %d of the model's %d tensors from %s", len(loaded), len(current), init.weights)

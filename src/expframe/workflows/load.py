@@ -3,8 +3,9 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
+from expframe.config import verb_keys
 from expframe.config.catalog import Catalog
 from expframe.config.compose import Composer
 from expframe.config.identity import result_changes, with_values
@@ -15,34 +16,42 @@ from expframe.config.secrets import require_secrets_given
 from expframe.config.trust import code_references, require_trusted
 from expframe.errors import InputError
 from expframe.runs.folder import RunFolder
+from expframe.runs.identity import Identity, differences
+from expframe.runs.identity_file import recorded_config
 from expframe.runs.stored_config import read_config
 from expframe.utils.nested import is_under
 from expframe.utils.system import restrict_visible_gpus
+from expframe.utils.terminal import command
 
 if TYPE_CHECKING:
     from expframe.workflows.model import TrainedModel
 
 log = logging.getLogger(__name__)
 
-_MODEL_SECTIONS = ("task", "model", "transforms")
-_DATA_SECTIONS = ("dataset", "data")
+Verb = Literal["eval", "export", "predict"]
+
+_READ_BY_VERB = {"eval": verb_keys.EVAL, "export": verb_keys.EXPORT, "predict": verb_keys.PREDICT}
 _TRAINING_SECTIONS = ("callbacks", "data.mix", "script")
 
 
 class FinishedRun:
-    """A run's config, changed to load that run's weights and train no further, with overrides."""
+    """A run's config, changed to load that run's weights and train no further, with overrides.
+    What was edited in its config.yaml counts as overridden."""
 
     def __init__(
-        self, path: Path, overrides: Sequence[str], catalog: Catalog, trust: bool, reads_data: bool
+        self, path: Path, overrides: Sequence[str], catalog: Catalog, trust: bool, verb: Verb
     ) -> None:
         self._folder, self._overrides = RunFolder(path), list(overrides)
-        self._sections = (*_MODEL_SECTIONS, *_DATA_SECTIONS) if reads_data else _MODEL_SECTIONS
-        parsed = Composer(catalog).parse(overrides)
-        self._given = {override.key_or_group for override in parsed if override.package is None}
-        self._as_trained = read_config(self._folder)
+        data_sections = () if verb == "predict" else ("dataset", "data")
+        self._sections = ("task", "model", "transforms", *data_sections)
+        self._as_trained, as_edited = recorded_config(self._folder), read_config(self._folder)
+        edits = differences(Identity(self._as_trained), Identity(as_edited))
+        self._edited = {edit.name for edit in edits}
+        self._given = Composer(catalog).keys_of(overrides) | self._edited
+        self._require_read(verb)
         self._require_model()
-        self._require_trusted(trust)
-        self._stored = self._with_environment(_for_inference(self._as_trained, path))
+        self._require_trusted(as_edited, trust)
+        self._stored = self._with_environment(_for_inference(as_edited, path))
         self.composer = Composer.from_stored(catalog, self._stored, overrides)
 
     def load_model(self, on_cpu: bool = False) -> "TrainedModel":
@@ -71,7 +80,8 @@ class FinishedRun:
     def is_model_unchanged(self) -> bool:
         """Whether the overrides do no more than say where the data is."""
         config = self.composer.config(self._overrides)
-        return result_changes(self._stored, config).keys() <= data_paths(config).keys()
+        changed = {*result_changes(self._stored, config), *self._edited}
+        return changed <= data_paths(config).keys()
 
     def evaluation_overrides(self) -> list[str]:
         """With `composer`, those of a new run that scores these weights."""
@@ -82,6 +92,16 @@ class FinishedRun:
                 f"{self._folder.path} was validated on a holdout of its training split. Add "
                 "data.holdout=null to score this data's validation split, or "
                 f"data.holdout={stored.data.holdout} if it is the same data."
+            )
+        values = (override.partition("=") for override in self._overrides)
+        kept = ("null", str(stored.data.holdout), str(stored.data.holdout_seed))
+        redrawn = {key for key, _, value in values if value not in kept} | self._edited
+        if redrawn & {"data.holdout", "data.holdout_seed"} and (
+            stored.data.holdout or not has_other_data
+        ):
+            raise InputError(
+                f"Another holdout than {self._folder.path} had would score samples that it trained "
+                "on. Drop data.holdout and data.holdout_seed."
             )
         if "dataset.root" in given and "dataset" not in given:
             unneeded = {*given, "dataset.train_file"}
@@ -95,28 +115,36 @@ class FinishedRun:
         # This one comes last, because a recipe among the overrides brings its own epochs.
         return [*defaults, *self._overrides, "train.epochs=0"]
 
+    def _require_read(self, verb: Verb) -> None:
+        is_quantized = verb == "eval" and self._given & {"quantize", "quantize.mode"}
+        read = verb_keys.QUANTIZE if is_quantized else _READ_BY_VERB[verb]
+        remedy = f"Restore {self._folder.config_file}, where it was edited."
+        verb_keys.require_read(verb, self._edited, read, remedy)
+        verb_keys.require_read(verb, self._given, read, "It would do nothing, so drop it.")
+
     def _require_model(self) -> None:
         folder = self._folder
         if not folder.weights_file.exists():  # it is written when the run is complete
             remedy = "Delete its result.json, and rebuild" if folder.is_completed() else "Finish"
             raise InputError(
                 f"{folder.path} has no model.safetensors. "
-                f"{remedy} it: expframe resume {folder.path}"
+                f"{remedy} it: {command('resume', folder.path)}"
             )
         is_script = bool(self._as_trained.script.name)
         has_own_model = folder.read_result().get("has_own_model", is_script)
         if has_own_model and not self._given & {"model", "model._target_"}:
             raise InputError(
-                f"{folder.script_file} built its own model, or no result.json says otherwise. "
-                "Name it with model=NAME or model._target_=FILE.CLASS."
+                f"{folder.script_file} built its own model or changed the config's, or no "
+                "result.json says otherwise. Name it with model=NAME or model._target_=FILE.CLASS."
             )
 
-    def _require_trusted(self, trust: bool) -> None:
+    def _require_trusted(self, config: Config, trust: bool) -> None:
         """Code that is not used, or that an override replaces, needs no trust."""
-        sections = [*_TRAINING_SECTIONS, *(self._given & {"model", "dataset"})]
-        targets = [key for key in self._given if key.endswith("._target_")]
+        typed = self._given - self._edited
+        sections = [*_TRAINING_SECTIONS, *(typed & {"model", "dataset"})]
+        targets = [key for key in typed if key.endswith("._target_")]
         unused = (*(f"{section}." for section in sections), *targets)
-        references = code_references(self._as_trained).items()
+        references = code_references(config).items()
         used = {name: records for name, records in references if not name.startswith(unused)}
         require_trusted(used, self._folder.path, trust)
 
@@ -137,7 +165,12 @@ def _for_inference(config: Config, path: Path) -> Config:
     # Quantised weights say themselves how they are to run, so `quantize` is reset too.
     reset = (*_TRAINING_SECTIONS, "benchmark", "launch", "parallel", "quantize")
     values: dict[str, object] = {section: {} for section in reset}
-    values |= {"init": {"weights": str(path)}, "train.epochs": 0, "ranks": 1}
+    values |= {
+        "init": {"weights": str(path)},
+        "train.epochs": 0,
+        "ranks": 1,
+        "eval.weights": "auto",
+    }
     if config.model.get("pretrained") is True:  # they would be fetched only to be replaced
         values["model.pretrained"] = False
     return with_values(config, values)

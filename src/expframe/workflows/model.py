@@ -1,12 +1,14 @@
 """The model that a config describes, with its task and weights. Every verb gets it from here."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import nn
 
+from expframe.config.identity import C, with_values
 from expframe.config.instantiate import instantiate
 from expframe.config.plugins import with_task_target
 from expframe.config.resolve import ResolvedConfig
@@ -16,11 +18,15 @@ from expframe.data.pixels import IMAGENET_MEAN, IMAGENET_STD, ImageFormat
 from expframe.data.splits import Facts
 from expframe.distributed.group import Group
 from expframe.engine.evaluator import predict_batch
-from expframe.errors import InputError
+from expframe.errors import InputError, abridge
 from expframe.interfaces.task import Sample, Task
 from expframe.models.timm_models import normalisation_of
+from expframe.runs.identity import Identity, differences
+from expframe.runs.identity_file import read_identity
+from expframe.utils.patterns import select_names
 from expframe.utils.seeding import seed_all
 from expframe.utils.tensors import to_device
+from expframe.utils.user_code import imported_code
 from expframe.workflows.datasets import build_pipeline
 from expframe.workflows.initial_weights import with_initial_weights
 from expframe.workflows.weight_files import StoredWeights
@@ -37,12 +43,16 @@ class TrainedModel:
     device: torch.device
     quantization: dict[str, Any] | None = None
     """The scheme and the input's shape, if the model simulates integer arithmetic."""
+    origin: StoredWeights | None = None
+    """What is known of the weights that it was loaded with, without their tensors."""
 
     @property
-    def weights_metadata(self) -> dict[str, Any]:
-        """What a file of its weights must hold, so that it loads without a data set."""
-        quantization = {"quantization": self.quantization} if self.quantization else {}
-        return {"facts": self.facts, **quantization}
+    def edited_code(self) -> list[str]:
+        """The user's files in this process that were edited since the weights were trained."""
+        if self.origin is None or self.origin.run is None:
+            return []
+        found = differences(read_identity(self.origin.run), Identity(code=imported_code()))
+        return [difference.name for difference in found]
 
     def predict(self, sample: Sample) -> Any:
         """For one sample that has not been transformed yet."""
@@ -67,15 +77,19 @@ def load_model(
     seed_all(config.seed, "model")
     model = place_on_device(build_network(config, group, facts), config, group.device)
     if weights is not None:
+        require_head_for_classes(config, facts, weights, model)
         model = with_initial_weights(model, weights, config)
     quantization = weights.quantization if weights and not config.uses_train_split else None
     facts = with_normalization_of(model, facts, weights.facts if weights else None)
-    return TrainedModel(config, task, facts, model, group.device, quantization)
+    origin = weights and replace(weights, tensors={})
+    return TrainedModel(config, task, facts, model, group.device, quantization, origin)
 
 
 def build_task(config: ResolvedConfig, facts: Facts) -> Task:
     node = with_task_target(config.task)
-    task: Task = instantiate("task", node, if_accepted=facts, not_passed=["name"])
+    task: Task = instantiate(
+        "task", node, if_accepted={**facts, "dataset_config": config.dataset}, not_passed=["name"]
+    )
     return task
 
 
@@ -86,6 +100,43 @@ def build_network(config: Config, group: Group, facts: Facts) -> nn.Module:
     if not isinstance(model, nn.Module):
         raise InputError(f"{config.model['_target_']} is not a torch.nn.Module.", "model._target_")
     return _with_sync_batch_norm(model) if config.parallel.sync_batch_norm else model
+
+
+def build_weightless(config: Config, facts: Facts) -> nn.Module:
+    """For its structure alone."""
+    with torch.device("meta"):
+        return build_network(without_download(config), Group(), facts)
+
+
+def without_download(config: C) -> C:
+    """For a model whose pretrained weights would only be replaced."""
+    return (
+        with_values(config, {"model.pretrained": False})
+        if config.model.get("pretrained")
+        else config
+    )
+
+
+def require_head_for_classes(
+    config: Config, facts: Facts, weights: StoredWeights, model: nn.Module
+) -> None:
+    """Another number of classes shows in the shapes, but other names would pass."""
+    before, classes = (weights.facts or {}).get("classes"), facts.get("classes")
+    if not before or not classes or before == classes or len(before) != len(classes):
+        return
+    current, head = model.state_dict(), list[str]()
+    with suppress(Exception):  # a user's constructor may need real tensors
+        more = {**facts, "classes": [*classes, "one more"], "num_classes": len(classes) + 1}
+        wider = build_weightless(config, more).state_dict()
+        head = [name for name in current if wider[name].shape != current[name].shape]
+    fresh = select_names("init.fresh", config.init.fresh, current)
+    if not fresh or not fresh.issuperset(head):
+        modules = ",".join(dict.fromkeys(name.rpartition(".")[0] or name for name in head))
+        raise InputError(
+            f"{config.init.weights} was trained on the classes {abridge(before, 6)}, and this data "
+            f"has {abridge(classes, 6)}. Start its head afresh, with "
+            f"'init.fresh=[{modules or 'HEAD'}]'."
+        )
 
 
 def place_on_device(module: nn.Module, config: ResolvedConfig, device: torch.device) -> nn.Module:

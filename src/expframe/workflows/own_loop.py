@@ -3,18 +3,16 @@
 import torch
 import torch.distributed
 
-from expframe.config.identity import with_values
 from expframe.config.paths import require_roots
 from expframe.config.schema import Config
 from expframe.data.dataset import SplitDataset
 from expframe.data.io.paths import Split
 from expframe.data.order import RankSampler
 from expframe.data.transforms import Normalize
-from expframe.distributed.group import Group
 from expframe.errors import InputError, suggest
 from expframe.utils.seeding import host_generators_preserved
 from expframe.workflows.datasets import build_order, build_split, read_facts, with_image_facts
-from expframe.workflows.model import build_network, with_normalization_of
+from expframe.workflows.model import build_weightless, with_normalization_of
 
 
 def build_dataset(config: Config, split: Split = "train") -> SplitDataset:
@@ -33,10 +31,8 @@ def build_dataset(config: Config, split: Split = "train") -> SplitDataset:
             facts = with_image_facts(config, {}, build_split(config, "train"), known=None)
         normalizes = any(isinstance(step, Normalize) for step in dataset.pipeline.steps)
         if normalizes and "pretrained" in config.model:
-            weightless = with_values(config, {"model.pretrained": False})
             facts = {**read_facts(config, dataset.sources[0].dataset), **facts}
-            with torch.device("meta"):
-                facts = with_normalization_of(build_network(weightless, Group(), facts), facts)
+            facts = with_normalization_of(build_weightless(config, facts), facts)
     dataset.pipeline.set_format(facts)
     return dataset
 

@@ -1,9 +1,10 @@
 """The parts that a run's stages are made from: data, model and validation. They need no folder."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from expframe.config.instantiate import instantiate
 from expframe.config.resolve import ResolvedConfig
@@ -14,14 +15,15 @@ from expframe.engine.objective import Objective, WeightedTerms
 from expframe.engine.validation import Monitor, Validation
 from expframe.errors import InputError, suggest
 from expframe.interfaces.task import Task
+from expframe.runs.identity import Identity
 from expframe.utils.device import Precision, autocast
-from expframe.workflows.datasets import build_splits
+from expframe.workflows.datasets import FirstStart, build_splits
 from expframe.workflows.device_setup import build_loader
 from expframe.workflows.model import TrainedModel, load_model, place_on_device
-from expframe.workflows.weight_files import read_initial_weights
+from expframe.workflows.weight_files import StoredWeights, read_initial_weights
 
-BaselineCheck = Callable[[str, Mapping[str, str]], None]
-"""From the platform and each split's fingerprint. It raises if a gate could not judge the run."""
+BaselineCheck = Callable[[str, Identity], None]
+"""From the platform and the data's identity. It raises if a gate could not judge the run."""
 
 
 @dataclass
@@ -45,15 +47,34 @@ class Parts:
         monitor, pictures = _build_monitor(config, self.task), config.log.pictures
         self.validation = Validation(evaluator, splits.val, monitor, splits.extra_val, pictures)
 
+    @property
+    def data_identity(self) -> Identity:
+        return Identity(data=self.splits.digests(), fingerprints=self.splits.fingerprints())
 
-def build_parts(config: ResolvedConfig, group: Group, first_start: Facts | None = None) -> Parts:
+    @property
+    def weights_metadata(self) -> dict[str, Any]:
+        """What a file of the model's weights must hold, so that it loads without a data set."""
+        metadata = {"facts": self.trained.facts, "split_rules": self.splits.history.rules}
+        return metadata | ({"quantization": q} if (q := self.trained.quantization) else {})
+
+
+def build_parts(
+    config: ResolvedConfig, group: Group, first_start: FirstStart | None = None
+) -> Parts:
+    splits, weights = build_splits_and_weights(config, group, first_start)
+    trained = load_model(config, group, splits.facts, weights)
+    return Parts(trained, splits, group, config.train.batch_size, config.train.precision)
+
+
+def build_splits_and_weights(
+    config: ResolvedConfig, group: Group, first_start: FirstStart | None
+) -> tuple[Splits, StoredWeights | None]:
     # A resume finds the weights in its checkpoint, so the file that they came from may be gone.
     needs_weights = first_start is None or config.train.epochs == 0
     weights = read_initial_weights(config, group) if needs_weights else None
-    facts_of_weights = weights.facts if weights else None
-    splits = group.run_on_main_first(lambda: build_splits(config, facts_of_weights, first_start))
-    trained = load_model(config, group, splits.facts, weights)
-    return Parts(trained, splits, group, config.train.batch_size, config.train.precision)
+    facts, history = (weights.facts, weights.history) if weights else (None, None)
+    build = partial(build_splits, config, facts, first_start, history, group.heartbeat.beat)
+    return group.run_on_main_first(build), weights
 
 
 def build_terms(config: ResolvedConfig, facts: Facts) -> WeightedTerms:

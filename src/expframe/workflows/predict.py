@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from expframe.data.io.predictions import output_paths, recognise_predictions
+from expframe.engine.weights import model_sha256
 from expframe.errors import InputError, RunFailed
+from expframe.migration import write_stored
 from expframe.runs.overwriting import staged_files
 from expframe.utils.tensors import holds_nan
 from expframe.workflows.model import TrainedModel
@@ -27,6 +29,8 @@ def predict_files(trained: TrainedModel, inputs: Sequence[Path], out: Path, over
                 raise RunFailed(f"The prediction for {name} holds a NaN. Check it and the weights.")
             task.draw(predictions[name], sample).save(pictures[name])
         task.write_predictions(predictions, staging)
+        origin = {"weights_sha256": model_sha256(trained.model), "edited_code": trained.edited_code}
+        write_stored("predictor", staging / "predictor.json", origin)
     if problems:
         raise InputError("\n".join([*problems, f"The {len(predictions)} others are in {out}."]))
     return len(predictions)

@@ -23,20 +23,29 @@ from expframe.engine.runtime import Runtime
 from expframe.engine.schedules import Position
 from expframe.engine.trainer import fit
 from expframe.engine.weights import model_sha256
-from expframe.errors import InputError, Interrupted
+from expframe.errors import InputError, Interrupted, abridge
 from expframe.interfaces.task import Batch, Task
 from expframe.runs.folder import RunFolder
+from expframe.runs.identity_file import record_data
 from expframe.runs.result import Result, StageResult
 from expframe.utils.seeding import seed_all
 from expframe.utils.user_code import allow_imports_from
 from expframe.workflows.datasets import build_splits, with_script_datasets
 from expframe.workflows.finalize import finalize_run
+from expframe.workflows.identify import SCRIPT_PREFIX
 from expframe.workflows.initial_weights import with_initial_weights
-from expframe.workflows.model import TrainedModel, build_network, build_task, with_normalization_of
+from expframe.workflows.model import (
+    TrainedModel,
+    build_network,
+    build_task,
+    require_head_for_classes,
+    with_normalization_of,
+)
 from expframe.workflows.optimizer import build_optimizer
+from expframe.workflows.own_model import is_as_configured
 from expframe.workflows.parts import Parts, build_objective, build_terms
 from expframe.workflows.stages import build_optimization, build_stage
-from expframe.workflows.start import facts_of_first_start, record_data_and_model, start_run
+from expframe.workflows.start import first_start_if_resumed, start_run, verify_and_record
 from expframe.workflows.weight_files import read_initial_weights
 
 log = logging.getLogger(__name__)
@@ -80,6 +89,7 @@ class Settings:
         """A new model as the config describes it, on `device` and with `init.weights` loaded."""
         model = build_network(self.config, self._runtime.group, self.facts).to(self.device)
         if weights := read_initial_weights(self.config, self._runtime.group):
+            require_head_for_classes(self.config, self.facts, weights, model)
             model = with_initial_weights(model, weights, self.config)
         self._configured_models.append(model)
         return model
@@ -111,7 +121,13 @@ class Settings:
         given = {"optimizer, parameter_groups": optimizer, "schedule": schedule, "loss": loss}
         unused = ", ".join(keys for keys, value in given.items() if value is not None)
         log.info("Stage:    %s%s", name, unused and f", which does not use the config's {unused}")
-        record_data_and_model(parts, self._runtime)
+        runtime = self._runtime
+        is_resume = runtime.group.broadcast_from_main(
+            lambda: bool(runtime.folder.checkpoint_files(name))
+        )
+        verify_and_record(parts, runtime, is_resume)
+        if optimizer is not None and not is_resume:
+            self._require_terms_trained(terms, optimizer)
 
         with objective.resetting_afterwards():
             optimizer = optimizer or build_optimizer(config, objective)
@@ -140,6 +156,17 @@ class Settings:
         trained = TrainedModel(config, task, facts, model, group.device)
         return Parts(trained, splits, group, config.train.batch_size, config.train.precision)
 
+    def _require_terms_trained(
+        self, terms: WeightedTerms, optimizer: torch.optim.Optimizer
+    ) -> None:
+        held = {parameter for group in optimizer.param_groups for parameter in group["params"]}
+        if idle := [n for n, p in terms.named_parameters() if p.requires_grad and p not in held]:
+            raise InputError(
+                f"{self.config.script.file}: in settings.fit, the optimiser lacks these parameters "
+                f"of the loss, which would never train: {abridge(idle, 4)}. Add them to it, freeze "
+                "them with requires_grad_(False), or pass no optimiser."
+            )
+
     def _check_arguments(
         self, name: Any, model: Any, optimizer: Any, schedule: Any, loss: Any, epochs: Any
     ) -> None:
@@ -167,8 +194,10 @@ class Settings:
 def run_script(
     config: ResolvedConfig, folder: RunFolder, group: Group, command: Sequence[str]
 ) -> None:
-    first_start = facts_of_first_start(folder, group)
-    splits = group.run_on_main_first(lambda: build_splits(config, None, first_start))
+    first_start, beat = first_start_if_resumed(folder, group), group.heartbeat.beat
+    splits = group.run_on_main_first(lambda: build_splits(config, None, first_start, None, beat))
+    if group.is_main:
+        record_data(folder, {SCRIPT_PREFIX + name: d for name, d in splits.digests().items()})
     task = build_task(config, splits.facts)
     runtime = start_run(config, folder, group, command, splits.facts)
     settings, file = Settings(config, task, splits, runtime), config.script.file
@@ -187,7 +216,8 @@ def run_script(
             f"{file} changed the model after its last stage, so the saved weights would not be "
             "the scored ones. Change a copy, or end with settings.fit."
         )
-    has_own_model = not any(last.parts.model is model for model in settings._configured_models)
+    is_built = any(last.parts.model is model for model in settings._configured_models)
+    has_own_model = not (is_built and is_as_configured(last.parts))
     finalize_run(last.name, last.result, last.parts, runtime, Result(has_own_model=has_own_model))
 
 

@@ -18,15 +18,17 @@ from expframe.engine.schedules import Position
 from expframe.engine.stage import (
     BadStepPolicy,
     Cadence,
-    DataIdentity,
     Interval,
     Optimization,
     Stage,
 )
 from expframe.engine.trainer import fit
+from expframe.errors import InputError
 from expframe.runs.result import StageResult, untrained_stage
+from expframe.workflows.choosing import choose_final_weights, chosen_on_test, monitors_test_split
 from expframe.workflows.datasets import build_order
 from expframe.workflows.device_setup import build_loader, is_deterministic
+from expframe.workflows.identify import StageInputs
 from expframe.workflows.optimizer import build_optimizer
 from expframe.workflows.parts import Parts
 
@@ -43,7 +45,10 @@ def train_or_evaluate(
         return _evaluate_only(name, parts, runtime)
     optimization = build_optimization(config, build_optimizer(config, objective))
     epochs, max_steps = config.train.epochs, config.train.max_steps
-    return fit(build_stage(name, parts, objective, optimization, epochs, max_steps), runtime)
+    stage = build_stage(name, parts, objective, optimization, epochs, max_steps)
+    if not runtime.folder.checkpoint_files():
+        _require_listed_epochs_reached(config, stage)
+    return fit(stage, runtime)
 
 
 def build_stage(
@@ -55,11 +60,9 @@ def build_stage(
     max_steps: int | None,
 ) -> Stage:
     config, splits, batches = parts.config, parts.splits, build_batches(name, parts)
-    data_identity = DataIdentity(splits.fingerprints(), splits.sizes(), config.data.accept_change)
-    final_weights = config.eval.weights
-    if final_weights == "auto":
-        wants_best = config.train.patience is not None or config.quantize.mode != "none"
-        final_weights = "best" if wants_best else "last"
+    inputs = StageInputs(parts.data_identity, splits.sizes(), config.data.accept_change)
+    final_weights = choose_final_weights(config, splits, optimization.schedule)
+    on_test = {"was_chosen_on_test": monitors_test_split(config, splits)}
     cadence = Cadence(
         log=Interval(config.log.every_steps),
         evaluate=Interval(config.eval.every_steps, config.eval.every_epochs, config.eval.epochs),
@@ -83,8 +86,8 @@ def build_stage(
         freeze_batch_norm=config.train.freeze_batch_norm,
         compile_mode="default" if config.train.compile is True else config.train.compile or None,
         profile=config.train.profile,
-        data_identity=data_identity,
-        weights_metadata=parts.trained.weights_metadata,
+        inputs=inputs,
+        weights_metadata=parts.weights_metadata | on_test,
     )
     return _shortened_for_gate(stage, config)
 
@@ -147,7 +150,20 @@ def _evaluate_only(name: str, parts: Parts, runtime: Runtime) -> StageResult:
     logger.call_callbacks("on_start", 0)
     if parts.config.benchmark.mode == "performance":
         return untrained_stage({}, runtime.is_exact, seconds=0)
-    return evaluate_once(name, parts, runtime)
+    origin = parts.trained.origin
+    if origin and origin.was_chosen_on_test and monitors_test_split(parts.config, parts.splits):
+        raise chosen_on_test("Taking that run's best weights")
+    return evaluate_once(name, parts, runtime) | (origin.scored if origin else StageResult())
+
+
+def _require_listed_epochs_reached(config: ResolvedConfig, stage: Stage) -> None:
+    """`expframe baseline` spells `eval.every_epochs` out, before it knows where the steps end."""
+    last = math.ceil((stage.schedule_steps or stage.steps) / stage.batches.steps_per_epoch)
+    listed, every = config.eval.epochs, config.eval.every_epochs
+    spelt_out = [1, *range(every, max(listed, default=0) + 1, every)] if every else []
+    if max(listed, default=0) > last and listed != spelt_out:
+        message = f"eval.epochs: the run ends in epoch {last}. Drop the later ones."
+        raise InputError(message, "eval.epochs")
 
 
 def _shortened_for_gate(stage: Stage, config: ResolvedConfig) -> Stage:

@@ -9,7 +9,6 @@ import torch
 from expframe.config.instantiate import instantiate
 from expframe.config.resolve import ResolvedConfig
 from expframe.config.secrets import stored_form
-from expframe.data.scan import warn_of_shared_files
 from expframe.data.splits import Facts
 from expframe.distributed.group import Group
 from expframe.engine.runtime import Runtime
@@ -17,20 +16,23 @@ from expframe.engine.weights import count_parameters
 from expframe.errors import InputError
 from expframe.interfaces.callback import Callback
 from expframe.runs.folder import RunFolder
+from expframe.runs.identity_file import record_data
 from expframe.runs.result import Result
 from expframe.utils.device import describe_platform
 from expframe.utils.system import usable_cores
+from expframe.workflows.datasets import FirstStart
 from expframe.workflows.device_setup import is_exact
+from expframe.workflows.identify import first_start_of, verify_code
 from expframe.workflows.parts import Parts
+from expframe.workflows.repeatability import verify_data
 
 log = logging.getLogger(__name__)
 
 
-def facts_of_first_start(folder: RunFolder, group: Group) -> Facts | None:
-    """What was measured of the data then. None unless the run resumes."""
-    if not group.broadcast_from_main(lambda: bool(folder.checkpoint_files())):
-        return None
-    return {"images": group.broadcast_from_main(folder.read_result).get("images", {})}
+def first_start_if_resumed(folder: RunFolder, group: Group) -> FirstStart | None:
+    return group.broadcast_from_main(
+        lambda: first_start_of(folder) if folder.checkpoint_files() else None
+    )
 
 
 def start_run(
@@ -63,14 +65,20 @@ def start_run(
     return runtime
 
 
-def record_data_and_model(parts: Parts, runtime: Runtime) -> None:
+def verify_and_record(parts: Parts, runtime: Runtime, is_resume: bool) -> None:
+    """Before a stage: its code, its data and its model."""
+    verify_code(runtime, parts.config.code.accept_change)
+    verify_data(parts, runtime, is_resume)
     if not runtime.group.is_main:
         return
     splits, monitor = parts.splits, parts.validation.monitor
     parameters = count_parameters(parts.model)
     log.info("Samples:  %s", ", ".join(f"{name} {size:,}" for name, size in splits.sizes().items()))
     log.info("Model:    %s, %s parameters", type(parts.model).__name__, f"{parameters:,}")
-    warn_of_shared_files(splits.by_name())
+    record_data(runtime.folder, splits.digests())
+    if parts.config.train.epochs == 0 and (edited := parts.trained.edited_code):
+        log.info("Edited:   since the training, %s", ", ".join(edited))
+        runtime.result_writer.record(Result(edited_code=edited))
     if parts.config.log.model:
         log.info("%s", parts.model)
     runtime.provenance_writer.record_uncommitted_changes()

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from expframe.config.resolve import ResolvedConfig
 from expframe.distributed.group import Group
 from expframe.runs.folder import RunFolder
+from expframe.runs.identity import Identity
 from expframe.utils.device import describe_platform
 from expframe.workflows.finalize import finalize_run
 from expframe.workflows.parts import BaselineCheck, build_objective, build_parts, build_terms
 from expframe.workflows.stages import can_train, train_or_evaluate
-from expframe.workflows.start import facts_of_first_start, record_data_and_model, start_run
+from expframe.workflows.start import first_start_if_resumed, start_run, verify_and_record
 
 
 def run_workflow(
@@ -23,15 +24,17 @@ def run_workflow(
     if config.script.name:
         from expframe.workflows.script import run_script
 
-        group.broadcast_from_main(lambda: check_baseline(platform, {}))  # it may bring its own data
+        group.broadcast_from_main(
+            lambda: check_baseline(platform, Identity())
+        )  # it has its own data
         run_script(config, folder, group, command)
         return
 
-    parts = build_parts(config, group, facts_of_first_start(folder, group))
+    parts = build_parts(config, group, first_start := first_start_if_resumed(folder, group))
     objective = build_objective(parts, build_terms(config, parts.splits.facts))
-    group.broadcast_from_main(lambda: check_baseline(platform, parts.splits.fingerprints()))
+    group.broadcast_from_main(lambda: check_baseline(platform, parts.data_identity))
     runtime = start_run(config, folder, group, command, parts.trained.facts)
-    record_data_and_model(parts, runtime)
+    verify_and_record(parts, runtime, is_resume=first_start is not None)
 
     if config.quantize.mode != "none":
         from expframe.workflows.quantize import train_and_quantize  # needs the extra `onnx`

@@ -9,6 +9,7 @@ from expframe.cli.commands.train import show_and_raise
 from expframe.cli.tables import show_baseline
 from expframe.errors import InputError
 from expframe.gate.baseline import Baseline, is_our_baseline
+from expframe.runs.console import show
 from expframe.runs.folder import RunFolder
 from expframe.runs.overwriting import require_replaceable
 from expframe.runs.search import find_runs
@@ -31,4 +32,4 @@ def baseline(args: Arguments) -> None:
     new_baseline = Baseline.from_runs(folders)
     new_baseline.write(file)
     show_baseline(new_baseline, folders[0].read_result()["eval_samples"])
-    print(f"Wrote the baseline {file}")
+    show(f"Wrote the baseline {file}")

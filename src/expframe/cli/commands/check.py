@@ -11,6 +11,7 @@ from expframe.cli.arguments import Arguments
 from expframe.cli.tables import show_scans
 from expframe.errors import InputError
 from expframe.launch.job_folder import create_output_dir
+from expframe.runs.console import show
 from expframe.runs.overwriting import require_replaceable
 
 _EXIF_MARK = "expframe check"  # tells an earlier sheet, which may be replaced, from other pictures
@@ -23,7 +24,7 @@ def check(args: Arguments) -> None:
     if args.out:  # before all the data is read
         require_replaceable(args.out, "sheet of samples", _is_sheet, args.overwrite)
 
-    def show(scans: Mapping[str, Any], sheet: Image.Image) -> None:
+    def show_samples(scans: Mapping[str, Any], sheet: Image.Image) -> None:
         show_scans(scans)
         output_dir = args.composer.output_dir(args.overrides, sweep=False)
         path = args.out or create_output_dir(output_dir) / "samples.png"
@@ -31,10 +32,10 @@ def check(args: Arguments) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         (exif := Image.Exif())[ExifTags.Base.Software] = _EXIF_MARK
         sheet.save(path, "JPEG" if path.suffix.lower() in (".jpg", ".jpeg") else "PNG", exif=exif)
-        print(f"Samples as the model will get them: {path}", flush=True)
+        show(f"Samples as the model will get them: {path}")
 
-    api.check(args.composer, args.overrides, show)
-    print("The config is sound, and every sample was read.")
+    api.check(args.composer, args.overrides, show_samples)
+    show("The config is sound, and every sample was read.")
 
 
 def _lone_root(args: Arguments) -> Path | None:
@@ -64,10 +65,10 @@ def _show_fitting_datasets(args: Arguments, root: Path) -> None:
     for fit in fits:
         models = [m for m in catalog.choices("model") if catalog.task_of("model", m) == fit.task]
         found = f", with {fit.samples} samples in {fit.split}" if fit.samples else ""
-        print(f"dataset={fit.choice} fits{found}. Models for {fit.task}: {', '.join(models)}.")
+        show(f"dataset={fit.choice} fits{found}. Models for {fit.task}: {', '.join(models)}.")
     if fits[0].problem:
         raise InputError(fits[0].problem)
-    print("To read every sample, add a dataset= and a model= to this command.")
+    show("To read every sample, add a dataset= and a model= to this command.")
 
 
 def _is_sheet(path: Path) -> bool:

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from expframe.cli.arguments import Arguments
 from expframe.config.scripts import known_scripts
+from expframe.runs.console import show
 
 
 def list_choices(args: Arguments) -> None:
@@ -13,7 +14,7 @@ def list_choices(args: Arguments) -> None:
         for choice in catalog.choices(group):
             by_task[catalog.task_of(group, choice) or "any task"][group].append(choice)
     for task in sorted(by_task, key=lambda task: (task == "any task", task)):
-        print(task)
+        show(task)
         for group, choices in by_task[task].items():
-            print(f"  {group:<12}{', '.join(choices)}")
-    print(f"  {'script':<12}{', '.join(known_scripts())}")
+            show(f"  {group:<12}{', '.join(choices)}")
+    show(f"  {'script':<12}{', '.join(known_scripts())}")

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from expframe.cli.arguments import Arguments
 from expframe.errors import InputError, require_extra
+from expframe.runs.console import show
 from expframe.runs.folder import RunFolder
 from expframe.workflows.load import FinishedRun
 
@@ -11,7 +12,7 @@ from expframe.workflows.load import FinishedRun
 def export(args: Arguments) -> None:
     folder, overrides = args.split_path("export RUN [--check] [overrides]")
     require_extra("onnx", "expframe export")
-    run = FinishedRun(folder, overrides, args.composer.catalog, args.trust, reads_data=True)
+    run = FinishedRun(folder, overrides, args.composer.catalog, args.trust, "export")
     trained, default = run.load_model(on_cpu=True), RunFolder(folder).onnx_file
     path = args.out.parent.resolve() / args.out.name if args.out else default
     from expframe.workflows.export import check_export, export_model
@@ -20,7 +21,7 @@ def export(args: Arguments) -> None:
         check_export(trained, path)
     else:
         export_model(trained, path, path == default and run.is_model_unchanged(), args.overwrite)
-    print(f"{path} matches the model in ONNX Runtime.")
+    show(f"{path} matches the model in ONNX Runtime.")
 
 
 def predict(args: Arguments) -> None:
@@ -30,9 +31,9 @@ def predict(args: Arguments) -> None:
     inputs = [Path(arg) for arg in rest if arg not in overrides]
     if not inputs or args.out is None:
         raise InputError(f"Name the inputs and a folder for the output: expframe {usage}")
-    run = FinishedRun(folder, overrides, args.composer.catalog, args.trust, reads_data=False)
+    run = FinishedRun(folder, overrides, args.composer.catalog, args.trust, "predict")
     trained = run.load_model()
     from expframe.workflows.predict import predict_files
 
     count = predict_files(trained, inputs, args.out, args.overwrite)
-    print(f"Wrote the predictions for {count} inputs to {args.out}")
+    show(f"Wrote the predictions for {count} inputs to {args.out}")

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from expframe.cli.arguments import Arguments
 from expframe.errors import InputError
+from expframe.runs.console import show
+from expframe.utils.terminal import shell_word
 
 
 def new(args: Arguments) -> None:
@@ -31,5 +33,5 @@ def new(args: Arguments) -> None:
         target = folder / str(source.relative_to(template).with_suffix("")).replace("NAME", name)
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_text(source.read_text().replace("NAME", name))
-    print(f"Wrote {folder}. Next:\n  pip install --editable {folder.resolve()}")
-    print(f"  expframe experiment={name}")
+    show(f"Wrote {folder}. Next:\n  pip install --editable {shell_word(folder.resolve())}")
+    show(f"  expframe experiment={name}")

@@ -7,7 +7,7 @@ from expframe.cli.tables import print_table
 from expframe.errors import InputError
 from expframe.report.formats import write_report
 from expframe.report.tables import build_report
-from expframe.runs.console import log
+from expframe.runs.console import log, show
 
 
 def report(args: Arguments) -> None:
@@ -18,10 +18,10 @@ def report(args: Arguments) -> None:
         log.warning("%s", warning)
     if args.out is not None:
         write_report(comparison, args.out, args.overwrite)
-        print(f"Wrote {args.out}")
+        show(f"Wrote {args.out}")
         return
     for table in comparison.tables:
-        print(table.caption)
+        show(table.caption)
         print_table(table.columns, ([cell.text for cell in row] for row in table.cells))
     for problem in comparison.problems:
-        print(problem)
+        show(problem)

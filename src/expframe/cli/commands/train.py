@@ -14,7 +14,7 @@ def train(args: Arguments) -> None:
 
 def evaluate(args: Arguments) -> None:
     folder, overrides = args.split_path("eval RUN [overrides]")
-    run = FinishedRun(folder, overrides, args.composer.catalog, args.trust, reads_data=True)
+    run = FinishedRun(folder, overrides, args.composer.catalog, args.trust, "eval")
     show_and_raise(api.start(run.composer, run.evaluation_overrides(), args.multirun))
 
 

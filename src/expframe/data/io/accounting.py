@@ -50,6 +50,13 @@ class FileDataset:
     def describe(self, index: int) -> str:
         return str(self._files[index][0])
 
+    def files_of(self, index: int) -> Sequence[Path]:
+        return self._files[index]
+
+    @property
+    def is_test_split(self) -> bool:
+        return self.split == "test"
+
     def _drop(self, reason: str, items: Sequence[Path | str]) -> None:
         if items:
             self.dropped[reason] = self.dropped.get(reason, 0) + len(items)

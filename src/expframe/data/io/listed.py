@@ -1,6 +1,7 @@
 """Data sets whose splits are lists of files."""
 
 import logging
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -23,6 +24,12 @@ class ListedDataset(FileDataset):
 
     _usual_list: ClassVar[str] = "{}.txt"
     _test_may_validate: ClassVar[bool] = False
+
+    @property
+    def is_test_split(self) -> bool:
+        """Also where a list such as `eigen_test.txt` validates."""
+        name = self.val_file.stem.lower() if self.split == "val" and self.val_file else ""
+        return super().is_test_split or "test" in re.split("[^a-z]", name)
 
     def _find_list(self, split: Split) -> Path | None:
         """The split's list, where the format has it."""

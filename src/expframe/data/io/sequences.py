@@ -31,6 +31,10 @@ class SequenceDataset(FileDataset):
 
     prefix: str = ""  # of the folders to read
 
+    @property
+    def is_test_split(self) -> bool:
+        return True
+
     def _read_sequences(self) -> list[HomographyPair]:
         triples, strays, unlabelled, others = [], list[Path](), list[Path](), list[Path]()
         for folder, names in sorted(walk(self.root)):

@@ -63,6 +63,7 @@ class Cifar10:
             message = f"{self._files[0]} is shorter than {first.name}. Is it cut off?"
             warnings.warn(message, stacklevel=1)
         self.labels = self._records[:, 0].astype(np.int64)
+        self.is_test_split = split != "train"
         self.fingerprint = hashlib.sha256(self._records.data).hexdigest()
 
     def __len__(self) -> int:

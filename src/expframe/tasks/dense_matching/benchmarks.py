@@ -57,8 +57,6 @@ class _FlowFiles(FileDataset):
         name = type(self).__name__
         if self.split == "test":
             raise InputError(f"{name} does not publish its test split's flow. Drop data.test.")
-        if self.split == "train":
-            log.warning("%s has one labelled split: without data.holdout, it validates too.", name)
         used, suffixes = {f for row in rows for f in row.files}, {r.files[2].suffix for r in rows}
         strays = [
             file for file in list_files(flows) if file not in used and file.suffix in suffixes

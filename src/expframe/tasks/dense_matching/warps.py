@@ -194,8 +194,11 @@ class Warps(_WarpedPairs):
         self.holdout_groups = np.tile(np.arange(len(self._photos)), pairs_per_photo)
         self.fingerprint = fingerprint_files(self._photos, self.fingerprint)
 
+    def files_of(self, index: int) -> list[Path]:
+        return [self._photos[index % len(self._photos)]]
+
     def describe(self, index: int) -> str:
-        return str(self._photos[index % len(self._photos)])
+        return str(self.files_of(index)[0])
 
     def _picture(self, index: int, side: int, rng: np.random.Generator) -> Array:
         photo = read_image(self._photos[index % len(self._photos)])

@@ -42,6 +42,11 @@ class KittiDepth(DepthFiles, ListedDataset):
     max_depth: PositiveFloat = 80
     crop: Crop = "garg"
 
+    @property
+    def holdout_groups(self) -> list[str]:
+        """A drive's frames are nearly copies of each other."""
+        return [_DRIVE.findall(str(image))[-1] for image, _ in self._files]
+
     def _find_list(self, split: Split) -> Path | None:
         return self.root / self.all_splits if self.all_splits else None
 

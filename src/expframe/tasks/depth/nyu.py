@@ -1,5 +1,6 @@
 """NYU Depth v2 (Silberman et al., ECCV 2012), as HDF5 files in the layout of FastDepth."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,17 @@ class Nyu(DepthFiles):
     A root without such folders is all for training."""
 
     crop: Crop = "nyu"
+
+    @property
+    def holdout_groups(self) -> list[str]:
+        """A scene has folders such as `kitchen_0003a` and `kitchen_0003b`. A lone one is none."""
+        scenes = [re.sub(r"(?<=\d)[a-z]$", "", file.parent.name) for file, _ in self._files]
+        return scenes if len(set(scenes)) > 1 else [str(file) for file, _ in self._files]
+
+    @property
+    def is_test_split(self) -> bool:
+        """FastDepth's `val/official` is the published test set."""
+        return super().is_test_split or self._files[0][0].parent.name == "official"
 
     def _find_pairs(self) -> list[tuple[Path, Path]]:
         is_whole_root = self.split == "train" and not has_split_folders(self.root)

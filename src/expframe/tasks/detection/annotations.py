@@ -5,6 +5,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -83,6 +84,9 @@ class DetectionDataset(FileDataset):
             "image_id": self._image_ids[index],
             "category_ids": self._category_ids,
         }
+
+    def files_of(self, index: int) -> Sequence[Path]:
+        return self._files[index][:1]  # the fingerprint has its boxes
 
     def _name_classes(
         self, entries: Iterable[ImageAnnotation], categories: Categories

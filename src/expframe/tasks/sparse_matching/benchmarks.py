@@ -49,6 +49,7 @@ class _RealPairs(FileDataset):
         self._files, self._truths = [files for files, _ in pairs], [truth for _, truth in pairs]
         numbers = b"".join(matrix.tobytes() for truth in self._truths for matrix in truth.values())
         paths = filter(None, [*(path for pair in self._files for path in pair), self.features_file])
+        self.shared_files = [self.features_file] if self.features_file else []
         self.fingerprint = fingerprint_files(paths, hashlib.sha256(numbers).hexdigest())
 
     def __getitem__(self, index: int) -> Sample:

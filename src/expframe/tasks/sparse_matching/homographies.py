@@ -158,8 +158,11 @@ class Homographies(_WarpedPairs):
         super().__init__((seed, split), len(self._photos), views, random_view, size, keypoints)
         self.fingerprint = fingerprint_files(self._photos, self.fingerprint)
 
+    def files_of(self, index: int) -> list[Path]:
+        return [self._photos[index % len(self._photos)]]
+
     def describe(self, index: int) -> str:
-        return str(self._photos[index % len(self._photos)])
+        return str(self.files_of(index)[0])
 
     def _picture(self, number: int) -> Image.Image:
         return read_image(self._photos[number])

@@ -25,10 +25,12 @@ class Record:
     precision: float
     matching_score: float
     recall: float | None
-    """None where the true matches are not known, as under a pose alone, or where there are none."""
+    """None where the true matches are not known, as under a pose alone. 0 where there are none."""
+    has_true_matches: bool
     kind: type[Homography | Pose]
     error: float
     """The error of the homography or pose estimated from the matches. Infinite if that fails."""
+    has_given_features: bool = False
 
 
 def measure_pair(
@@ -40,7 +42,7 @@ def measure_pair(
 ) -> Record:
     ends = points0[matches[:, 0]], points1[matches[:, 1]]
     correct = int(geometry.is_inlier(*map(torch.tensor, ends)).sum())
-    found = possible = 0
+    found, possible, is_known = 0, 0, labels0 is not None or isinstance(geometry, Homography)
     if labels0 is not None:
         found, possible = int((labels0[matches[:, 0]] == matches[:, 1]).sum()), (labels0 >= 0).sum()
     elif isinstance(geometry, Homography):
@@ -51,7 +53,8 @@ def measure_pair(
         matches=len(matches),
         precision=correct / max(1, len(matches)),
         matching_score=correct / max(1, len(points0)),
-        recall=min(1, found / possible) if possible else None,
+        recall=min(1, found / max(1, possible)) if is_known else None,
+        has_true_matches=bool(possible),
         kind=type(geometry),
         error=geometry.estimation_error(*ends),
     )
@@ -62,8 +65,8 @@ def summarize_pairs(records: Sequence[Record]) -> dict[str, float]:
     precision = statistics.fmean(record.precision for record in records)
     metrics = {"precision": precision}
     recalls = [record.recall for record in records if record.recall is not None]
-    if recalls or records[0].kind is Homography:
-        recall = statistics.fmean(recalls or [0])
+    if recalls:
+        recall = statistics.fmean(recalls)
         metrics = {"f1": statistics.harmonic_mean([precision, recall]), **metrics, "recall": recall}
     metrics["matching_score"] = statistics.fmean(record.matching_score for record in records)
     for kind in (Homography, Pose):

@@ -15,7 +15,7 @@ from expframe import InputError, Sample, SampleTransform
 from expframe.data.io.accounting import FileDataset
 from expframe.data.io.arrays import open_hdf5
 from expframe.data.io.image_pairs import SQUARE_CORNERS
-from expframe.data.io.paths import Split, fingerprint_files, is_file, split_folder
+from expframe.data.io.paths import Split, fingerprint_files, is_file, list_folder, split_folder
 from expframe.data.io.tables import read_rows
 from expframe.tasks.sparse_matching.cameras import pose_defect, size_defect
 from expframe.tasks.sparse_matching.features import Features, stored_features
@@ -77,6 +77,20 @@ class OfflinePairs(FileDataset):
                 self._require_accepted("odd_geometry", f"{self.describe(index)}: {defect}")
         views = {"features0": first, "features1": second, "labels0": labels0, "labels1": labels1}
         return views | {"K0": info["K1"], "K1": info["K2"], "pose": pose}
+
+    def files_of(self, index: int) -> list[Path]:
+        return [self.root / self._locate(index)[0] / "info.h5py"]
+
+    @property
+    def shared_files(self) -> list[Path]:
+        folders = (self.descriptors / sequence for sequence in self._sequences)
+        return [
+            f for folder in folders for f in list_folder(folder) if f.name.endswith(self.suffix)
+        ]
+
+    @property
+    def holdout_groups(self) -> list[str]:
+        return [self._locate(index)[0] for index in range(len(self))]
 
     def describe(self, index: int) -> str:
         sequence, number = self._locate(index)

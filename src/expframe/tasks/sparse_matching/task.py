@@ -11,7 +11,7 @@ The loss terms get `model(batch)`. For evaluation, the model must be a `Matcher`
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
@@ -64,7 +64,9 @@ class SparseMatching(Task):
         pixel_tolerance: PositiveFloat = 3,
         epipolar_tolerance: PositiveFloat = 0.005,
         pose_ransac_pixels: PositiveFloat = 1,
+        dataset_config: Mapping[str, Any] | None = None,
     ) -> None:
+        self._has_features_file = bool((dataset_config or {}).get("features_file"))
         self.extractor = Extractor(features, float(contrast_threshold), max_side)
         self.keypoints, self.cache = keypoints, cache
         self.tolerances = Tolerances(pixel_tolerance, epipolar_tolerance, pose_ransac_pixels)
@@ -112,13 +114,16 @@ class SparseMatching(Task):
         geometry = geometry_of(sample, _size(sample, 0), self.tolerances)
         assert geometry is not None
         labels = np.asarray(sample["labels0"]) if "labels0" in sample else None
-        return measure_pair(geometry, *_arrays(prediction), labels)
+        record = measure_pair(geometry, *_arrays(prediction), labels)
+        return replace(record, has_given_features="features0" in sample)
 
     def summarize(self, records: Sequence[Record]) -> dict[str, float]:
         return summarize_pairs(records)
 
     def final_report(self, records: Sequence[Record], folder: Path) -> dict[str, Any]:
-        protocol = asdict(self.extractor) | asdict(self.tolerances) | {"keypoints": self.keypoints}
+        protocol = self._describe_features(records[0].has_given_features) | asdict(self.tolerances)
+        if any(record.recall == 0 and not record.has_true_matches for record in records):
+            protocol["corrections"] = {"pairs_without_true_matches_count_in_recall": True}
         return {
             "protocol": protocol,
             "mean_matches": statistics.fmean(record.matches for record in records),
@@ -148,7 +153,7 @@ class SparseMatching(Task):
             takes_dict=True,
             free_axes={2: "keypoints"},
             metadata={
-                "features": asdict(self.extractor) | {"keypoints": self.keypoints},
+                "features": self._describe_features(self._has_features_file),
                 "preprocessing": _PREPROCESSING,
                 "way_back": "partners holds indices into the second image's keypoints, or -1.",
             },
@@ -156,6 +161,12 @@ class SparseMatching(Task):
         )
 
     def read_inputs(self, paths: Sequence[Path]) -> Mapping[str, Sample]:
+        if self._has_features_file:
+            raise InputError(
+                "This run took its features from dataset.features_file, and new images have none "
+                "there. To go on with task.features instead, make a run of it with `expframe eval "
+                "RUN dataset.features_file=null`, and predict with that."
+            )
         return image_pairs(paths)
 
     def write_predictions(self, predictions: Mapping[str, Prediction], folder: Path) -> None:
@@ -164,6 +175,10 @@ class SparseMatching(Task):
             for name, prediction in predictions.items()
         ]
         write_predictions_file(folder, rows)
+
+    def _describe_features(self, are_given: bool) -> dict[str, Any]:
+        source = {"features": "given"} if are_given else asdict(self.extractor)
+        return source | {"keypoints": self.keypoints}
 
     def _features(self, sample: Sample, side: int) -> Features:
         limit = min(sample.get("keypoints", self.keypoints), self.keypoints)

@@ -1,0 +1,63 @@
+"""Keeping the samples that are scored out of training."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from expframe.data.dataset import SplitDataset
+from expframe.data.splits import Splits
+from expframe.errors import InputError
+
+_MUCH = 0.25  # of a split. Fewer copies are an accident, and more are one set under two names.
+OVERFIT_REMEDY = "If you mean to score what is trained on, add data.overfit=true."
+
+
+def without_copies_of_scored(splits: Splits) -> Splits:
+    if (train := splits.train) is None:
+        return splits
+    trained, scored = train.keys, {name: split.keys for name, split in _scored(splits).items()}
+    if not (is_copy := np.isin(trained, np.concatenate(list(scored.values())))).any():
+        return splits
+    for name, keys in scored.items():
+        is_trained = np.isin(keys, trained)
+        if is_trained.mean() > _MUCH or (is_trained.any() and is_copy.mean() > _MUCH):
+            raise InputError(
+                f"{_count(name, is_trained)} are in the training split too: "
+                f"{_examples(splits.by_name()[name], is_trained)}\nSeparate the splits, or "
+                f"validate on a share of the training set with data.holdout=0.1. {OVERFIT_REMEDY}"
+            )
+    by_source = np.split(is_copy, np.cumsum(list(map(len, train.sources)))[:-1])
+    sources = [
+        replace(source, indices=source.indices[~copies], copies_left_out=int(copies.sum()))
+        for source, copies in zip(train.sources, by_source, strict=True)
+    ]
+    return replace(splits, train=SplitDataset([s for s in sources if len(s)], train.pipeline))
+
+
+def require_unseen_by_weights(splits: Splits, weights: str) -> None:
+    """Unless the config names the training split for scoring."""
+    if not len(splits.history.trained):
+        return
+    for name, split in _scored(splits).items():
+        (source,) = split.sources
+        if source.content.arguments.get("split") == "train" and len(source) == len(source.dataset):
+            continue
+        if (is_trained := np.isin(split.keys, splits.history.trained)).any():
+            raise InputError(
+                f"{weights} was trained on {_count(name, is_trained)}: "
+                f"{_examples(split, is_trained)}\nRestore the splits that it had, or take these "
+                f"samples out. {OVERFIT_REMEDY}"
+            )
+
+
+def _scored(splits: Splits) -> dict[str, SplitDataset]:
+    return {name: split for name, split in splits.by_name().items() if name != "train"}
+
+
+def _count(name: str, marked: NDArray[np.bool_]) -> str:
+    return f"{marked.sum()} of the {len(marked)} samples of {name}"
+
+
+def _examples(split: SplitDataset, marked: NDArray[np.bool_]) -> str:
+    return ", ".join(split.describe(int(index)) for index in np.flatnonzero(marked)[:3])

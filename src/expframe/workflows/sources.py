@@ -1,0 +1,77 @@
+"""From a data set's node in the config to the source of a split."""
+
+import inspect
+import json
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from expframe.config.instantiate import instantiate, locate
+from expframe.config.paths import is_path_key
+from expframe.config.schema import RESERVED_DATASET_KEYS, Config
+from expframe.data.content import Content
+from expframe.data.dataset import DataSource
+from expframe.data.io.paths import Split
+from expframe.data.splits import Facts, History, split_holdout
+from expframe.errors import InputError
+from expframe.interfaces.dataset import OPTIONAL_PROTOCOLS
+from expframe.interfaces.protocols import describe_misspelling
+from expframe.utils.digests import Progress
+from expframe.utils.seeding import derive_seed, host_generators_preserved, seed_host
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class SourceBuilder:
+    config: Config
+    history: History = field(default_factory=History)
+    on_progress: Progress = lambda: None
+
+    def main(self, split: Split, facts: Facts) -> DataSource:
+        """A split of `dataset`. With `data.holdout`, validation is cut from its training split."""
+        node, data = self.config.dataset, self.config.data
+        if data.holdout is None or split == "test":
+            source = self.build("dataset", node, split, facts)
+        else:
+            whole = self.build("dataset", node, "train", facts)
+            train, val = split_holdout(whole, data.holdout, data.holdout_seed, self.history)
+            source = train if split == "train" else val
+        return replace(source, weight=data.weight)  # its share of a mixed epoch
+
+    def mixed(self, facts: Facts) -> list[DataSource]:
+        nodes = self.config.data.mix.items()
+        return [self.build(f"data.mix.{name}", node, "train", facts) for name, node in nodes]
+
+    def build(self, key: str, node: Mapping[str, Any], split: Split, facts: Facts) -> DataSource:
+        takes_split = "split" in inspect.signature(locate(key, node["_target_"])).parameters
+        if key == "dataset" and split != "train" and not takes_split:
+            raise InputError(
+                f"{node['_target_']} takes no 'split' argument, so it has no {split} split. Give "
+                "it one, or validate on a share of the training set with data.holdout=0.1."
+            )
+        with host_generators_preserved():
+            # Alike for every split, so that a constructor's `random_split` cuts in one place.
+            seed_host(derive_seed(self.config.seed or 0, "data"))
+            known = {**facts, "split": split}
+            dataset = instantiate(key, node, if_accepted=known, not_passed=RESERVED_DATASET_KEYS)
+        if len(dataset) == 0:
+            raise InputError(f"The {split} split of {key} has no samples. Check {key}.root.", key)
+        for protocol in OPTIONAL_PROTOCOLS:
+            if misspelling := describe_misspelling(dataset, protocol):
+                log.warning("%s: %s", key, misspelling)
+        arguments = {name: v for name, v in node.items() if name not in RESERVED_DATASET_KEYS}
+        paths = [str(value) for name, value in arguments.items() if is_path_key(name) and value]
+        settings = {name: v for name, v in arguments.items() if not is_path_key(name)}
+        settings["split"] = node.get("split") or split
+        return DataSource(
+            key,
+            dataset,
+            np.arange(len(dataset)),
+            fallback_fingerprint=json.dumps([split, arguments]),
+            content=Content(dataset, settings, paths, self.on_progress),
+            weight=node.get("weight", 1.0),
+        )
