@@ -62,6 +62,7 @@ bench: $(READY)
 	$(BIN)/python benchmarks/data_path.py
 	$(BIN)/python benchmarks/coco_scoring.py
 	$(BIN)/python benchmarks/check_scale.py
+	$(BIN)/python benchmarks/identity_scale.py
 	$(BIN)/python benchmarks/fsdp_memory.py
 	$(BIN)/python benchmarks/checkpoint_cost.py
 	$(BIN)/python benchmarks/memory.py

@@ -116,7 +116,7 @@ def test_a_mixture_draws_three_to_one_and_named_sets_are_reported(manual, cli, t
         words += [f"{key}._target_=faults.Flawed", f"+{key}.diary={tmp_path / diary}"]
     cli(*words, "ranks=2", "hydra.run.dir=run")
     drawn = [len((tmp_path / diary).read_text().split()) for diary in ("main", "extra")]
-    assert drawn == [32 + 300, 32 + 100]  # each rank reads 16 for their format
+    assert drawn == [300, 100]
     metrics, events = result_of(tmp_path / "run")["metrics"], tensorboard_of(tmp_path / "run")
     for name in ("accuracy", "small/accuracy", "large/accuracy"):
         assert events.Scalars(name)[-1].value == pytest.approx(metrics[name])

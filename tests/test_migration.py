@@ -13,6 +13,7 @@ from expframe.migration import upgrade
 @pytest.mark.parametrize(("fused", "override"), [(True, []), (False, ["+optimizer.fused=false"])])
 def test_train_fused_becomes_the_optimisers_argument(cli, unbroken, tmp_path, fused, override):
     file = shutil.copytree(unbroken, tmp_path / "run") / "config.yaml"
+    file.with_name("identity.json").unlink()  # format 1 had none
     config = yaml.safe_load(file.read_text())
     config["format"], config["train"]["fused"] = 1, fused
     file.write_text(yaml.safe_dump(config))

@@ -29,7 +29,7 @@ def test_check_tells_every_kind_of_problem_in_one_pass(cli, tmp_path):
     words = ["experiment=demo_detection", "dataset=yolo", "dataset.root=set"]
 
     output = cli("check", *words, "--out", "sheet.png", status=2)
-    assert "The data has 4 problems" in output
+    assert "The data has 5 problems" in output
     for location in (
         "train/0.txt, line 1",
         "train/0.txt, line 2",
@@ -41,14 +41,14 @@ def test_check_tells_every_kind_of_problem_in_one_pass(cli, tmp_path):
     assert ["rare", "1", "(9.1%)", "0", "(0.0%)"] in [line.split() for line in output.splitlines()]
     assert "5 images of val are trained on too" in output
     assert Image.open(tmp_path / "sheet.png").width > 300
-    assert "The data has 3 problems" in cli(*words, status=2)  # training reads no pixels for it
+    assert "The data has 4 problems" in cli(*words, status=2)  # training reads no pixels for it
 
 
-def test_training_warns_of_files_in_both_splits(cli, make_photos):
+def test_training_refuses_a_list_that_reaches_into_its_own_split(cli, make_photos):
     root = make_photos()
     (root / "val.txt").write_text("train/cat/0.png cat\nval/dog/0.png dog\n")
-    output = cli(*PHOTOS, "dataset.root=photos", "dataset.val_file=photos/val.txt")
-    assert "1 files of val are trained on too" in output
+    output = cli(*PHOTOS, "dataset.root=photos", "dataset.val_file=photos/val.txt", status=2)
+    assert "1 of the 2 samples of val are in the training split too" in output
 
 
 @pytest.mark.long

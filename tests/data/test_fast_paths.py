@@ -9,7 +9,7 @@ from harness import TINY, checkpoints_of, outcome_of, result_of, strike
 
 def test_a_subclass_that_changes_samples_is_not_bypassed(train, unbroken):
     run = train("run", "train.shards=4", "dataset._target_=faults.Flawed", "+dataset.diary=diary")
-    assert len((run.parent / "diary").read_text().split()) == 16 + 220  # 16 for their format
+    assert len((run.parent / "diary").read_text().split()) == 220
     assert outcome_of(run) == outcome_of(unbroken)
 
 

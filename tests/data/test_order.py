@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader, DistributedSampler
 
 import expframe
 from expframe.data import samplers
+from expframe.data.content import Content
 from expframe.data.dataset import DataSource, SplitDataset
 from expframe.data.order import BatchPlan, EpochOrder, RankSampler
 
@@ -27,10 +28,8 @@ class Labelled(list):
 
 def order_of(*sets, sampler=None, weights=None, seed=0, fraction=1):
     parts = [
-        DataSource(
-            f"set{n}", Labelled(labels), np.arange(len(labels)), "", weights[n] if weights else 1
-        )
-        for n, labels in enumerate(sets)
+        DataSource(f"set{n}", s, np.arange(len(s)), "", Content(s), weights[n] if weights else 1)
+        for n, s in enumerate(map(Labelled, sets))
     ]
     return EpochOrder(SplitDataset(parts, dict), sampler or samplers.DataParallel(), seed, fraction)
 

@@ -82,7 +82,7 @@ def test_a_resume_reads_only_the_samples_that_are_left(cli, train, tmp_path):
     (tmp_path / "read").unlink()
     cli("resume", "run")
     after = (tmp_path / "read").read_text().split()
-    second_epoch = before[16 + 110 :]  # the first start also reads 16 for their format
+    second_epoch = before[110:]
     assert sorted(map(int, second_epoch[:24] + after)) == list(range(110))
 
 

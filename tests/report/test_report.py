@@ -24,11 +24,9 @@ def sweep(tmp_path_factory):
     grid = [f"optimizer.lr={','.join(map(str, RATES))}", "seed=0,1,2", "log.pictures=2"]
     Command(["-m", *TINY, *grid, "hydra.sweep.dir=sweep"], folder).wait()
     for number in range(9):
-        file = folder / f"sweep/{number}/config.yaml"
-        name = json.dumps(HOSTILE[number // 3])
-        file.write_text(
-            file.read_text().replace("  dropout: 0.2", f"  dropout: 0.2\n  label: {name}")
-        )
+        identity = json.loads((file := folder / f"sweep/{number}/identity.json").read_text())
+        identity["config"]["model"]["label"] = HOSTILE[number // 3]
+        file.write_text(json.dumps(identity))
     return folder / "sweep"
 
 

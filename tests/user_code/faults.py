@@ -78,19 +78,29 @@ class Strike(expframe.Callback):
     def spoil_weights(self, context):
         next(context.model.parameters()).data.fill_(torch.nan)
 
+    def zero_weights(self, context):
+        for parameter in context.model.parameters():
+            parameter.data.zero_()
+
+    def exit_quietly(self, context):
+        os._exit(0)
+
+    def call_exit(self, context):
+        raise SystemExit(0)
+
     def nudge_weights(self, context):
         next(context.model.parameters()).data.add_(1)
 
 
 class Flawed(Shapes):
-    """Training sample 17 has `flaw`. Each training index read is appended to `diary`."""
+    """Training sample 17 has `flaw`. Each training index that a rank reads is appended to `diary`."""
 
     def __init__(self, split, train_samples, eval_samples, size, seed, flaw=None, diary=None):
         super().__init__(split, train_samples, eval_samples, size, seed)
         self.is_train, self.flaw, self.diary = split == "train", flaw, diary
 
     def __getitem__(self, index):
-        if self.diary and self.is_train:
+        if self.diary and self.is_train and torch.utils.data.get_worker_info() is None:
             with open(self.diary, "a") as file:  # noqa: PTH123
                 print(index, file=file)
         flaw = self.flaw if self.is_train and index == 17 else None
@@ -122,6 +132,11 @@ def flawed_term(kind):
         return zero * 0 + torch.where(flawed, {"loss": torch.nan, "spike": 1e4}[kind], 0.0)
 
     return term
+
+
+class BadlyBuilt(ResNet9):
+    def __init__(self, num_classes, width, dropout):
+        torch.nn.Conv2d(3, 4, 3, groups=2)
 
 
 class InexactNet(ResNet9):

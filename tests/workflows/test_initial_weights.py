@@ -95,8 +95,9 @@ def test_a_url_with_a_prefix_to_rename(cli, train, tmp_path, weights, unbroken):
         server.shutdown()
     assert "trunk.0.0.weight: missing" in output
     assert "init.rename=[[net.,'']]" in output
-    output = cli(*words, "init.rename=[[net.,'']]", env=cache)  # from the cache
-    assert "warning: The model has no place for these weights: teacher.weight" in output
+    words += ["init.rename=[[net.,'']]"]
+    assert "was trained: teacher.weight" in cli(*words, env=cache, status=2)  # from the cache
+    cli(*words, "init.ignore=teacher", env=cache)
     assert result_of(tmp_path / "run")["weights_sha256"] == result_of(unbroken)["weights_sha256"]
 
 

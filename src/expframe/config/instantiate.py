@@ -91,10 +91,10 @@ def _is_about_arguments(error: Exception, target: Callable[..., Any]) -> bool:
     _, *frames = traceback.walk_tb(error.__traceback__)
     if not frames:
         return True
-    modules = [base.__module__ for base in getattr(target, "__mro__", [target])]
-    package = frames[-1][0].f_globals.get("__name__", "").partition(".")[0]
-    line = traceback.extract_tb(error.__traceback__)[-1].line or ""
-    return line.startswith("raise") and package in (name.partition(".")[0] for name in modules)
+    module = frames[-1][0].f_globals.get("__name__", "")
+    is_of_base = module in (base.__module__ for base in getattr(target, "__mro__", ()))
+    is_own = is_of_base or module.split(".")[0] == target.__module__.split(".")[0]
+    return is_own and str(traceback.extract_tb(error.__traceback__)[-1].line).startswith("raise")
 
 
 def _where_it_failed(error: Exception, name: str) -> str:

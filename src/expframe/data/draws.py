@@ -2,7 +2,7 @@
 
 import copy
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,16 +14,20 @@ from PIL.Image import Image
 from expframe.data.adapters import Adapter
 from expframe.data.dataset import SeededIndex, SplitDataset, evenly_spaced
 from expframe.data.pixels import pixels_of
+from expframe.interfaces.dataset import NamesFiles
+from expframe.interfaces.protocols import offers
 from expframe.utils.seeding import derive_seed
 
-_SPREAD_SAMPLES, FIRST_SAMPLES = 12, 4
+_SPREAD_SAMPLES, _FIRST_SAMPLES, _TRIES_FOR_CULPRIT = 16, 4, 12
 
 
 @dataclass
 class Draws:
     unrepeatable: str | None = None  # the data set or transform that gave two results
-    digests: dict[int, str] = field(default_factory=dict)  # by index, before the transforms
     names: list[str] = field(default_factory=list)
+    digests: dict[int, str] = field(default_factory=dict)  # by index, if they repeat
+    first_samples: list[str] = field(default_factory=list)
+    """Their digests before the transforms, where no files would tell a copy."""
 
 
 def is_built_in(split: SplitDataset) -> bool:
@@ -36,34 +40,32 @@ def is_built_in(split: SplitDataset) -> bool:
 
 
 def draw_twice(name: str, split: SplitDataset) -> Draws:
-    draws = Draws()
-    positions = {
-        *range(min(FIRST_SAMPLES, len(split))),
-        *evenly_spaced(len(split), _SPREAD_SAMPLES),
-    }
-    for index in (SeededIndex(n, derive_seed("draws", name, n)) for n in sorted(positions)):
-        draws.names.append(split.describe(index).rpartition("/")[2])
+    def seeded(indices: Iterable[int]) -> list[SeededIndex]:
+        return [SeededIndex(index, derive_seed("draws", name, index)) for index in indices]
+
+    spread = seeded(evenly_spaced(len(split), _SPREAD_SAMPLES))
+    draws = Draws(names=[split.describe(index).rpartition("/")[2] for index in spread])
+    for index in spread:
         with suppress(Exception):  # a bad sample is reported when its turn comes
-            first, second = (_digest(split.read_untransformed(index)) for _ in range(2))
-            if first != second:
-                return Draws(split.describe_source(index), names=[])
-            draws.digests[int(index)] = first
-            if draws.unrepeatable is None and not _repeats(split, index):
-                draws.unrepeatable = _first_unrepeatable_step(split, index)
+            if (digest := _digest(split[index])) != _digest(split[index]):
+                draws.unrepeatable, draws.digests = _culprit(split, index), {}
+                break
+            draws.digests[int(index)] = digest
+    if not offers(split.sources[0].dataset, NamesFiles):
+        with suppress(Exception):
+            first = seeded(range(min(_FIRST_SAMPLES, len(split))))
+            draws.first_samples = [_digest(split.read_untransformed(index)) for index in first]
     return draws
 
 
-def _repeats(split: SplitDataset, index: SeededIndex, times: int = 2) -> bool:
-    return len({_digest(split[index]) for _ in range(times)}) == 1
-
-
-def _first_unrepeatable_step(split: SplitDataset, index: SeededIndex) -> str:
+def _culprit(split: SplitDataset, index: SeededIndex) -> str:
     shortened, pipeline = copy.copy(split), split.pipeline
-    for count in range(1, len(pipeline.steps)):
-        shortened.pipeline = pipeline.first_steps(count)
-        if not _repeats(shortened, index, times=12):
-            return pipeline.describe_step(count - 1)
-    return pipeline.describe_step(len(pipeline.steps) - 1)
+    names = [split.describe_source(index), *map(pipeline.describe_step, range(len(pipeline.steps)))]
+    for steps, name in enumerate(names):
+        shortened.pipeline = pipeline.first_steps(steps)
+        if len({_digest(shortened[index]) for _ in range(_TRIES_FOR_CULPRIT)}) > 1:
+            return name
+    return " or ".join(names)  # it strays too rarely to be caught again
 
 
 def _digest(sample: Any) -> str:

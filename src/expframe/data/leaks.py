@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from expframe.data.dataset import SplitDataset
 from expframe.data.splits import Splits
 from expframe.errors import InputError
+from expframe.utils.problems import reading_on
 
 _MUCH = 0.25  # of a split. Fewer copies are an accident, and more are one set under two names.
 OVERFIT_REMEDY = "If you mean to score what is trained on, add data.overfit=true."
@@ -22,11 +23,13 @@ def without_copies_of_scored(splits: Splits) -> Splits:
     for name, keys in scored.items():
         is_trained = np.isin(keys, trained)
         if is_trained.mean() > _MUCH or (is_trained.any() and is_copy.mean() > _MUCH):
-            raise InputError(
-                f"{_count(name, is_trained)} are in the training split too: "
-                f"{_examples(splits.by_name()[name], is_trained)}\nSeparate the splits, or "
-                f"validate on a share of the training set with data.holdout=0.1. {OVERFIT_REMEDY}"
-            )
+            with reading_on():
+                raise InputError(
+                    f"{_count(name, is_trained)} are in the training split too: "
+                    f"{_examples(splits.by_name()[name], is_trained)}. Separate the splits, or "
+                    f"validate on a share of the training set with data.holdout. {OVERFIT_REMEDY}"
+                )
+            return splits
     by_source = np.split(is_copy, np.cumsum(list(map(len, train.sources)))[:-1])
     sources = [
         replace(source, indices=source.indices[~copies], copies_left_out=int(copies.sum()))

@@ -48,7 +48,8 @@ def finalize_run(
         known: dict[str, Any] = {**last_stage, **fields}
         scored = {"scored_weights": known["scored_weights"], "scored_step": known["scored_step"]}
         write_samples(folder, parts.config, parts.splits)
-        write_weights(folder.weights_file, weights, parts.weights_metadata | {"scored": scored})
+        if not folder.weights_file.exists():
+            write_weights(folder.weights_file, weights, parts.weights_metadata | {"scored": scored})
         record_code(folder, imported_code())
     runtime.provenance_writer.record_uncommitted_changes()
 

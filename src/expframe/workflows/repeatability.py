@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 
 from expframe.data.apart import call_in_worker
-from expframe.data.draws import FIRST_SAMPLES, Draws, draw_twice, is_built_in
+from expframe.data.draws import Draws, draw_twice, is_built_in
 from expframe.data.leaks import OVERFIT_REMEDY
 from expframe.engine.runtime import Runtime
 from expframe.errors import InputError
@@ -47,11 +47,10 @@ def _require_one_order(by_rank: list[tuple[dict[str, str], dict[str, Draws], str
         differing = [name for name in digests if digests[name] != first_digests[name]]
         for name, own in draws.items():
             first = first_draws[name]
-            has_other_names = own.names and first.names and own.names != first.names
             shared = own.digests.keys() & first.digests.keys()
             has_other_samples = any(own.digests[n] != first.digests[n] for n in shared)
             # Another processor may round a sample differently.
-            if has_other_names or (has_other_samples and platform == first_platform):
+            if own.names != first.names or (has_other_samples and platform == first_platform):
                 differing.append(name)
         if differing:
             raise InputError(
@@ -63,10 +62,10 @@ def _require_one_order(by_rank: list[tuple[dict[str, str], dict[str, Draws], str
 
 def _require_distinct_splits(draws: Mapping[str, Draws]) -> None:
     """For data sets that name no files, and ignore their split or generate both from one seed."""
-    firsts = {name: [d.digests.get(n) for n in range(FIRST_SAMPLES)] for name, d in draws.items()}
-    trained = firsts.pop("train", [None])
+    firsts = {name: of_split.first_samples for name, of_split in draws.items()}
+    trained = firsts.pop("train", [])
     for name, samples in firsts.items():
-        if samples == trained and None not in trained and len(set(trained)) > 1:
+        if samples == trained and len(set(trained)) > 1:
             raise InputError(
                 f"The first samples of {name} are those of the training split. Let the data "
                 f"set give each split its own, or its own seed if it draws them. {OVERFIT_REMEDY}"

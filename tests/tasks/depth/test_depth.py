@@ -179,7 +179,7 @@ def test_a_run_predicts_in_its_files_unit_and_names_what_it_dropped(cli, tmp_pat
     for split in ("train", "val"):
         files = {f"rgb/{n}.png": None for n in range(4 + (split == "train"))}
         put(tmp_path / split, files | {f"depth/{n}.png": depth_map(4000) for n in range(4)})
-    data = ["dataset=depth_pairs", "dataset.root=.", "dataset.scale=2000"]
+    data = ["dataset=depth_pairs", "dataset.root=.", "dataset.scale=2000", "data.overfit=true"]
     cli(*TINY_DEPTH[:-2], *data, "hydra.run.dir=run")
     examples = {"train": {"images without a label file": ["train/rgb/4.png"]}}
     assert result_of(tmp_path / "run")["dropped_examples"] == examples
@@ -199,6 +199,8 @@ def test_a_segmentation_checkpoint_of_the_trunk_is_the_start(cli, tmp_path):
         "train.epochs=0",
     ]
     words += ["init.weights=seg.pth", "init.rename=[[backbone.,encoder.net.]]", "log.model=true"]
-    assert "Dropout2d" in cli(*words, "init.fresh=[decoder,head]", "hydra.run.dir=run")
+    assert "Dropout2d" in cli(
+        *words, "init.fresh=[decoder,head]", "init.ignore=classifier", "hydra.run.dir=run"
+    )
     saved = load_file(tmp_path / "run/model.safetensors")
     assert torch.equal(saved["encoder.net.layer4.1.conv2.weight"], trunk["layer4.1.conv2.weight"])

@@ -204,6 +204,7 @@ def test_the_gl3d_recipe_trains_on_its_own_layout(cli, tmp_path):
         [1, 1, 1], 0.01
     )
     words = ["experiment=sgm_gl3d", f"dataset.root={root}", "train.max_steps=2", "train.threads=1"]
+    words += ["data.overfit=true"]  # both splits list the one sequence
     cli(*words, "model.layers=2", "model.reseed_before=[1]", "device=cpu", "hydra.run.dir=run")
     assert min(result_of(tmp_path / "run")["history"][0]["terms"].values()) > 0
     (root / "train/pair_num.txt").write_text("total 3\nseq 2\n")
