@@ -93,7 +93,7 @@ class Strike(expframe.Callback):
 
 
 class Flawed(Shapes):
-    """Training sample 17 has `flaw`. Each training index that a rank reads is appended to `diary`."""
+    """Training sample 17 has `flaw`. `diary` gets each training index that a rank reads."""
 
     def __init__(self, split, train_samples, eval_samples, size, seed, flaw=None, diary=None):
         super().__init__(split, train_samples, eval_samples, size, seed)

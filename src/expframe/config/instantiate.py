@@ -100,7 +100,7 @@ def _is_about_arguments(error: Exception, target: Callable[..., Any]) -> bool:
 def _where_it_failed(error: Exception, name: str) -> str:
     """The last line of the user's on the way, and the line that raised."""
     _, *frames = traceback.extract_tb(error.__traceback__)
-    users = [frame for frame in frames[:-1] if is_user_code(Path(frame.filename).resolve())]
+    users = [frame for frame in frames[:-1] if is_user_code(Path(frame.filename))]
     places = "".join(traceback.format_list([*users[-1:], frames[-1]]))
     return f"{name} failed while it was built:\n{places}{type(error).__name__}: {error}"
 
