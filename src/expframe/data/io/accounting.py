@@ -1,5 +1,6 @@
 """A data set of files, each of which is used, counted with a reason, or stops the run."""
 
+import os
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import filterfalse
@@ -136,19 +137,22 @@ def holdout_hint(split: Split) -> str:
 def folders_of(root: Path, files: Iterable[Path]) -> set[Path]:
     """What holds a split's files: the outermost folder that is named for a split, or else a child
     of the root."""
-    folders = set()
-    for parent in {file.parent for file in files}:
+    folders, parents = set(), {os.path.split(file)[0] for file in files if paths.is_file(file)}
+    for parent in map(Path, parents):
         parts = parent.relative_to(root).parts if parent.is_relative_to(root) else ()
         depth = next((n for n, part in enumerate(parts, start=1) if paths.splits_named(part)), 1)
         folders.add(root.joinpath(*parts[:depth]) if parts else parent)
     return folders
 
 
-def files_in(tops: Iterable[Path]) -> set[Path]:
-    return {folder / name for top in tops for folder, names in paths.walk(top) for name in names}
+def files_in(tops: Iterable[Path], apart_from: Iterable[Path]) -> set[Path]:
+    """They are compared as text, since making a `Path` of each would take most of the time."""
+    walked = (entry for top in tops for entry in paths.walk(top))
+    found = {f"{folder}{os.sep}{name}" for folder, names in walked for name in names}
+    return set(map(Path, found.difference(map(str, apart_from))))
 
 
 def unused_beside(root: Path, used: Collection[Path]) -> set[Path]:
     """The images and maps in the folders of the `used` files, apart from those."""
-    others = files_in(folders_of(root, filter(paths.is_file, used))).difference(used)
+    others = files_in(folders_of(root, used), apart_from=used)
     return {file for file in others if file.suffix.lower() in paths.PIXEL_SUFFIXES}

@@ -27,7 +27,7 @@ class _Way(NamedTuple):
 
     def follow(self, name: str) -> Path:
         rest = name.replace("\\", "/") if self.cut is None else "/".join(_parts(name)[self.cut :])
-        return normalized(self.folder / rest)
+        return normalized(self.folder / rest) if ".." in rest else self.folder / rest
 
 
 class FileLocator:

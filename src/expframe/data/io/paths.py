@@ -38,8 +38,8 @@ def is_image(path: Path) -> bool:
 
 def list_folder(folder: Path) -> list[Path]:
     """A folder's entries, sorted, without hidden and system files. Empty if it is no folder."""
-    children = sorted(folder.iterdir()) if os.path.isdir(folder) else []  # noqa: PTH112
-    return [child for child in children if not child.name.startswith(_SYSTEM_FILES)]
+    names = sorted(os.listdir(folder)) if os.path.isdir(folder) else []  # noqa: PTH112, PTH208
+    return [folder / name for name in names if not name.startswith(_SYSTEM_FILES)]
 
 
 def find_child(folder: Path, *names: str) -> Path | None:
@@ -58,7 +58,8 @@ def walk(top: Path) -> Iterator[tuple[Path, list[str]]]:
 
 
 def list_files(top: Path) -> list[Path]:
-    return sorted(folder / name for folder, names in walk(top) for name in names)
+    files = (folder / name for folder, names in walk(top) for name in names)
+    return sorted(files, key=lambda file: file.parts)  # the order of paths, and quicker
 
 
 def split_folder(root: Path, split: Split) -> Path | None:

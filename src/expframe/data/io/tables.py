@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 from typing import Literal
@@ -26,6 +26,7 @@ _MARKS: dict[Separator, str] = {"tab": "\t", "semicolon": ";", "comma": ",", "sp
 _FILE = f"(?i:{'|'.join(map(re.escape, PIXEL_SUFFIXES))})"
 _WHOLE_CELL = re.compile(rf".*{_FILE}|[-+]?\d*+([.,]\d+)?([eE][-+]?\d+)?")
 _UNCUT_CELL = re.compile(rf"{_FILE}[\s,;]|[,;]$")
+_BLANK = re.compile(r'("?sep=.?)?[\s,;"]*')
 _TOTAL = re.compile(r'[\s,;"]*(grand )?(total|sum)s?([\s,;:"]|$)', re.IGNORECASE)
 _LINES_TRIED, _MAX_TITLE_LINES = 200, 10
 
@@ -57,7 +58,7 @@ def read_lines(file: Path, with_comments: bool = False) -> list[Line]:
     return [
         (number, line.strip(" "))
         for number, line in enumerate(lines, start=1)
-        if not re.fullmatch(r'("?sep=.?)?[\s,;"]*', line) and (with_comments or line[0] != "#")
+        if not _BLANK.fullmatch(line) and (with_comments or line[0] != "#")
     ]
 
 
@@ -107,6 +108,10 @@ def read_table(
         names = row.cells[: columns.files]
         return [] if columns.may_be_none and names[-1] == "None" else names
 
+    def with_files(row: Row) -> Row:
+        row.files = list(map(locate, names_in(row)))
+        return row
+
     rows = read_each(read_row, lines)
     locate = FileLocator((name for row in rows for name in names_in(row)), root, file, usual)
     for number, line in sorted(set(every_line) - set(lines)):
@@ -116,11 +121,11 @@ def read_table(
                 f"{file}, line {number} looks like a title, a total or a comment, and names the "
                 f"file {first}. Remove it, or write that name in full and in double quotes."
             )
-    return read_each(lambda row: replace(row, files=list(map(locate, names_in(row)))), rows)
+    return read_each(with_files, rows)
 
 
 def _split(line: str, mark: str, keep_empty: bool = False) -> list[str]:
-    text = re.sub("[\t\xa0]", " ", line) if mark == " " else line
+    text = line.replace("\t", " ").replace("\xa0", " ") if mark == " " else line
     (cells,) = csv.reader([text], delimiter=mark, skipinitialspace=True)
     while cells and not keep_empty and not cells[-1].strip():
         cells.pop()

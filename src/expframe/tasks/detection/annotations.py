@@ -45,9 +45,9 @@ class DetectionDataset(FileDataset):
     def _read(self) -> None:
         entries, categories = self._read_annotations()
         labels = self._name_classes(entries, categories)
-        missing = [f"{e.source}: there is no {e.image}" for e in entries if not is_file(e.image)]
-        self._refuse_strays(missing)
-        sized = read_each(_with_size, (entry for entry in entries if is_file(entry.image)))
+        missing = {entry.image: entry.source for entry in entries if not is_file(entry.image)}
+        self._refuse_strays([f"{file}: there is no {image}" for image, file in missing.items()])
+        sized = read_each(_with_size, (entry for entry in entries if entry.image not in missing))
         entries = [entry for entry, _ in sized]
         self._files = [(entry.image, entry.source) for entry in entries]
         are_distinct = len({entry.image.stem for entry in entries}) == len(entries)

@@ -32,7 +32,7 @@ class Yolo(DetectionDataset):
         self.root, names, images = layout.root, layout.class_names(), layout.images(self.split)
         label_of, has_keypoints = _label_finder(), "kpt_shape" in layout.config
         labels = {image: label_of(image) for image in images}
-        unlabelled = {image for image in images if is_file(image) and not is_file(labels[image])}
+        unlabelled = {image for image in images if not is_file(labels[image]) and is_file(image)}
         if images and len(unlabelled) == len(labels):
             raise InputError(
                 f"No image of the {self.split} split has labels. Those of {images[0].name} "
@@ -50,16 +50,17 @@ class Yolo(DetectionDataset):
         label_of: Callable[[Path], Path],
     ) -> None:
         """A label that has lost its image would turn that image's objects into background."""
-        folders = folders_of(self.root, filter(is_file, labels))
-        others = files_in(folders := {*folders, *map(_label_folder, folders)})
-        others = others.difference(labels, labels.values())
+        folders, used = folders_of(self.root, labels), [*labels, *labels.values()]
+        folders |= set(map(_label_folder, folders))
+        others = files_in(folders, apart_from=used)
         unlisted = set(filter(is_image, others))
         self._drop_unlisted(unlisted, layout.images)
         others = others.difference(unlisted, map(label_of, unlisted), layout.files)
         suspects = {file for file in others if unlabelled or file.suffix.lower() == ".txt"}
         if stems := {fold(image.stem) for image in unlabelled}:  # their labels may lie anywhere
             above = {parent for folder in folders for parent in folder.parents}
-            alike = {f for f in files_in([self.root]) if fold(f.stem) in stems or f.parent in above}
+            spare = files_in([self.root], apart_from=used)
+            alike = {file for file in spare if fold(file.stem) in stems or file.parent in above}
             owned = map(label_of, filter(is_image, alike))
             suspects |= {file for file in alike if file.suffix.lower() == ".txt"}.difference(owned)
         self._refuse_strays(strays := sorted(filter(_holds_rows, suspects)))
