@@ -65,11 +65,13 @@ class FileLocator:
         of_root = splits_named(self._root.name) if self._root.name.isalpha() else set()
         is_inside = (listing := normalized(self._listing)).is_relative_to(self._root)
         name = listing.relative_to(self._root if is_inside else listing.parent)
-        own = splits_named(*shared) or splits_named(str(name))
+        # The list's split is told by the innermost of its folders that names one, or by its name.
+        own = next(filter(None, map(splits_named, reversed(shared))), splits_named(str(name)))
         for cut in range(len(shared) + 1):
             swaps_split = splits_named(*shared[:cut]) and not of_root <= own  # the root is train/
+            is_free = not own and not cut  # as the bare names of a `labels.csv` are
             if ".." not in shared[cut:] and not swaps_split:
-                yield [_Way(folder, cut) for folder in folders if not own or splits[folder] <= own]
+                yield [_Way(folder, cut) for folder in folders if is_free or splits[folder] <= own]
 
     def _best(self, ways: Sequence[_Way], inside: bool = True) -> _Way | None:
         """The way that finds most. One that finds other files for most of those is a rival."""

@@ -8,10 +8,8 @@ from pathlib import Path
 from typing import ClassVar
 
 from expframe.data.io.accounting import FileDataset, holdout_hint
-from expframe.data.io.paths import SPLIT_NAMES, Split, fold
+from expframe.data.io.paths import Split, fold, split_of_name
 from expframe.errors import InputError
-
-_SPLIT_BY_NAME = {name: split for split, names in SPLIT_NAMES.items() for name in names}
 
 
 @dataclass(eq=False)
@@ -74,7 +72,7 @@ class PairedDataset(FileDataset):
         return list(map(fold, folder.parts[len(self.root.parts) :]))
 
     def _split_of(self, file: Path) -> Split | None:
-        return next(filter(None, map(_SPLIT_BY_NAME.get, self._folders(file.parent))), None)
+        return next(filter(None, map(split_of_name, self._folders(file.parent))), None)
 
 
 def _single(files: Sequence[Path], key: Callable[[Path], Hashable]) -> dict[Hashable, Path]:

@@ -5,6 +5,7 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -72,9 +73,16 @@ def has_split_folders(root: Path) -> bool:
 
 
 def splits_named(*names: str) -> set[Split]:
-    """The splits that names such as `val2017` or `obj_train_data` speak of."""
-    words = set(re.findall("[a-z]+", " ".join(names).lower()))
-    return {split for split, known in SPLIT_NAMES.items() if words & {*known, f"{split}ing"}}
+    """The splits that names such as `val2017`, `TestSet` or `obj_train_data` speak of."""
+    words = re.findall("[A-Z]?[a-z]+|[A-Z]+", " ".join(names))
+    return set(filter(None, map(split_of_name, words)))
+
+
+@cache
+def split_of_name(name: str) -> Split | None:
+    """The split that a whole name such as `training` or `val2017` stands for."""
+    word = re.sub(r"(ing)?[_ -]?(set|\d{4})?$", "", name.lower())
+    return next((split for split, names in SPLIT_NAMES.items() if word in names), None)
 
 
 def fingerprint_files(paths: Iterable[Path], *settings: object) -> str:

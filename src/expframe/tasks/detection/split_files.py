@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from expframe import InputError
 from expframe.data.io.listed import ListedDataset
-from expframe.data.io.paths import SPLIT_NAMES, Split, find_child, list_folder, split_folder
+from expframe.data.io.paths import SPLIT_NAMES, Split, find_child, list_folder, split_folder, splits_named
 from expframe.tasks.detection.annotations import DetectionDataset
 
 
@@ -20,7 +20,7 @@ class SplitFiles(DetectionDataset, ListedDataset):
         return [self.root, *list_folder(self.root)]
 
     def _find_list(self, split: Split) -> Path | None:
-        """By its name, or in the split's folder. A lone file of no split is for training."""
+        """By its name, or in the split's folder. A lone file of no other split is for training."""
         files = [file for folder in self._list_folders() for file in list_folder(folder)]
 
         def with_suffix(files: list[Path]) -> list[Path]:
@@ -34,7 +34,8 @@ class SplitFiles(DetectionDataset, ListedDataset):
 
         found = files_of(split)
         if split == "train" and not found and not any(map(files_of, SPLIT_NAMES)):
-            found = [f for f in with_suffix(files) if f not in (self.val_file, self.test_file)]
+            spare = (f for f in with_suffix(files) if f not in (self.val_file, self.test_file))
+            found = [file for file in spare if splits_named(file.stem) not in ({"val"}, {"test"})]
         if len(found) > 1:
             names = " and ".join(map(str, found))
             raise InputError(f"There are {names}. Name the one to use as dataset.{split}_file.")

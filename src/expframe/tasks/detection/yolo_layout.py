@@ -1,6 +1,7 @@
 """Where a YOLO data set names its classes, and each split's images."""
 
 import os
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ from expframe import InputError
 from expframe.data.io import paths
 from expframe.data.io.accounting import holdout_hint
 from expframe.data.io.locator import FileLocator
-from expframe.data.io.paths import SPLIT_NAMES, Split, find_child, list_folder, split_folder
+from expframe.data.io.paths import SPLIT_NAMES, Split, find_child, list_folder, split_of_name
 from expframe.data.io.tables import read_lines
 from expframe.utils.files import read_text, read_yaml
 from expframe.utils.problems import read_each
@@ -44,7 +45,7 @@ class YoloLayout:
     def images(self, split: Split) -> list[Path]:
         """With the missing ones that a list names."""
         images, is_stated = list[Path](), any(map(self._entries, SPLIT_NAMES))
-        base, sources = self._stated(split) if is_stated else (self.root, [self._usual(split)])
+        base, sources = self._stated(split) if is_stated else (self.root, self._usual(split))
         for source in sources:
             if source.is_dir():
                 images += filter(paths.is_image, paths.list_files(source))
@@ -72,22 +73,26 @@ class YoloLayout:
             raise InputError(f"{file}: '{split}' names {missing}, which is missing. Correct it.")
         return base, sources
 
-    def _usual(self, split: Split) -> Path:
+    def _usual(self, split: Split) -> list[Path]:
+        """The lists that are named for the split, or else the folders."""
         images = find_child(self.root, "images", "data") or self.root
-        sources = {
-            name: find_child(self.root, *(f"{spelling}.txt" for spelling in spellings))
-            or split_folder(self.root, name)
-            or split_folder(images, name)
-            for name, spellings in SPLIT_NAMES.items()
-        }
-        if source := sources[split] or (split == "train" and not any(sources.values()) and images):
-            return source
+        lists = [file for file in list_folder(self.root) if file.suffix.lower() == ".txt"]
+        folders = [list(filter(Path.is_dir, list_folder(top))) for top in (self.root, images)]
+        for places in (lists, *folders):
+            if sources := [place for place in places if split_of_name(place.stem) == split]:
+                return sources
+        if split == "train" and not any(split_of_name(p.stem) for p in chain(lists, *folders)):
+            return [images]
         remedy = f"Add one.{holdout_hint(split)}"
         raise InputError(f"{self.root} has neither {split}.txt nor a folder {split}. {remedy}")
 
     def _listed_names(self) -> list[str]:
-        near = (f for folder in (self.root, *list_folder(self.root)) for f in list_folder(folder))
-        files = [f for f in near if f.name.lower().endswith(("classes.txt", ".names", ".labels"))]
+        files = [
+            folder / name
+            for folder, names in sorted(paths.walk(self.root))
+            for name in sorted(names)
+            if name.lower().endswith(("classes.txt", ".names", ".labels"))
+        ]
         if not files:
             raise InputError(
                 f"{self.root} has no YAML file with 'names', and no obj.names or classes.txt. "
