@@ -36,5 +36,5 @@ def spell_classes(
 
 
 def _plain(name: str) -> str:
-    """Also without the wide letters and the full stop that a keyboard may put in."""
-    return unicodedata.normalize("NFKC", name).casefold().rstrip(".\0")
+    """Also without a keyboard's wide letters and full stop, and a spreadsheet's `.0`."""
+    return unicodedata.normalize("NFKC", name).casefold().removesuffix(".0").rstrip(".\0")

@@ -18,9 +18,9 @@ from expframe.utils.problems import read_each
 Separator = Literal["tab", "semicolon", "comma", "space"]
 Line = tuple[int, str]
 
-PATH_TITLES = ["path", "filepath", "file", "filename", "image"]
+PATH_TITLES = ["path", "filepath", "file", "filename", "image", "img"]
 PATH_TITLES += ["imagepath", "imagename", "imageid", "id"]
-LABEL_TITLES = ["label", "class", "category", "classname"]
+LABEL_TITLES = ["label", "class", "category", "classname", "labels"]
 
 _MARKS: dict[Separator, str] = {"tab": "\t", "semicolon": ";", "comma": ",", "space": " "}
 _FILE = f"(?i:{'|'.join(map(re.escape, PIXEL_SUFFIXES))})"
@@ -88,6 +88,8 @@ def read_table(
         lines = lines[_count_titles(lines, mark, columns) :]
     if lines and _TOTAL.match(lines[-1][1]) and not re.search(_FILE, lines[-1][1]):
         lines.pop()
+    if header and lines and (name := next(iter(columns.titles))) not in (chosen or ()):
+        _refuse_unread_names(file, _split(lines[0][1], mark), positions, name)
     width = len(_split(header[1], mark, keep_empty=True)) if header else None
     is_in_order = positions == list(range(width or len(positions))) and not columns.needs_header
 
@@ -185,6 +187,18 @@ def _find_header(
         )
     in_order = {} if columns.needs_header else {name: at for at, name in enumerate(wanted)}
     return None, "", list(map((in_order | numbered).get, wanted))
+
+
+def _refuse_unread_names(
+    file: Path, cells: Sequence[str], positions: Sequence[int | None], column: str
+) -> None:
+    """A column such as `id` may only number the rows, and still find files."""
+    named = [at for at, cell in enumerate(cells) if re.search(f"{_FILE}$", cell)]
+    if named and set(named).isdisjoint(positions):
+        raise InputError(
+            f"{file} has names such as '{cells[named[0]]}' in a column whose title is not known. "
+            f"Say which column names the files, as in 'dataset.columns={{{column}:{named[0] + 1}}}'."
+        )
 
 
 def _count_titles(lines: Sequence[Line], mark: str, columns: Columns) -> int:

@@ -20,6 +20,8 @@ Labelled = list[tuple[Path, str]]
 
 _ROOT_HINT = "Set the root to the folder that holds train/ and val/, or the classes' folders."
 
+_FURTHER_COLUMNS = re.compile(r"[,;]|^[-+.\d]+( [-+.\d]+)+$")
+
 
 @dataclass(eq=False, kw_only=True)
 class ImageFolder(TableDataset):
@@ -64,20 +66,28 @@ class ImageFolder(TableDataset):
         """A list is used only if a key names it."""
 
     def _read_list(self) -> Labelled:
-        if not (labelled := read_each(self._read_row, self._read_rows(images=1))):
+        if not (rows := self._read_rows(images=1)):
             file = self._list_of(self.split)
             raise InputError(f"{file} lists no images. Write a path and a class on each line.")
-        return labelled
+        return [(row.files[0], _class_of(row)) for row in rows]
 
-    def _read_row(self, row: Row) -> tuple[Path, str]:
-        name = " ".join([row.cells[1], *row.extra])
-        has_more = re.search("[,;]", name) and not self.separator if row.has_spaces else row.extra
-        if not name or has_more:
-            raise InputError(
-                f"{row.where}: write an image's path and its class, and no more. Or name the two "
-                "columns by title or position, as in 'dataset.columns={path:1,label:3}'."
-            )
-        return row.files[0], name
+    def _rows_of(self, split: Split) -> list[Row]:
+        rows = super()._rows_of(split)
+        if odd := [row.where for row in rows if not self._has_one_class(row)]:
+            with reading_on():
+                raise InputError(
+                    f"{abridge(odd, 5, '; ')}: write an image's path and its class, and no more. Or "
+                    "name the two columns by title or position, as in "
+                    "'dataset.columns={path:1,label:3}'."
+                )
+        return list(filter(self._has_one_class, rows)) if odd else rows
+
+    def _has_one_class(self, row: Row) -> bool:
+        """Between spaces a class may be several words, unless they look like further columns."""
+        if not row.has_spaces:
+            return bool(row.cells[1]) and not row.extra
+        name = _class_of(row)
+        return bool(name) and (bool(self.separator) or not _FURTHER_COLUMNS.search(name))
 
     def _read_folder(self) -> Labelled:
         is_whole_root = self.split == "train" and not has_split_folders(self.root)
@@ -106,6 +116,10 @@ class ImageFolder(TableDataset):
                 self._require_accepted("two_labels", message)
             return labelled
         return [pair for pair in labelled if pair[0] not in second]
+
+
+def _class_of(row: Row) -> str:
+    return " ".join([row.cells[1], *row.extra])
 
 
 def _sort_classes(names: set[str], root: Path) -> list[str]:
