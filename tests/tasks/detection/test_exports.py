@@ -274,4 +274,4 @@ def test_labelmes_circles_groups_and_points(tmp_path):
     content = {"shapes": [{"label": "nut\xa0", **shape} for shape in shapes]}
     data = Labelme(put(tmp_path, {"a.jpg": None, "a.json": content}))
     assert boxes_in(data) == {"a": [("nut", 5, 5, 15, 15), ("nut", 1, 1, 24, 12)]}
-    assert data.dropped == {"points and lines": 1}
+    assert data.dropped == {"shapes that are no boxes": 1}

@@ -23,6 +23,7 @@ Frame = tuple[str, str, int]  # drive, camera, number
 
 _IMAGES, _DEPTHS = "{}/data", "proj_depth/groundtruth/{}"
 _DRIVE = re.compile(r"\d{4}_\d\d_\d\d_drive_\d{4}_sync")
+_KITTIS_OWN = re.compile(r"_drive_\d{4}_(sync|extract)|depth_selection")
 _FRAME_AS_PATH = re.compile(r"[/\\](?P<camera>image_0[23])[/\\](data[/\\])?(?P<frame>\d+)\.\w+")
 _FRAME_AS_FIELDS = re.compile(r'[/\\]?"?[\s,;]+(?P<frame>\d+)([\s,;]+(?P<side>[lr23]))?[\s,;]*')
 
@@ -84,7 +85,7 @@ class KittiDepth(DepthFiles, ListedDataset):
         """Files that are named as these images' depth, and lie in no drive."""
         wanted = {f"{image.stem}.png" for image in images}
         for folder, names in walk(self.root) if wanted else ():
-            if not (_DRIVE.search(str(folder)) or "depth_selection" in folder.parts):  # KITTI's own
+            if not _KITTIS_OWN.search(str(folder)):
                 yield from (folder / name for name in sorted(wanted.intersection(names)))
 
     def _frames(self, index: "_DriveIndex", split: Split) -> list[Frame]:

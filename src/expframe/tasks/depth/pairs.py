@@ -18,7 +18,7 @@ class DepthPairs(DepthFiles, TableDataset, PairedDataset):
 
     Without any list, the files in folders named `rgb` and `depth` pair by name."""
 
-    _image_folders, _label_folders = ("rgb", "color", "images"), ("depth", "depths")
+    _image_folders, _label_folders = ("rgb", "color", "images", "image"), ("depth", "depths")
     _columns = Columns(
         {"image": ["image", "rgb", "color"], "depth": ["depth"]}, 2, may_be_none=True
     )

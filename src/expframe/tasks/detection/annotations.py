@@ -57,7 +57,7 @@ class DetectionDataset(FileDataset):
         ]
         self.aspect_ratios = [width / height for _, (width, height) in sized]
 
-        self._drop("points and lines", [where for entry in entries for where in entry.not_boxes])
+        self._drop("shapes that are no boxes", [where for e in entries for where in e.not_boxes])
         defects: dict[str, list[str]] = defaultdict(list)
         arrays = [self._box_array(entry, size, labels, defects) for entry, size in sized]
         # One array: reference counting would make each forked worker copy many small ones.

@@ -12,7 +12,7 @@ from expframe.data.io.accounting import unused_beside
 from expframe.data.io.locator import FileLocator
 from expframe.data.io.paths import Split, find_child
 from expframe.tasks.detection.annotations import Annotations
-from expframe.tasks.detection.boxes import Box, ImageAnnotation, stated_size, turned
+from expframe.tasks.detection.boxes import Box, Corners, ImageAnnotation, stated_size, turned
 from expframe.tasks.detection.split_files import SplitFiles
 from expframe.utils.files import parse_json
 from expframe.utils.problems import reading_on
@@ -45,9 +45,23 @@ class Coco(SplitFiles):
                             )
                     box = _box(annotation, file, name, names[annotation["category_id"]])
                     entries[annotation["image_id"]].boxes.append(box)
+        self._refuse_two_labels(entries.values())
         unused = unused_beside(self.root, {entry.image for entry in entries.values()})
         self._drop_unlisted(unused, self._images_of)
         return list(entries.values()), names
+
+    def _refuse_two_labels(self, entries: Iterable[ImageAnnotation]) -> None:
+        """A merged file may list an image twice. Each entry's objects are the other's background."""
+        first: dict[Path, ImageAnnotation] = {}
+        for entry in entries:
+            other = first.setdefault(entry.image, entry)
+            if other is not entry and _objects(other) != _objects(entry):
+                with reading_on():
+                    self._require_accepted(
+                        "two_labels",
+                        f"{entry.source}: the images {other.image_id} and {entry.image_id} are both "
+                        f"{entry.image}, with other boxes. Merge them.",
+                    )
 
     def _images_of(self, split: Split) -> Iterable[Path]:
         with self._reading(split) as (_, _, entries):
@@ -88,6 +102,10 @@ class Coco(SplitFiles):
         return _names_by_id([c for c in categories if c["id"] in used or c["name"] not in parents])
 
 
+def _objects(entry: ImageAnnotation) -> set[tuple[str, Corners]]:
+    return {(box.name, box.corners) for box in entry.boxes}
+
+
 def _names_by_id(categories: list[dict[str, Any]]) -> dict[Any, str]:
     """A name that occurs twice gets the id appended."""
     uses = Counter(str(category["name"]) for category in categories)
@@ -104,6 +122,8 @@ def _box(annotation: dict[str, Any], file: Path, box_id: str, name: str) -> Box:
         raise InputError(f"{file}, {box_id} needs a bbox of four numbers. Correct it.") from None
     attributes = annotation.get("attributes")  # CVAT's bbox is the box before it was turned
     degrees = attributes.get("rotation") if isinstance(attributes, dict) else 0
-    corners = turned((left, top, left + width, top + height), float(degrees or 0))
+    corners: Corners = (left, top, left + width, top + height)
+    if isinstance(degrees, int | float):  # a text is a labeller's own attribute
+        corners = turned(corners, degrees)
     area = None if annotation.get("area") is None else float(annotation["area"])
     return Box(box_id, name, corners, crowd=bool(int(annotation.get("iscrowd") or 0)), area=area)

@@ -11,6 +11,7 @@ from expframe.tasks.detection.label_files import LabelFiles
 from expframe.utils.files import parse_json
 
 _WITHOUT_AREA = ("line", "linestrip", "point", "points")
+_IGNORED = "__ignore__"  # labelme's name for a region that is no object
 
 
 @dataclass(eq=False)
@@ -32,7 +33,7 @@ class Labelme(LabelFiles):
                 where, name = f"shape {number}", shape["label"]
                 if not name.strip():
                     raise ValueError(f"{where} has an empty label")
-                if kind in _WITHOUT_AREA:
+                if kind in _WITHOUT_AREA or name == _IGNORED:
                     entry.not_boxes.append(f"{file}, {where}")
                     continue
                 key = (name, group) if kind == "polygon" and group is not None else number

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from os.path import lexists
 from pathlib import Path
 
 from expframe import InputError
@@ -32,7 +33,7 @@ class Yolo(DetectionDataset):
         self.root, names, images = layout.root, layout.class_names(), layout.images(self.split)
         label_of, has_keypoints = _label_finder(), "kpt_shape" in layout.config
         labels = {image: label_of(image) for image in images}
-        unlabelled = {image for image in images if not is_file(labels[image]) and is_file(image)}
+        unlabelled = {image for image in images if not lexists(labels[image]) and is_file(image)}
         if images and len(unlabelled) == len(labels):
             raise InputError(
                 f"No image of the {self.split} split has labels. Those of {images[0].name} "
@@ -94,7 +95,7 @@ def _holds_rows(file: Path) -> bool:
 
 def _entry(image: Path, file: Path, names: dict[int, str], has_keypoints: bool) -> ImageAnnotation:
     entry = ImageAnnotation(image, file, in_shares=True)
-    if not is_file(file):
+    if not lexists(file):  # a link to nothing is a lost label, and no image without objects
         return entry
     for number, cells in read_rows(file):
         where = f"{file}, line {number}"
@@ -117,7 +118,9 @@ def _corners(values: list[float], where: str) -> Corners:
             "id. A prediction's score is not read."
         )
     if max(values) >= 2:
-        raise InputError(f"{where} is in pixels. Divide by the image's width and height.")
+        remedy = "Divide by the image's width and height."
+        hint = " If it has keypoints, give the YAML file their kpt_shape." * (len(values) > 4)
+        raise InputError(f"{where} is in pixels. {remedy}{hint}")
     if len(values) > 4:
         return around(values)
     x, y, width, height = values

@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 from expframe.tasks.sparse_matching.geometry import Array
 
 _MARGIN = 0.02  # of a side, for keypoints that were refined or rounded beyond the edge
+_FAR_CORNER = 0.9  # of both sides
 
 
 def pose_defect(pose: Array) -> str:
@@ -18,14 +19,20 @@ def pose_defect(pose: Array) -> str:
 
 
 def size_defect(size: ArrayLike, camera: Array | None, keypoints: Array | None = None) -> str:
+    """Halving an image leaves its principal point near the far corner, on either side of it."""
     sides = np.asarray(size, np.float64)
-    centre = None if camera is None else camera[None, :2, 2]
-    for what, points in (("the principal point", centre), ("a keypoint", keypoints)):
-        if points is not None:
-            is_inside = (abs(points / sides - 0.5) <= 0.5 + _MARGIN).all(axis=1)
-            for x, y in points[~is_inside]:
-                return (
-                    f"{what}, ({x:g}, {y:g}), is outside the image of {sides[0]:g}x{sides[1]:g}. "
-                    "Was the image resized? Scale its labels too."
-                )
+    image = f"the image of {sides[0]:g}x{sides[1]:g}"
+    remedy = "Was the image resized? Scale its labels too."
+    if camera is not None:
+        shares, (x, y) = camera[:2, 2] / sides, camera[:2, 2]
+        if _is_outside(shares) or (shares > _FAR_CORNER).all():
+            where = f"outside {image}, or in its corner"
+            return f"the principal point, ({x:g}, {y:g}), is {where}. {remedy}"
+    if keypoints is not None:
+        for x, y in keypoints[_is_outside(keypoints / sides)]:
+            return f"a keypoint, ({x:g}, {y:g}), is outside {image}. {remedy}"
     return ""
+
+
+def _is_outside(shares: Array) -> Array:
+    return np.asarray(~(abs(shares - 0.5) <= 0.5 + _MARGIN).all(axis=-1))
