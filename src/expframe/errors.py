@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from expframe.redaction import VARIABLE, is_masked, redact
 
 _EXTRAS = {
+    "formats": ["OpenEXR", "pillow_heif"],
     "hdf5": ["h5py"],
     "onnx": ["onnx", "onnxruntime", "onnxscript"],
     "optuna": ["optuna"],

@@ -1,22 +1,24 @@
 """OpenEXR and HEIC files, through the libraries of the extra `formats`."""
 
-import importlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from expframe.errors import InputError
+from expframe.errors import InputError, require_extra
 from expframe.utils.limits import require_pixels
 
 
 def heif_format(path: Path, start: bytes) -> list[str]:
-    """Pillow's name for the format, if the file's first bytes are HEIC's. Many are named .jpg."""
-    if start[4:12] not in (b"ftypheic", b"ftypheix") and path.suffix.lower() != ".heif":
+    """Pillow's formats to try, if the file's first bytes may be HEIC's. Many are named .jpg."""
+    if start[4:8] != b"ftyp" or start[8:11] == b"avi" or path.suffix.lower() == ".avif":
         return []
-    _library("pillow_heif", path).register_heif_opener()
-    return ["HEIF"]
+    require_extra("formats", "Reading HEIC files")
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+    return ["HEIF", "AVIF"]
 
 
 def exr_size(path: Path) -> tuple[int, int]:
@@ -40,17 +42,11 @@ def read_exr(path: Path, is_depth: bool = False) -> NDArray[Any]:
 
 
 def _open_exr(path: Path, **options: bool) -> Any:
-    library = _library("OpenEXR", path)
+    require_extra("formats", "Reading OpenEXR files")
+    import OpenEXR
+
     try:
-        (file := library.File(str(path), **options)).header()  # a cut file fails only here
+        (file := OpenEXR.File(str(path), **options)).header()  # a cut file fails only here
     except (RuntimeError, ValueError):
         raise InputError(f"{path} is cut off, or is no OpenEXR file. Replace it.") from None
     return file
-
-
-def _library(name: str, path: Path) -> Any:
-    try:
-        return importlib.import_module(name)
-    except ImportError:
-        needs = f"Reading {path.suffix} files needs the extra 'formats'."
-        raise InputError(f"{needs} Install it: pip install {name}") from None
