@@ -93,7 +93,8 @@ def test_a_way_inside_the_root_wins_over_one_that_leaves_it(read, tmp_path):
 def test_check_counts_every_copy_and_names_two_labels_and_a_bad_file_once(cli, tmp_path):
     root = put(tmp_path / "set", dict.fromkeys(["train/cat/0.png", "train/dog/0.png"]))
     copies = ["val/cat/1.png", "val/cat/2.png", "val/dog/3.png"]
-    put(root, dict.fromkeys(copies, (root / "train/cat/0.png").read_bytes()))
+    same_pixels = (root / "train/cat/0.png").read_bytes() + b"in another file"
+    put(root, dict.fromkeys(copies, same_pixels))
     put(root, {"train/cat/bad.png": "text", "train/cat/notes.txt": "text"})
     words = ["model=mlp", "dataset=image_folder", "dataset.root=set", "train.batch_size=2"]
     output = cli("check", *words, status=2)

@@ -65,7 +65,9 @@ def warn_of_shared_images(
         shared = (key for key in scans[split].images if key in trained)
         copies = {n: trained[key][0] for key in shared for n in scans[split].images[key]}
         names = [f"{splits[split].describe(a)} = {train.describe(b)}" for a, b in copies.items()]
-        _warn(split, names, "images")
+        if names:
+            fact = f"{len(names)} images of {split} are trained on too, so its scores will flatter"
+            log.warning("%s:\n  %s", fact, abridge(names, 5, "\n  "))
 
 
 def warn_of_two_labels(
@@ -81,12 +83,6 @@ def warn_of_two_labels(
     differing = (labels.items() for labels in copies.values() if len(labels) > 1)
     if lines := [" = ".join(f"{name} ({label})" for label, name in d) for d in differing]:
         log.warning("%d images have two labels:\n  %s", len(lines), abridge(lines, 20, "\n  "))
-
-
-def _warn(split: str, names: list[str], what: str) -> None:
-    if names:
-        message = f"{len(names)} {what} of {split} are trained on too, so its scores will flatter"
-        log.warning("%s:\n  %s", message, abridge(names, 5, "\n  "))
 
 
 def _hashes(sample: Sample) -> Iterator[bytes]:

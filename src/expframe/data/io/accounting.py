@@ -58,6 +58,22 @@ class FileDataset:
     def is_test_split(self) -> bool:
         return self.split == "test"
 
+    def _split_folder(self, remedy: str = "Add one.") -> Path:
+        """The folder that is named for the split. A root with no such folders is for training."""
+        if self.split == "train" and not paths.has_split_folders(self.root):
+            return self.root
+        if folder := paths.split_folder(self.root, self.split):
+            return folder
+        raise InputError(
+            f"{self.root} has no '{self.split}' folder. {remedy}{holdout_hint(self.split)}\n"
+            "To score all of a folder with `expframe eval`, add +dataset.split=train."
+        )
+
+    def _images_in(self, folder: Path) -> list[Path]:
+        files = paths.list_files(folder)
+        self._drop("files that are no images", [file for file in files if not paths.is_image(file)])
+        return list(filter(paths.is_image, files))
+
     def _drop(self, reason: str, items: Sequence[Path | str]) -> None:
         if items:
             self.dropped[reason] = self.dropped.get(reason, 0) + len(items)

@@ -43,7 +43,7 @@ def read_exr(path: Path, is_depth: bool = False) -> NDArray[Any]:
 
 def _open_exr(path: Path, **options: bool) -> Any:
     require_extra("formats", "Reading OpenEXR files")
-    import OpenEXR
+    import OpenEXR  # type: ignore[import-not-found]
 
     try:
         (file := OpenEXR.File(str(path), **options)).header()  # a cut file fails only here

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from expframe.data.io.images import UnlabelledImages, list_images
-from expframe.data.io.paths import Split, has_split_folders, split_folder
+from expframe.data.io.accounting import FileDataset
+from expframe.data.io.images import UnlabelledImages
+from expframe.data.io.paths import has_split_folders, split_folder
 from expframe.errors import InputError
 
 SQUARE_CORNERS: NDArray[Any] = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]], np.float32)
@@ -21,14 +22,18 @@ def project(points: NDArray[Any], homography: NDArray[Any]) -> NDArray[np.float6
         return np.asarray(mapped[..., :2] / mapped[..., 2:])
 
 
-def list_photos(root: Path, split: Split) -> list[Path]:
+class PhotoFolder(FileDataset):
     """The images in `root/SPLIT/`. Without split folders, every tenth is for validation."""
-    if folder := split_folder(root, split):
-        return list_images(folder)
-    if split == "test" or has_split_folders(root):
-        raise InputError(f"{root} has no '{split}' folder. Add one, or set the root to the photos.")
-    photos = list_images(root)
-    return [photo for n, photo in enumerate(photos) if (n % 10 == 1) == (split == "val")]
+
+    def _read(self) -> None:
+        if folder := split_folder(self.root, self.split):
+            self.photos = self._images_in(folder)
+        elif self.split == "test" or has_split_folders(self.root):
+            remedy = "Add one, or set the root to the photos."
+            raise InputError(f"{self.root} has no '{self.split}' folder. {remedy}")
+        else:
+            numbered = enumerate(self._images_in(self.root))
+            self.photos = [photo for n, photo in numbered if (n % 10 == 1) == (self.split == "val")]
 
 
 def image_pairs(paths: Sequence[Path]) -> UnlabelledImages:

@@ -4,10 +4,12 @@ import hashlib
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Literal
+
+from expframe.errors import InputError
 
 Split = Literal["train", "val", "test"]
 
@@ -19,7 +21,7 @@ SPLIT_NAMES: dict[Split, tuple[str, ...]] = {
 IMAGE_SUFFIXES = {".jfif", ".jpe", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 IMAGE_SUFFIXES |= {".avif", ".bmp", ".exr", ".gif", ".heic", ".heif", ".pgm", ".ppm"}
 PIXEL_SUFFIXES = IMAGE_SUFFIXES | {".flo", ".npy", ".pfm"}  # with those of depth and flow
-_SYSTEM_FILES = (".", "__MACOSX", "Thumbs.db", "desktop.ini")
+_SYSTEM_FILES = (".", "__MACOSX", "Thumbs.db", "desktop.ini", "lost+found")
 
 is_file = os.path.isfile  # unlike Path's method, it does not raise for a name that is too long
 
@@ -49,9 +51,11 @@ def find_child(folder: Path, *names: str) -> Path | None:
     return next(filter(None, map(children.get, map(fold, names))), None)
 
 
-def walk(top: Path) -> Iterator[tuple[Path, list[str]]]:
+def walk(
+    top: Path, on_error: Callable[[OSError], None] | None = None
+) -> Iterator[tuple[Path, list[str]]]:
     """Each folder at any depth with its files' names, without hidden and system files."""
-    for parent, folders, files in os.walk(top, followlinks=True):
+    for parent, folders, files in os.walk(top, onerror=on_error, followlinks=True):
         real = Path(parent).resolve()
         visible = (name for name in folders if not name.startswith(_SYSTEM_FILES))
         folders[:] = [n for n in visible if not real.is_relative_to((real / n).resolve())]  # loops
@@ -59,8 +63,16 @@ def walk(top: Path) -> Iterator[tuple[Path, list[str]]]:
 
 
 def list_files(top: Path) -> list[Path]:
-    files = (folder / name for folder, names in walk(top) for name in names)
+    files = (folder / name for folder, names in walk(top, _refuse_closed) for name in names)
     return sorted(files, key=lambda file: file.parts)  # the order of paths, and quicker
+
+
+def _refuse_closed(error: OSError) -> None:
+    """`os.walk` would pass over the folder, and so over its samples."""
+    if isinstance(error, PermissionError):
+        raise InputError(
+            f"You may not read the folder {error.filename}. Allow it, or move it away."
+        )
 
 
 def split_folder(root: Path, split: Split) -> Path | None:

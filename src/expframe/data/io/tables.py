@@ -197,7 +197,7 @@ def _refuse_unread_names(
     if named and set(named).isdisjoint(positions):
         raise InputError(
             f"{file} has names such as '{cells[named[0]]}' in a column whose title is not known. "
-            f"Say which column names the files, as in 'dataset.columns={{{column}:{named[0] + 1}}}'."
+            f"Name the column of the files, as in 'dataset.columns={{{column}:{named[0] + 1}}}'."
         )
 
 

@@ -7,11 +7,10 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 
 from expframe import InputError, Sample
-from expframe.data.io.accounting import holdout_hint
 from expframe.data.io.class_names import ClassCase, spell_classes
 from expframe.data.io.decoding import open_image
 from expframe.data.io.listed import TableDataset
-from expframe.data.io.paths import Split, has_split_folders, is_image, list_files, split_folder
+from expframe.data.io.paths import Split, split_folder
 from expframe.data.io.tables import LABEL_TITLES, PATH_TITLES, Columns, Row
 from expframe.errors import abridge
 from expframe.utils.problems import read_each, reading_on
@@ -76,8 +75,8 @@ class ImageFolder(TableDataset):
         if odd := [row.where for row in rows if not self._has_one_class(row)]:
             with reading_on():
                 raise InputError(
-                    f"{abridge(odd, 5, '; ')}: write an image's path and its class, and no more. Or "
-                    "name the two columns by title or position, as in "
+                    f"{abridge(odd, 5, '; ')}: write an image's path and its class, and no more. "
+                    "Or name the two columns by title or position, as in "
                     "'dataset.columns={path:1,label:3}'."
                 )
         return list(filter(self._has_one_class, rows)) if odd else rows
@@ -90,19 +89,11 @@ class ImageFolder(TableDataset):
         return bool(name) and (bool(self.separator) or not _FURTHER_COLUMNS.search(name))
 
     def _read_folder(self) -> Labelled:
-        is_whole_root = self.split == "train" and not has_split_folders(self.root)
-        if (folder := self.root if is_whole_root else split_folder(self.root, self.split)) is None:
-            raise InputError(
-                f"{self.root} has no '{self.split}' folder. Add one, or name a list as "
-                f"dataset.{self.split}_file.{holdout_hint(self.split)}\n"
-                "To score all of a folder with `expframe eval`, add +dataset.split=train."
-            )
-        files = list_files(folder)
-        self._drop("files that are no images", [file for file in files if not is_image(file)])
-        if not (images := list(filter(is_image, files))):
+        folder = self._split_folder(f"Add one, or name a list as dataset.{self.split}_file.")
+        if not (images := self._images_in(folder)):
             raise InputError(f"{folder} holds no images. Put them in one folder for each class.")
         labelled = read_each(lambda path: _with_folders_name(path, folder), images)
-        if is_whole_root and labelled:
+        if folder == self.root and labelled:
             _refuse_splits_as_classes(self.root, labelled)
         return labelled
 

@@ -16,7 +16,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from expframe import Sample
 from expframe.data.io.decoding import read_image
-from expframe.data.io.image_pairs import SQUARE_CORNERS, list_photos, project
+from expframe.data.io.image_pairs import SQUARE_CORNERS, PhotoFolder, project
 from expframe.data.io.paths import Split, fingerprint_files
 from expframe.data.synthetic import GeneratedDataset, draw_scene
 from expframe.utils.constraints import Probability
@@ -189,7 +189,9 @@ class Warps(_WarpedPairs):
         seed: int = 0,
     ) -> None:
         settings = _WarpSettings(size, tuple(kinds), strength, frame, objects, perturb)
-        self._photos = list_photos(root, split)
+        folder = PhotoFolder(root, split)
+        self._photos = folder.photos
+        self.dropped, self.dropped_examples = folder.dropped, folder.dropped_examples
         super().__init__(settings, split, len(self._photos) * pairs_per_photo, fixed, seed)
         self.holdout_groups = np.tile(np.arange(len(self._photos)), pairs_per_photo)
         self.fingerprint = fingerprint_files(self._photos, self.fingerprint)

@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from expframe import InputError
-from expframe.data.io.accounting import holdout_hint
 from expframe.data.io.arrays import open_hdf5, size_of_map
-from expframe.data.io.paths import has_split_folders, list_files, split_folder
+from expframe.data.io.paths import list_files
 from expframe.tasks.depth.depth_files import DepthFiles, Size
 from expframe.tasks.depth.metrics import Crop
 
@@ -36,13 +35,8 @@ class Nyu(DepthFiles):
         return super().is_test_split or self._files[0][0].parent.name == "official"
 
     def _find_pairs(self) -> list[tuple[Path, Path]]:
-        is_whole_root = self.split == "train" and not has_split_folders(self.root)
-        if (folder := self.root if is_whole_root else split_folder(self.root, self.split)) is None:
-            raise InputError(
-                f"{self.root} has no '{self.split}' folder. Add one, or score all of a folder with "
-                f"+dataset.split=train.{holdout_hint(self.split)}"
-            )
-        is_frame = {file: file.suffix.lower() in (".h5", ".hdf5") for file in list_files(folder)}
+        files = list_files(self._split_folder())
+        is_frame = {file: file.suffix.lower() in (".h5", ".hdf5") for file in files}
         self._drop("files that are no HDF5", [file for file in is_frame if not is_frame[file]])
         return [(file, file) for file in is_frame if is_frame[file]]
 

@@ -51,7 +51,7 @@ class Coco(SplitFiles):
         return list(entries.values()), names
 
     def _refuse_two_labels(self, entries: Iterable[ImageAnnotation]) -> None:
-        """A merged file may list an image twice. Each entry's objects are the other's background."""
+        """A merged file may list an image twice. One entry's objects are the other's background."""
         first: dict[Path, ImageAnnotation] = {}
         for entry in entries:
             other = first.setdefault(entry.image, entry)
@@ -59,8 +59,8 @@ class Coco(SplitFiles):
                 with reading_on():
                     self._require_accepted(
                         "two_labels",
-                        f"{entry.source}: the images {other.image_id} and {entry.image_id} are both "
-                        f"{entry.image}, with other boxes. Merge them.",
+                        f"{entry.source}: the images {other.image_id} and {entry.image_id} are "
+                        f"both {entry.image}, with other boxes. Merge them.",
                     )
 
     def _images_of(self, split: Split) -> Iterable[Path]:

@@ -7,7 +7,14 @@ from typing import ClassVar
 
 from expframe import InputError
 from expframe.data.io.listed import ListedDataset
-from expframe.data.io.paths import SPLIT_NAMES, Split, find_child, list_folder, split_folder, splits_named
+from expframe.data.io.paths import (
+    SPLIT_NAMES,
+    Split,
+    find_child,
+    list_folder,
+    split_folder,
+    splits_named,
+)
 from expframe.tasks.detection.annotations import DetectionDataset
 
 

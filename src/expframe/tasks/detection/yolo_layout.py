@@ -78,10 +78,12 @@ class YoloLayout:
         images = find_child(self.root, "images", "data") or self.root
         lists = [file for file in list_folder(self.root) if file.suffix.lower() == ".txt"]
         folders = [list(filter(Path.is_dir, list_folder(top))) for top in (self.root, images)]
+        named = {file: split_of_name(file.stem) for file in lists}
+        named |= {folder: split_of_name(folder.name) for folder in chain(*folders)}
         for places in (lists, *folders):
-            if sources := [place for place in places if split_of_name(place.stem) == split]:
+            if sources := [place for place in places if named[place] == split]:
                 return sources
-        if split == "train" and not any(split_of_name(p.stem) for p in chain(lists, *folders)):
+        if split == "train" and not any(named.values()):
             return [images]
         remedy = f"Add one.{holdout_hint(split)}"
         raise InputError(f"{self.root} has neither {split}.txt nor a folder {split}. {remedy}")

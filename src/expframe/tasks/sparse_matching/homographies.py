@@ -13,7 +13,7 @@ from pydantic import Field, PositiveInt
 
 from expframe import Sample
 from expframe.data.io.decoding import read_image
-from expframe.data.io.image_pairs import SQUARE_CORNERS, list_photos
+from expframe.data.io.image_pairs import SQUARE_CORNERS, PhotoFolder
 from expframe.data.io.paths import Split, fingerprint_files
 from expframe.data.synthetic import GeneratedDataset, draw_scene
 from expframe.data.transforms import Size, height_and_width
@@ -152,7 +152,9 @@ class Homographies(_WarpedPairs):
         photometric: bool = True,
         seed: int = 0,
     ) -> None:
-        self._photos = list_photos(root, split)
+        folder = PhotoFolder(root, split)
+        self._photos = folder.photos
+        self.dropped, self.dropped_examples = folder.dropped, folder.dropped_examples
         random_view = RandomView(difficulty, max_degrees, photometric)
         views = views if split == "train" else 2
         super().__init__((seed, split), len(self._photos), views, random_view, size, keypoints)
