@@ -3,17 +3,20 @@ are forked from. Nothing here may start a thread or depend on a test's environme
 
 import gc
 import importlib
+import pkgutil
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
 
+import expframe
 from expframe.runs.provenance import installed_packages
 
+# ONNX Runtime starts threads, and the others are tested for what they need when they load.
+_LEFT_OUT = ("__main__", "deploy", "export", "optuna", "quantize", "trackers")
+own = (module.name for module in pkgutil.walk_packages(expframe.__path__, "expframe."))
+
 for name in [
-    "expframe.cli.commands.train",
-    "expframe.cli.main",
-    "expframe.gate.plot",
-    "expframe.launch.worker",
+    *(name for name in own if not any(part in name for part in _LEFT_OUT)),
     "harness",
     "matplotlib.backends.backend_agg",
     "onnxscript.function_libs.torch_lib.ops",
