@@ -66,7 +66,10 @@ def _todays_nodes(old: list[Content]) -> list[Content]:
     nodes: list[Content] = []
     for node in old:
         name = node["_target_"].removeprefix(_TORCHVISION)
-        if name == "RandomHorizontalFlip" and nodes and "pixels" in nodes[-1]:
+        names_other_code = str(node).count("_target_") > 1
+        if names_other_code or (name == node["_target_"] and name != _DEPTH_RESIZE):
+            nodes.append(node)
+        elif name == "RandomHorizontalFlip" and nodes and "pixels" in nodes[-1]:
             nodes[-1] = nodes[-1] | {"flip": node.get("p", 0.5)}
         elif name == "RandomHorizontalFlip":
             flips = {"horizontal": node.get("p", 0.5), "vertical": 0}

@@ -53,6 +53,7 @@ def test_a_verb_takes_the_keys_that_it_reads_and_no_others(unbroken, verb):
     ("words", "named"),
     [
         (["eval", "RUN", "optimizer.lr=1"], "does not read optimizer.lr"),
+        (["eval", "RUN", "quantize=none", "train.ema=0.9"], "does not read train.ema"),
         (["predict", "RUN", "a.png", "--out", "out", "ranks=2"], "does not read ranks"),
         (["export", "RUN", "device=cpu"], "does not read device"),
         (["resume", "RUN", "hydra.run.dir=other"], "does not read hydra.run.dir"),

@@ -12,6 +12,7 @@ from harness import TINY, TINY_DENSE, TINY_DEPTH, TINY_DETECTION, TINY_SPARSE, C
 from PIL import Image
 
 import expframe
+from expframe.config.identity import with_stored_defaults
 from expframe.config.stored import config_from_stored, config_to_stored
 
 PHOTOS = ["dataset=image_folder", "model=mlp", "train.max_steps=1", "train.threads=1"]
@@ -85,6 +86,18 @@ def test_a_strangers_config_runs_no_code_of_theirs(cli, unbroken, tmp_path, node
     if node["_target_"].startswith("theirs"):
         cli("eval", run, "--trust", status=None)
         assert (tmp_path / "ran").exists()
+
+
+def test_the_transforms_of_an_old_folder_cannot_bring_code_into_a_new_config():
+    config = expframe.compose(*TINY)
+    stored = config_to_stored(config)
+    normalize = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
+    normalize["_target_"] = "torchvision.transforms.Normalize"
+    stored["transforms"]["range"] = None
+    for extra, is_kept in [({}, True), ({"inplace": {"_target_": "theirs.flag"}}, False)]:
+        stored["transforms"]["eval"][-1] = normalize | extra
+        kept = with_stored_defaults(config, config_from_stored(dict(stored), "identity.json", ""))
+        assert (kept.transforms != config.transforms) == is_kept
 
 
 def stored_with_model_argument(value):

@@ -9,6 +9,7 @@ from harness import result_of
 from projects import ON_PHOTOS, write_photos, write_project
 
 import expframe
+from expframe.data.content import Content
 
 SMALL = ["model=mlp", "transforms=none", "transforms.size=8", "train.batch_size=8"]
 SMALL += ["train.threads=1", "log.pictures=0", "train.epochs=1", "hydra.run.dir=run"]
@@ -66,7 +67,7 @@ def test_a_benchmark_with_one_labelled_split_does_not_validate_on_it(cli, real_d
 
 def test_a_constructors_random_split_cuts_in_one_place(cli, tmp_path):
     cli(*on("SplitsItself"), "train.epochs=5")
-    cli("eval", "run", "hydra.run.dir=again")
+    cli(*on("SplitsItself"), "train.epochs=0", "seed=3", "init.weights=run", "hydra.run.dir=again")
     accuracies = [result_of(tmp_path / run)["metrics"]["accuracy"] for run in ("run", "again")]
     assert accuracies[0] == accuracies[1] < 0.7
 
@@ -106,7 +107,36 @@ def test_a_data_set_that_names_no_files_is_known_by_those_in_its_root(cli, tmp_p
     (root / "notes.md").write_text("No data.")
     assert "is complete" in cli(*on("Arrays"), "+dataset.root=moved")
     np.save(root / "val", 1 - np.load(root / "val.npy"))
-    assert "the data (val)" in cli(*on("Arrays"), "+dataset.root=moved", status=2)
+    output = cli(*on("Arrays"), "+dataset.root=moved", status=2)
+    assert "the data (val)" in output
+    assert "the data (train)" not in output
+
+
+def test_files_behind_a_link_count_as_a_data_sets_content(tmp_path):
+    write_photos(tmp_path / "elsewhere")
+    (root := tmp_path / "root").mkdir()
+    (root / "linked").symlink_to(tmp_path / "elsewhere")
+    (root / "circle").symlink_to(root)
+    before = Content([0], paths=[str(root)]).keys
+    write_photos(tmp_path / "elsewhere", seed=1)
+    assert Content([0], paths=[str(root)]).keys != before
+
+
+def test_the_copy_that_was_held_out_is_the_one_that_is_scored_again(cli, tmp_path):
+    write_photos(photos := tmp_path / "photos")
+    shutil.copy(photos / "cat/cat0.bmp", photos / "dog/dog0.bmp")
+    for seed in range(100):
+        words = [*ON_PHOTOS, f"dataset.root={photos}", "data.holdout=0.25"]
+        words.append(f"data.holdout_seed={seed}")
+        val = expframe.build_dataset(expframe.compose(*words), "val")
+        names = [val.describe(n) for n in range(len(val))]
+        if [name[-8:] for name in names if name.endswith("0.bmp")] == ["dog0.bmp"]:
+            break
+    cli(*words, "hydra.run.dir=run")
+    cli("eval", "run", "hydra.run.dir=again")
+    assert (
+        result_of(tmp_path / "again")["data"]["val"] == result_of(tmp_path / "run")["data"]["val"]
+    )
 
 
 def test_nyu_is_held_out_by_scene(tmp_path):

@@ -113,6 +113,7 @@ def test_the_ranks_of_a_replica_get_the_same_images(cli, tmp_path):
         [
             *TINY,
             "model.width=32",
+            "train.ema=0.9",
             "+parameter_groups.early={match:trunk.5,frozen_epochs:1}",
         ],
         [*TINY, "train.larc=0.02", "train.max_steps=3"],  # its norms round differently

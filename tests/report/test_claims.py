@@ -8,6 +8,7 @@ import pytest
 from harness import TINY, TINY_SPARSE, result_of
 from projects import ON_PHOTOS, write_project
 
+from expframe.gate.rules import is_beyond_reach
 from expframe.tasks.sparse_matching.geometry import Homography, Tolerances
 from expframe.tasks.sparse_matching.metrics import measure_pair, summarize_pairs
 
@@ -21,6 +22,22 @@ def test_a_gate_that_cannot_fail_does_not_pass(cli, tmp_path):
     output = cli(*gate, "optimizer.lr=1e-9", "benchmark.metrics=accuracy", status=3)
     assert "a model that has learnt nothing would pass" in output
     assert "identical to the baseline's" in cli(*gate)
+
+
+@pytest.mark.parametrize(
+    ("limit", "expected", "better", "untrained", "is_beyond"),
+    [
+        (0.05, 0.45, "higher", 0.1, True),
+        (0.15, 0.45, "higher", 0.1, False),
+        (0.45, 0.7, "higher", 0.5, True),
+        (0.89, 0.98, "higher", 0.9, True),
+        (0.85, 0.9, "higher", 0.899, False),  # fine-tuning, which has little to gain
+        (2.4, 1.8, "lower", 2.3, True),
+        (2.0, 1.8, "lower", 2.3, False),
+    ],
+)
+def test_a_limit_must_lie_before_an_untrained_model(limit, expected, better, untrained, is_beyond):
+    assert is_beyond_reach(limit, expected, better, untrained) == is_beyond
 
 
 def test_pairs_without_keypoints_count_in_recall():

@@ -140,3 +140,26 @@ def test_a_gate_notices_other_bytes_and_other_initial_weights(project):
     CHANGES["a file's bytes"](project)
     output = Command([*RECIPE, *GATE, "hydra.run.dir=fresh"], project).wait(2).output
     assert "was measured on other data (val)" in output
+
+
+def test_a_finished_gate_is_not_passed_again_without_its_code(project):
+    (project / "mine.py").unlink()
+    assert "mine.py" in Command(commands([])["The gate"], project).wait(2).output
+
+
+def test_a_finished_script_with_data_of_its_own_is_not_taken_as_current(cli, tmp_path):
+    write_project(tmp_path)
+    (tmp_path / "experiments/mine").mkdir(parents=True)
+    (tmp_path / "experiments/mine/own.py").write_text(
+        "import torch\n"
+        "class Own(list):\n"
+        "    classes = ['cat', 'dog']\n"
+        "def run(settings):\n"
+        "    from PIL import Image\n"
+        "    own = Own((Image.new('RGB', (8, 8), n), n % 2) for n in range(4))\n"
+        "    settings.fit('only', settings.build_model(), validation=own)\n"
+    )
+    words = ["script", "mine/own", *ON_PHOTOS, "hydra.run.dir=run"]
+    cli(*words)
+    assert "the script builds its own" in cli(*words, status=2)
+    assert "is complete" in cli(*words, "data.accept_change=true")

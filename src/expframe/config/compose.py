@@ -121,7 +121,10 @@ class Composer:
             config = check_config(plain, self.catalog.groups())
             self._require_one_task(config, choices)
         config = secrets.with_secrets_marked(config, unresolved, env_vars, self._stored)
-        config = config.with_metadata(yaml_files=self.catalog.files_of(self.config_name, choices))
+        config = config.with_metadata(
+            yaml_files=self.catalog.files_of(self.config_name, choices),
+            typed_keys=frozenset(self.keys_of(overrides)),
+        )
         secrets.hide_secrets_in_logs(config := with_absolute_paths(config))
         return with_script_checksum(config)
 

@@ -72,7 +72,7 @@ class Data(Section):
     holdout: ProperFraction | None = None
     """Validate on this fraction of the training set, which is then not trained on."""
     holdout_seed: Natural = 0
-    """Chooses the held-out samples. Separate from `seed`, so that all seeds share one split."""
+    """Chooses the held-out samples and seeds data sets' constructors, alike for every `seed`."""
     test: bool = False
     """Score the test split once, at the end, as `test/metric`."""
     cache_mb: NotNegative = 1000.0
@@ -379,10 +379,11 @@ class Secret:
 
 @dataclass(frozen=True)
 class ConfigMetadata:
-    """Where a config's values came from: its secrets by dotted key, and the composed YAML files."""
+    """Where a config's values came from: secrets by dotted key, YAML files and typed keys."""
 
     secrets: Mapping[str, Secret] = field(default_factory=dict)
     yaml_files: tuple[str, ...] = ()
+    typed_keys: frozenset[str] = frozenset()
 
 
 class Config(Section):

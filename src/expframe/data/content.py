@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from expframe.data.io.paths import split_of_name
 from expframe.interfaces import dataset as protocols
 from expframe.interfaces.protocols import offers
 from expframe.utils.digests import Progress, digest_of, file_digests
@@ -41,6 +42,14 @@ class Content:
         places = np.arange(len(self.dataset), dtype=np.uint64)
         return places + np.uint64(int(self._of_all, 16))
 
+    @property
+    def distinct_keys(self) -> Keys:
+        """Each copy of a sample has its number added, since copies may differ in their labels."""
+        order = np.argsort(self.keys, kind="stable")
+        ordered, numbers = self.keys[order], np.empty_like(self.keys)
+        numbers[order] = np.arange(len(order)) - np.searchsorted(ordered, ordered)
+        return self.keys + numbers
+
     @cached_property
     def _samples(self) -> list[str]:
         if not offers(dataset := self.dataset, protocols.NamesFiles):
@@ -67,19 +76,28 @@ class Content:
                 str(np.asarray(labels, object).tolist()),
             ]
             is_named = offers(dataset, protocols.NamesFiles)
-            files += (
-                f for path in self.paths for f in _files_at(path) if f == path or not is_named
-            )
+            for path in self.paths:
+                if Path(path).is_file():
+                    files.append(path)
+                elif not is_named:
+                    files += (found := list(_files_in(path, self.arguments.get("split"))))
+                    settings += [] if found else [path]
         return digest_of(settings, list(file_digests(files, self.on_progress).values()))
 
 
-def _files_at(path: str) -> Iterator[str]:
-    """All that may be data. A folder that holds the working folder holds too much else."""
-    if Path(path).is_file():
-        yield path
-    elif not Path.cwd().is_relative_to(path):
-        for folder, children, names in os.walk(path):
-            is_output = bool(_MARKS_OF_OUTPUT.intersection(names))
-            children[:] = sorted(name for name in children if name[0] != "." and not is_output)
-            kept = (n for n in sorted(names) if n[0] != "." and not n.endswith(_NO_DATA))
-            yield from (f"{folder}/{name}" for name in kept if not is_output)
+def _files_in(root: str, split: object) -> Iterator[str]:
+    """All that may be the split's data. A folder above the working folder holds too much else."""
+    visited = {Path.cwd(), *Path.cwd().parents}
+    for folder, children, names in os.walk(root, followlinks=True):
+        if (place := Path(folder).resolve()) in visited or _MARKS_OF_OUTPUT.intersection(names):
+            children.clear()
+            continue
+        visited.add(place)
+        splits = {name: split_of_name(name.partition(".")[0]) for name in (*children, *names)}
+        has_own = split is not None and split in splits.values()
+        kept = {
+            n for n, of in splits.items() if n[0] != "." and (of in (None, split) or not has_own)
+        }
+        children[:] = sorted(kept.intersection(children))
+        files = (name for name in sorted(kept.intersection(names)) if not name.endswith(_NO_DATA))
+        yield from (f"{folder}/{name}" for name in files)

@@ -33,11 +33,6 @@ def class_facts(dataset: Any) -> dict[str, Any]:
     return {"classes": list(map(str, dataset.classes)), "num_classes": len(dataset.classes)}
 
 
-def evenly_spaced(length: int, count: int) -> list[int]:
-    """Up to `count` distinct positions, from the first to the last."""
-    return sorted(set(np.linspace(0, length - 1, count).astype(int).tolist()))
-
-
 class SeededIndex(int):
     """An index that carries the seed of its augmentation, so that loader workers hold no state."""
 

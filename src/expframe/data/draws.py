@@ -12,11 +12,12 @@ import torch
 from PIL.Image import Image
 
 from expframe.data.adapters import Adapter
-from expframe.data.dataset import SeededIndex, SplitDataset, evenly_spaced
+from expframe.data.dataset import SeededIndex, SplitDataset
 from expframe.data.pixels import pixels_of
 from expframe.interfaces.dataset import NamesFiles
 from expframe.interfaces.protocols import offers
 from expframe.utils.seeding import derive_seed
+from expframe.utils.spacing import evenly_spaced
 
 _SPREAD_SAMPLES, _FIRST_SAMPLES, _TRIES_FOR_CULPRIT = 16, 4, 12
 

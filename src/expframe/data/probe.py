@@ -10,11 +10,12 @@ from PIL.Image import Image
 from torch import Tensor
 
 from expframe.data.apart import call_in_worker
-from expframe.data.dataset import SplitDataset, evenly_spaced
+from expframe.data.dataset import SplitDataset
 from expframe.data.pipeline import Pipeline
 from expframe.data.pixels import ImageFormat, as_deep, image_keys, is_lazy
 from expframe.errors import InputError
 from expframe.utils.seeding import seed_host
+from expframe.utils.spacing import evenly_spaced
 
 _SAMPLES_FOR_CHANNELS, _SAMPLES_FOR_RANGE = 16, 256
 _OUTLYING_SHARE = 1e-4  # of an image's values at each end, so that a dead pixel sets no range

@@ -1,6 +1,5 @@
 """The data sets of a run."""
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -71,7 +70,7 @@ def split_holdout(
         by_group = history.rules > 1 or not isinstance(whole.dataset, FileDataset)
         is_held = _draw_holdout(whole, share, seed, by_group)
     else:
-        is_held = _first_copies(whole.keys, stored)
+        is_held = np.isin(whole.content.distinct_keys, stored)
     train, val = (replace(whole, indices=np.flatnonzero(mask)) for mask in (~is_held, is_held))
     is_intact = history.holdout_fingerprint in (None, val.fingerprint)
     if not is_intact or (stored is not None and len(val) < len(stored)):
@@ -81,15 +80,6 @@ def split_holdout(
             "data.holdout",
         )
     return train, val
-
-
-def _first_copies(keys: Keys, wanted: Keys) -> NDArray[np.bool_]:
-    """Marks each wanted key, and no more often than it is wanted."""
-    left, marked = Counter(wanted.tolist()), np.zeros(len(keys), bool)
-    for index in np.flatnonzero(np.isin(keys, wanted)):
-        marked[index] = left[key := int(keys[index])] > 0
-        left[key] -= 1
-    return marked
 
 
 def _draw_holdout(whole: DataSource, share: float, seed: int, by_group: bool) -> NDArray[np.bool_]:

@@ -10,7 +10,7 @@ import torch
 from PIL.Image import Image
 from torch import nn
 
-from expframe.data.dataset import SeededIndex, SplitDataset, evenly_spaced
+from expframe.data.dataset import SeededIndex, SplitDataset
 from expframe.data.loader import Loader, MicroBatch
 from expframe.distributed.group import REPLICATED, Group, Parallelism
 from expframe.engine.weights import model_sha256
@@ -19,6 +19,7 @@ from expframe.interfaces.task import Batch, Task
 from expframe.runs.result import Metrics
 from expframe.utils.device import Precision, autocast
 from expframe.utils.seeding import derive_seed, seed_all
+from expframe.utils.spacing import evenly_spaced
 from expframe.utils.tensors import holds_nan, to_device
 
 

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
+from expframe.utils.tensors import grouped_by_kind
+
 
 @contextmanager
 def larc(optimizer: torch.optim.Optimizer, trust: float | None, clip: bool) -> Iterator[None]:
@@ -17,7 +19,9 @@ def larc(optimizer: torch.optim.Optimizer, trust: float | None, clip: bool) -> I
     groups = optimizer.param_groups
     decays = [0 if g.get("decoupled_weight_decay") else g.get("weight_decay", 0) for g in groups]
     for group, decay in zip(groups, decays, strict=True):
-        _adapt(group["params"], trust, decay, group["lr"] if clip else None)
+        used = [parameter for parameter in group["params"] if parameter.grad is not None]
+        for pair in grouped_by_kind(used, [parameter.grad for parameter in used]):
+            _adapt(*pair, trust, decay, group["lr"] if clip else None)
         if decay:
             group["weight_decay"] = 0.0
     try:
@@ -29,10 +33,13 @@ def larc(optimizer: torch.optim.Optimizer, trust: float | None, clip: bool) -> I
 
 
 @torch.no_grad()
-def _adapt(parameters: list[Tensor], trust: float, decay: float, ceiling: float | None) -> None:
-    weights = [parameter for parameter in parameters if parameter.grad is not None]
-    if not (gradients := [weight.grad for weight in weights if weight.grad is not None]):
-        return
+def _adapt(
+    weights: list[Tensor],
+    gradients: list[Tensor],
+    trust: float,
+    decay: float,
+    ceiling: float | None,
+) -> None:
     sizes, slopes = (torch.stack(torch._foreach_norm(tensors)) for tensors in (weights, gradients))
     rates = trust * sizes / (slopes + decay * sizes + 1e-8)
     factors = rates if ceiling is None else (rates / ceiling).clamp(max=1)

@@ -13,6 +13,7 @@ class Progress:
     history: list[Epoch] = field(default_factory=list)
     epoch_sums: dict[str, float] = field(default_factory=dict)
     epoch_samples: int = 0
+    first_loss: float | None = None
     running_loss: float | None = None
     skipped: int = 0
     skipped_in_a_row: int = 0
@@ -35,6 +36,8 @@ class Progress:
             self.epoch_sums[name] = self.epoch_sums.get(name, 0.0) + mean * samples
         self.epoch_samples += samples
         loss = sum(terms.values())
+        if self.step == 1:
+            self.first_loss = loss
         before = loss if self.running_loss is None else self.running_loss
         self.running_loss = 0.9 * before + 0.1 * loss
 

@@ -104,6 +104,7 @@ class TrainState:
             steps=progress.step,
             history=progress.history,
             initial_metrics=progress.initial_metrics,
+            first_loss=progress.first_loss,
             scored_weights=self._stage.final_weights,
             scored_step=progress.best_step if is_best else progress.step,
             stopped_early=self.is_finished and progress.step < self._stage.steps,

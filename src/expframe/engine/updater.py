@@ -11,7 +11,7 @@ from expframe.engine.larc import larc
 from expframe.engine.schedules import Position
 from expframe.engine.stage import Optimization
 from expframe.errors import InputError
-from expframe.utils.tensors import copy_all
+from expframe.utils.tensors import copy_all, grouped_by_kind
 
 
 class Updater:
@@ -89,10 +89,10 @@ class MovingAverage:
         own, current = list(self.model.buffers()), list(self._source.buffers())
         names = [name for name, _ in self.model.named_buffers()]
         averaged = [name.endswith(("running_mean", "running_var")) for name in names]
-        torch._foreach_lerp_(
+        for pair in grouped_by_kind(
             [*self.model.parameters(), *compress(own, averaged)],
             [*self._source.parameters(), *compress(current, averaged)],
-            1 - decay,
-        )
+        ):
+            torch._foreach_lerp_(*pair, 1 - decay)
         copied = [not flag for flag in averaged]  # counters, tables and masks have no average
         copy_all(list(compress(own, copied)), list(compress(current, copied)))

@@ -59,7 +59,7 @@ def judge(
     if settings.identical and not identical:
         failures.append(f"benchmark.identical is set, and {finding}")
     if not failures and not identical:
-        failures += _reasons_it_cannot_fail(judged, baseline, results[0])
+        failures += _reasons_it_cannot_fail(judged, baseline, results[0], settings.mode)
     notes = list(_notes(judged, baseline, passed=not failures))
     if finding:
         notes.append(f"{finding[0].upper()}{finding[1:]}.")
@@ -143,15 +143,17 @@ def _compare_weights(
 
 
 def _reasons_it_cannot_fail(
-    judged: Sequence[Comparison], baseline: Baseline, result: Result
+    judged: Sequence[Comparison], baseline: Baseline, result: Result, mode: str
 ) -> list[str]:
-    """Empty if any tested metric would catch a model that has learnt nothing. The loss alone does
-    not make up for them: evaluation could be broken."""
+    """Empty if any tested metric would catch a model that has learnt nothing. The loss counts only
+    in a gate of one epoch, or alone: evaluation could be broken."""
     tested = [c for c in judged if c["limit"] is not None]
     first_stage = next(iter(result.get("stages", {}).values()), StageResult())
     untrained = first_stage.get("initial_metrics", {}) if first_stage.get("steps") else {}
+    if (first_loss := first_stage.get("first_loss")) is not None:
+        untrained = untrained | {"loss": first_loss}
     reasons = []
-    for c in [c for c in tested if c["name"] != "loss"] or tested:
+    for c in [c for c in tested if c["name"] != "loss" or mode == "epoch_accuracy"] or tested:
         name, limit, expected = c["name"], c["limit"] or 0, c["expected"]
         if not is_beyond_reach(limit, expected, baseline.directions[name], untrained.get(name)):
             return []

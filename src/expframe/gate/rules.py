@@ -14,6 +14,7 @@ _SPEED_MARGIN = 0.1  # repeats on one day do not show how a machine differs from
 _MIN_RELATIVE_STD = 1e-3
 _LINEAR_WITHIN_STEPS = 5  # so near to a perfect score, the logarithm would magnify every step
 _HOPELESS = 100  # times the expected error, where no untrained model's is known
+_CLEAR_GAIN = 0.1  # of an untrained model's figure, or of its error if that is less
 _POWER = 0.9  # the chance of catching the drop that is reported as detectable
 
 
@@ -133,12 +134,14 @@ class SeedNoise:
 def is_beyond_reach(
     limit: float, expected: float, better: Direction, untrained: float | None = None
 ) -> bool:
-    """Whether a limit lets the worst model pass, or an `untrained` one with twice the error."""
-    if better == "lower":
-        worst = _HOPELESS * expected if untrained is None or untrained < 2 * expected else untrained
-        return 0 < worst <= limit
-    is_far_behind = untrained is not None and expected <= 1 and 1 - untrained > 2 * (1 - expected)
-    return expected >= 0 and limit <= ((untrained or 0) if is_far_behind else 0)
+    """Whether a limit lets the worst model pass, or an `untrained` one that is clearly worse."""
+    sign = 1 if better == "higher" else -1
+    if untrained is not None:
+        is_fraction = better == "higher" and 0 <= untrained <= expected <= 1
+        scale = min(untrained, 1 - untrained) if is_fraction else abs(untrained)
+        if sign * (expected - untrained) > _CLEAR_GAIN * scale:
+            return sign * (limit - untrained) <= 0
+    return limit <= 0 <= expected if better == "higher" else 0 < _HOPELESS * expected <= limit
 
 
 def _margin_band(values: Sequence[float], better: Direction, margin: float) -> Band:

@@ -13,27 +13,33 @@ from expframe.utils.terminal import command
 from expframe.utils.user_code import code_today
 
 
-def require_current(runs: Mapping[RunFolder, Config]) -> None:
+def require_current(runs: Mapping[RunFolder, Config], in_sweep: bool) -> None:
     """Each folder is given with today's config for it."""
     if runs:
-        call_apart("the check of the finished runs", lambda: _require_current(runs))
+        call_apart("the check of the finished runs", lambda: _require_current(runs, in_sweep))
 
 
-def _require_current(runs: Mapping[RunFolder, Config]) -> None:
-    from expframe.workflows.identify import DataToday, weights_today  # imports torch
+def _require_current(runs: Mapping[RunFolder, Config], in_sweep: bool) -> None:
+    from expframe.workflows.identify import DataToday, has_scripts_data, weights_today  # torch
 
     data_today = DataToday()
     for folder, config in runs.items():
         recorded = read_identity(folder)
+        gone = {name: file._replace(digest="") for name, file in recorded.code.items()}
         today = replace(
             data_today.of(folder, config),
             config=config,
-            code=code_today(recorded.code),
+            code=gone | code_today(recorded.code),
             initial_weights=initial_weights_digest(config),
             weights=weights_today(folder),
             libraries=libraries_today(),
         )
-        if found := differences(recorded, today, _parts_that_matter(config)):
+        parts, is_gated = _parts_that_matter(config), config.benchmark.file
+        found = differences(recorded, today, parts)
+        # Only the script could build its own data again. A sweep must be able to go on without.
+        if "data" in parts and has_scripts_data(recorded) and (is_gated or not in_sweep):
+            found.append(Difference("data", "perhaps: the script builds its own"))
+        if found:
             raise InputError(_refusal(folder, found, config))
 
 
@@ -43,15 +49,19 @@ def _parts_that_matter(config: Config) -> list[Part]:
     if config.benchmark.file:
         return [*parts, "libraries"]
     accepted = {"code": config.code.accept_change, "data": config.data.accept_change}
-    return [part for part in parts if not accepted.get(part)]
+    return [part for part in parts if not accepted.get(_accepted_under(part))]
+
+
+def _accepted_under(part: Part) -> str:
+    return "data" if part == "paths" else part
 
 
 def _refusal(folder: RunFolder, found: list[Difference], config: Config) -> str:
     remedy = "Choose another folder with hydra.run.dir or hydra.sweep.dir."
-    parts = {difference.part for difference in found}
+    parts = {_accepted_under(difference.part) for difference in found}
     if parts <= {"code", "data"} and not config.benchmark.file:
         keys = " ".join(f"{part}.accept_change=true" for part in sorted(parts))
-        remedy += f" For a sweep to go on beside its finished jobs, add {keys}."
+        remedy += f" To keep the finished work as it is, and let a sweep go on, add {keys}."
     return (
         f"{folder.path} holds a finished run, and this has changed since:{listed(found)}\n{remedy}"
         f"\nIts figures as they were recorded: {command('report', folder.path)}"

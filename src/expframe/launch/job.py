@@ -55,7 +55,7 @@ def run_job(job: Job) -> Result:
         config = _resolve_config(job, folder, rank_info)
         if folder.is_completed():
             if owns_folder and not job.in_sweep:  # a sweep asks before it starts any job
-                require_current({folder: config})
+                require_current({folder: config}, in_sweep=False)
             log.info("%s is complete, and is not trained again.", folder.path)
         elif owns_folder:
             check_before_start(config)

@@ -103,7 +103,8 @@ class RunFolder:
 
     def clear_failed_start(self) -> None:
         """Removes what a run without progress has written, file by file."""
-        files = [self.metrics_file, self.provenance_file, *self.path.glob("start-*.diff")]
+        files = [self.metrics_file, self.provenance_file, self.samples_file]
+        files += self.path.glob("start-*.diff")
         for path in [*files, *self.event_files(), *(f.path for f in self.checkpoint_files())]:
             path.unlink(missing_ok=True)
 

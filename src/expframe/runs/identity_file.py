@@ -10,7 +10,7 @@ from expframe.config.stored import config_from_stored, config_to_stored
 from expframe.migration import SPLIT_RULES, read_stored, write_stored
 from expframe.runs.folder import RunFolder
 from expframe.runs.identity import Identity
-from expframe.runs.provenance import numeric_versions, read_environment
+from expframe.runs.provenance import numeric_versions
 from expframe.runs.stored_config import read_config
 from expframe.runs.weights_choice import chosen_weights_file
 from expframe.utils.digests import file_digests
@@ -25,13 +25,12 @@ class _Stored(BaseModel):
     data: dict[str, str] = {}
     initial_weights: str | None = None
     accepted_changes: list[str] | None = None
-    expframe: str | None = None
+    libraries: dict[str, str] = {}  # at the first start
     split_rules: int = 1
 
 
 def read_identity(folder: RunFolder) -> Identity:
-    stored, result, environment = _read(folder), folder.read_result(), read_environment(folder)
-    libraries = environment.versions if environment and stored.expframe else {}
+    stored, result = _read(folder), folder.read_result()
     return Identity(
         recorded_config(folder),
         stored.code,
@@ -40,7 +39,7 @@ def read_identity(folder: RunFolder) -> Identity:
         stored.initial_weights,
         result.get("weights_sha256"),
         stored.accepted_changes,
-        libraries | ({"expframe's source": stored.expframe} if stored.expframe else {}),
+        stored.libraries,
     )
 
 
@@ -56,11 +55,15 @@ def recorded_split_rules(folder: RunFolder) -> int:
 
 def record_config(folder: RunFolder, config: Config, is_first_start: bool) -> None:
     if is_first_start:
-        initial = initial_weights_digest(config)
-        stored = _Stored(initial_weights=initial, accepted_changes=[], split_rules=SPLIT_RULES)
+        stored = _Stored(
+            initial_weights=initial_weights_digest(config),
+            accepted_changes=[],
+            libraries=libraries_today(),
+            split_rules=SPLIT_RULES,
+        )
     else:
         stored = _read(folder)
-    _write(folder, stored, config=config_to_stored(config), expframe=own_code_digest())
+    _write(folder, stored, config=config_to_stored(config))
 
 
 def record_code(folder: RunFolder, code: Code) -> None:

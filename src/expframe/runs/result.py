@@ -29,6 +29,7 @@ class StageResult(TypedDict, total=False):
     steps: int
     history: list[Epoch]
     initial_metrics: Metrics
+    first_loss: float | None
     scored_weights: Literal["last", "best", "ema", "best_ema", "given"]
     scored_step: int
     stopped_early: bool

@@ -98,7 +98,8 @@ def _run_jobs(
     configs = {number: job.config for number, job in jobs.items()}
     labels = {number: " ".join(job.overrides) for number, job in jobs.items()}
     runs = {RunFolder(folder / str(number)): config for number, config in configs.items()}
-    require_current({run: config for run, config in runs.items() if _is_completed(run)})
+    finished = {run: config for run, config in runs.items() if _is_completed(run)}
+    require_current(finished, in_sweep=True)
     errors = {}
     with StopSignals() as stop, closing(LiveTable(labels, folder)) as table:
         if slurm is None:

@@ -1,6 +1,7 @@
 """Every random number is a function of a key, so no generator's state is ever saved."""
 
 import hashlib
+import pickle
 import random
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -53,6 +54,10 @@ def seed_all(*key: int | str) -> None:
     seed = derive_seed(*key)
     seed_host(seed)
     seed_accelerator(seed)
+
+
+def host_generators_state() -> bytes:
+    return pickle.dumps((random.getstate(), np.random.get_state(), torch.get_rng_state().tolist()))
 
 
 @contextmanager

@@ -25,10 +25,22 @@ def constant(values: Any, device: torch.device, dtype: torch.dtype = torch.float
 
 
 def copy_all(targets: Sequence[torch.Tensor], sources: Sequence[torch.Tensor]) -> None:
-    """In place, with one kernel for each data type, and not one for each tensor."""
-    for dtype in {target.dtype for target in targets}:
-        chosen = [n for n, target in enumerate(targets) if target.dtype == dtype]
-        torch._foreach_copy_([targets[n] for n in chosen], [sources[n] for n in chosen])
+    """In place, with one kernel for each kind of tensor, and not one for each tensor."""
+    for pair in grouped_by_kind(targets, sources):
+        torch._foreach_copy_(*pair)
+
+
+def grouped_by_kind(
+    first: Sequence[torch.Tensor], second: Sequence[torch.Tensor]
+) -> list[tuple[list[torch.Tensor], list[torch.Tensor]]]:
+    """For torch's `_foreach` operations, which take one data type and one way of sharding."""
+    groups: dict[object, tuple[list[torch.Tensor], list[torch.Tensor]]] = {}
+    for one, other in zip(first, second, strict=True):
+        kind = one.dtype, getattr(one, "device_mesh", None), getattr(one, "placements", None)
+        ones, others = groups.setdefault(kind, ([], []))
+        ones.append(one)
+        others.append(other)
+    return list(groups.values())
 
 
 def map_tensors(value: Any, function: Callable[[torch.Tensor], Any]) -> Any:

@@ -80,7 +80,7 @@ def imported_code() -> Code:
     installed, new = tuple(f"{folder}/" for folder in _installation_folders()), {}
     for name in sys.modules.keys() - _imported.keys() - _ENTRY_POINTS:
         package = name.partition(".")[0]
-        if package in _FRAMEWORK or not (file := _file_of(name)):
+        if package in _FRAMEWORK or not (file := _file_of(name)) or _is_generated(name, file):
             continue
         is_library = file.startswith(installed) or _file_of(package).startswith(installed)
         if package in _named_packages or (not is_library and is_user_code(Path(file).resolve())):
@@ -108,6 +108,11 @@ def own_code_digest() -> str:
 def _file_of(module: str) -> str:
     file = getattr(sys.modules.get(module), "__dict__", {}).get("__file__")
     return file if isinstance(file, str) and file.startswith("/") else ""
+
+
+def _is_generated(module: str, file: str) -> bool:
+    """torch writes the first into a temporary folder, and compilers write the others."""
+    return module.startswith("_remote_module") or not file.endswith(".py")
 
 
 def _find_module(name: str, before: Path) -> Path | None:

@@ -7,7 +7,7 @@ import torch
 from PIL.Image import Image
 
 from expframe.config.resolve import ResolvedConfig
-from expframe.data.dataset import SeededIndex, SplitDataset, evenly_spaced
+from expframe.data.dataset import SeededIndex, SplitDataset
 from expframe.data.drawing import side_by_side
 from expframe.data.scan import DatasetScan, scan_dataset, warn_of_shared_images, warn_of_two_labels
 from expframe.distributed.group import Group
@@ -17,6 +17,7 @@ from expframe.interfaces.task import Task
 from expframe.runs.identity import Identity
 from expframe.utils.device import describe_platform
 from expframe.utils.problems import collecting_data_errors
+from expframe.utils.spacing import evenly_spaced
 from expframe.workflows.choosing import choose_final_weights
 from expframe.workflows.datasets import build_splits
 from expframe.workflows.device_setup import set_up_device

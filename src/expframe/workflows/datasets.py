@@ -25,7 +25,7 @@ from expframe.errors import InputError
 from expframe.migration import SPLIT_RULES
 from expframe.utils.digests import Progress
 from expframe.utils.problems import collecting_data_errors
-from expframe.utils.seeding import derive_seed
+from expframe.utils.seeding import derive_seed, seed_all
 from expframe.workflows.sources import SourceBuilder
 
 log = logging.getLogger(__name__)
@@ -58,6 +58,8 @@ def build_splits(
         history = History(rules, history.trained)
     if first_start is not None and not config.data.accept_change:
         config = _with_flaws_accepted(config)
+    if history.rules == 1:
+        seed_all(config.seed, "data")
     sources = SourceBuilder(config, history, on_progress)
     train = test = None
     if config.uses_train_split:

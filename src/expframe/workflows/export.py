@@ -8,8 +8,10 @@ from typing import Any
 
 import torch
 
+from expframe.config.identity import with_values
 from expframe.config.secrets import stored_form
 from expframe.data.dataset import SeededIndex, SplitDataset
+from expframe.data.splits import History
 from expframe.deploy.export import is_exported_by_expframe, to_onnx
 from expframe.deploy.preprocessing import describe_preprocessing
 from expframe.deploy.simulation import SIMULATION_MODULE, restore_quantized
@@ -30,7 +32,7 @@ _EXAMPLE_SAMPLES = 3
 def export_model(trained: TrainedModel, path: Path, is_runs_model: bool, overwrite: bool) -> None:
     """`is_runs_model` says that `path` is the run's own file, and the model is unchanged."""
     require_replaceable(path, "ONNX file", is_exported_by_expframe, overwrite)
-    content = to_checked_onnx(trained, build_splits(trained.config, trained.facts).val, path)
+    content = to_checked_onnx(trained, _examples(trained), path)
     folder = RunFolder(path.parent)
     run_files = (folder.onnx_file, folder.float_onnx_file)
     belongs_to_run = folder.config_file.exists() and path in run_files
@@ -48,7 +50,7 @@ def export_model(trained: TrainedModel, path: Path, is_runs_model: bool, overwri
 def check_export(trained: TrainedModel, path: Path) -> None:
     if not path.is_file():
         raise InputError(f"{path} does not exist. Drop --check to write it.")
-    spec = export_spec_of(trained, build_splits(trained.config, trained.facts).val)
+    spec = export_spec_of(trained, _examples(trained))
     _require_match(path.read_bytes(), trained, spec, str(path))
 
 
@@ -71,6 +73,13 @@ def to_checked_onnx(trained: TrainedModel, dataset: SplitDataset, destination: P
     content = to_onnx(trained.model, spec, _metadata(trained, spec, is_free=False))
     _require_match(content, trained, spec, f"The export to {destination}")
     return content
+
+
+def _examples(trained: TrainedModel) -> SplitDataset:
+    """They are not scored, so they may have been trained on."""
+    config = with_values(trained.config, {"data.overfit": True})
+    history = History(trained.origin.history.rules) if trained.origin else None
+    return build_splits(config, trained.facts, history=history).val
 
 
 def _metadata(trained: TrainedModel, spec: ExportSpec, is_free: bool) -> dict[str, Any]:

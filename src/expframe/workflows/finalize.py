@@ -10,7 +10,7 @@ from expframe.runs.identity_file import record_code
 from expframe.runs.result import PERFORMANCE_DIRECTIONS, Result, StageResult
 from expframe.utils.user_code import imported_code
 from expframe.workflows.parts import Parts
-from expframe.workflows.samples_file import write_samples
+from expframe.workflows.samples_file import record_samples
 from expframe.workflows.speed import measure_speed
 from expframe.workflows.weight_files import read_weights
 
@@ -47,7 +47,7 @@ def finalize_run(
         _require_no_other_weights(folder.weights_file, sha256)
         known: dict[str, Any] = {**last_stage, **fields}
         scored = {"scored_weights": known["scored_weights"], "scored_step": known["scored_step"]}
-        write_samples(folder, parts.config, parts.splits)
+        record_samples(folder, parts.config, parts.splits)
         if not folder.weights_file.exists():
             write_weights(folder.weights_file, weights, parts.weights_metadata | {"scored": scored})
         record_code(folder, imported_code())

@@ -19,6 +19,7 @@ from expframe.runs.folder import RunFolder
 from expframe.runs.identity import Identity, differences, listed
 from expframe.runs.identity_file import (
     initial_weights_digest,
+    libraries_today,
     read_identity,
     record_accepted_changes,
     record_code,
@@ -36,20 +37,31 @@ SCRIPT_PREFIX = "the config's "
 """For the splits that a script is given. Its stages may bring their own."""
 
 
+def has_scripts_data(run: Identity) -> bool:
+    """Whether the last stage of a script had other data than the config's."""
+    return any(run.data.get(SCRIPT_PREFIX + split, own) != own for split, own in run.data.items())
+
+
 def first_start_of(folder: RunFolder) -> FirstStart:
     return FirstStart(
         {"images": folder.read_result().get("images", {})}, recorded_split_rules(folder)
     )
 
 
-def verify_code(runtime: Runtime, accept_change: bool) -> None:
+def verify_code(runtime: Runtime, config: Config) -> None:
     """Refuses to go on from a checkpoint with other code, and records the code."""
 
     def verify() -> bool:
         recorded = read_identity(folder := runtime.folder)
+        updates = differences(recorded, Identity(libraries=libraries_today()))
+        if updates and config.benchmark.file:
+            raise InputError(
+                f"This was updated since {folder.path} began:{listed(updates)}\nA verdict would be "
+                "about neither version. Start the gate in another folder."
+            )
         today = code_today(recorded.code)
         edits = differences(recorded, Identity(code=today))
-        if edits and not accept_change:
+        if edits and not config.code.accept_change:
             raise InputError(
                 f"This was edited since {folder.path} began:{listed(edits)}\nRestore it, or start "
                 "in another folder. To go on with the edit, as after mending a bug, add "
@@ -109,11 +121,8 @@ class DataToday:
         if config.train.epochs == 0 and config.init.weights and not initial_weights_digest(config):
             return Identity()
         config, first_start = resolve(config, 1, recorded_config(folder)), first_start_of(folder)
-        is_built_in = all(n["_target_"].startswith("expframe.") for n in config.datasets().values())
-        seed = None if is_built_in else config.seed  # a user's constructor may draw from it
-        key = str(
-            (config.dataset, config.data, config.init, config.uses_train_split, seed, first_start)
-        )
+        key = str((config.dataset, config.data, config.init, config.uses_train_split, first_start))
+        key += str(config.seed) if first_start.split_rules == 1 else ""  # it seeded constructors
         if key not in self._known:
             splits, _ = build_splits_and_weights(config, Group(), first_start)
             self._known[key] = Identity(data=splits.digests(), fingerprints=splits.fingerprints())

@@ -116,7 +116,8 @@ class FinishedRun:
         return [*defaults, *self._overrides, "train.epochs=0"]
 
     def _require_read(self, verb: Verb) -> None:
-        is_quantized = verb == "eval" and self._given & {"quantize", "quantize.mode"}
+        is_off = {"quantize=none", "quantize.mode=none"} & {*self._overrides}
+        is_quantized = verb == "eval" and self._given & {"quantize", "quantize.mode"} and not is_off
         read = verb_keys.QUANTIZE if is_quantized else _READ_BY_VERB[verb]
         remedy = f"Restore {self._folder.config_file}, where it was edited."
         verb_keys.require_read(verb, self._edited, read, remedy)

@@ -2,8 +2,9 @@
 
 import torch
 
-from expframe.data.dataset import SeededIndex, evenly_spaced
+from expframe.data.dataset import SeededIndex
 from expframe.utils.seeding import seed_all
+from expframe.utils.spacing import evenly_spaced
 from expframe.utils.tensors import tensors_in, to_device
 from expframe.workflows.model import build_network, place_on_device, without_download
 from expframe.workflows.parts import Parts

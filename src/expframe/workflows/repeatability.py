@@ -49,6 +49,8 @@ def _require_one_order(by_rank: list[tuple[dict[str, str], dict[str, Draws], str
             first = first_draws[name]
             shared = own.digests.keys() & first.digests.keys()
             has_other_samples = any(own.digests[n] != first.digests[n] for n in shared)
+            if own.unrepeatable is None and first.unrepeatable is None:
+                has_other_samples |= own.first_samples != first.first_samples
             # Another processor may round a sample differently.
             if own.names != first.names or (has_other_samples and platform == first_platform):
                 differing.append(name)

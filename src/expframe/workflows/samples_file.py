@@ -14,11 +14,14 @@ from expframe.runs.identity_file import recorded_config
 from expframe.utils.files import write_atomically
 
 
-def write_samples(folder: RunFolder, config: Config, splits: Splits) -> None:
+def record_samples(folder: RunFolder, config: Config, splits: Splits) -> None:
+    """Adds to what earlier stages, and the run of the initial weights, were trained on."""
     trained = [splits.history.trained, *([splits.train.keys] if splits.train else [])]
+    if folder.samples_file.exists():
+        trained.append(read_history(folder, splits.history.rules).trained)
     keys = {"trained": np.unique(np.concatenate(trained))}
-    if config.data.holdout is not None and splits.val.sources[0].key == "dataset":
-        keys["held_out"] = splits.val.keys
+    if config.data.holdout is not None and (val := splits.val.sources[0]).key == "dataset":
+        keys["held_out"] = val.content.distinct_keys[val.indices]
     header = {"expframe": json.dumps(with_version("samples", {}))}
     write_atomically(folder.samples_file, safetensors.numpy.save(keys, header))
 

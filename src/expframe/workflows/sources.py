@@ -3,7 +3,8 @@
 import inspect
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,12 +16,18 @@ from expframe.config.schema import RESERVED_DATASET_KEYS, Config
 from expframe.data.content import Content
 from expframe.data.dataset import DataSource
 from expframe.data.io.paths import Split
+from expframe.data.leaks import OVERFIT_REMEDY
 from expframe.data.splits import Facts, History, split_holdout
 from expframe.errors import InputError
 from expframe.interfaces.dataset import OPTIONAL_PROTOCOLS
 from expframe.interfaces.protocols import describe_misspelling
 from expframe.utils.digests import Progress
-from expframe.utils.seeding import derive_seed, host_generators_preserved, seed_host
+from expframe.utils.seeding import (
+    derive_seed,
+    host_generators_preserved,
+    host_generators_state,
+    seed_host,
+)
 
 log = logging.getLogger(__name__)
 
@@ -53,9 +60,7 @@ class SourceBuilder:
                 f"{node['_target_']} takes no 'split' argument, so it has no {split} split. Give "
                 "it one, or validate on a share of the training set with data.holdout=0.1."
             )
-        with host_generators_preserved():
-            # Alike for every split, so that a constructor's `random_split` cuts in one place.
-            seed_host(derive_seed(self.config.seed or 0, "data"))
+        with self._seeded(key):
             known = {**facts, "split": split}
             dataset = instantiate(key, node, if_accepted=known, not_passed=RESERVED_DATASET_KEYS)
         if len(dataset) == 0:
@@ -75,3 +80,21 @@ class SourceBuilder:
             content=Content(dataset, settings, paths, self.on_progress),
             weight=node.get("weight", 1.0),
         )
+
+    @contextmanager
+    def _seeded(self, key: str) -> Iterator[None]:
+        """Alike for every split and seed, so that a constructor's `random_split` cuts in one place.
+        Under the first split rules, each constructor drew where the one before had stopped."""
+        if self.history.rules > 1:
+            with host_generators_preserved():
+                seed_host(derive_seed(self.config.data.holdout_seed, "data"))
+                yield
+            return
+        before = host_generators_state()
+        yield
+        is_scored_anew = self.config.train.epochs == 0 and not self.config.data.overfit
+        if is_scored_anew and host_generators_state() != before:
+            raise InputError(
+                f"{key} draws random numbers when it is built, and under release 0.1.0 its splits "
+                f"could overlap. Train {self.config.init.weights} again. {OVERFIT_REMEDY}"
+            )

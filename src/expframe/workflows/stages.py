@@ -157,11 +157,9 @@ def _evaluate_only(name: str, parts: Parts, runtime: Runtime) -> StageResult:
 
 
 def _require_listed_epochs_reached(config: ResolvedConfig, stage: Stage) -> None:
-    """`expframe baseline` spells `eval.every_epochs` out, before it knows where the steps end."""
+    """A recipe's list may reach further, since the recipe may be cut short."""
     last = math.ceil((stage.schedule_steps or stage.steps) / stage.batches.steps_per_epoch)
-    listed, every = config.eval.epochs, config.eval.every_epochs
-    spelt_out = [1, *range(every, max(listed, default=0) + 1, every)] if every else []
-    if max(listed, default=0) > last and listed != spelt_out:
+    if "eval.epochs" in config.metadata.typed_keys and max(config.eval.epochs, default=0) > last:
         message = f"eval.epochs: the run ends in epoch {last}. Drop the later ones."
         raise InputError(message, "eval.epochs")
 

@@ -25,6 +25,7 @@ from expframe.workflows.device_setup import is_exact
 from expframe.workflows.identify import first_start_of, verify_code
 from expframe.workflows.parts import Parts
 from expframe.workflows.repeatability import verify_data
+from expframe.workflows.samples_file import record_samples
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +68,7 @@ def start_run(
 
 def verify_and_record(parts: Parts, runtime: Runtime, is_resume: bool) -> None:
     """Before a stage: its code, its data and its model."""
-    verify_code(runtime, parts.config.code.accept_change)
+    verify_code(runtime, parts.config)
     verify_data(parts, runtime, is_resume)
     if not runtime.group.is_main:
         return
@@ -76,6 +77,8 @@ def verify_and_record(parts: Parts, runtime: Runtime, is_resume: bool) -> None:
     log.info("Samples:  %s", ", ".join(f"{name} {size:,}" for name, size in splits.sizes().items()))
     log.info("Model:    %s, %s parameters", type(parts.model).__name__, f"{parameters:,}")
     record_data(runtime.folder, splits.digests())
+    if not is_resume:
+        record_samples(runtime.folder, parts.config, splits)
     if parts.config.train.epochs == 0 and (edited := parts.trained.edited_code):
         log.info("Edited:   since the training, %s", ", ".join(edited))
         runtime.result_writer.record(Result(edited_code=edited))

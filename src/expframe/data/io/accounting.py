@@ -7,12 +7,12 @@ from itertools import filterfalse
 from pathlib import Path
 from typing import ClassVar, Literal, TypeVar
 
-from expframe.data.dataset import evenly_spaced
 from expframe.data.io import paths
 from expframe.data.io.paths import Split
 from expframe.data.io.tables import Row
 from expframe.errors import InputError, abridge
 from expframe.utils.problems import ignoring_data_errors, read_each, reading_on
+from expframe.utils.spacing import evenly_spaced
 
 T = TypeVar("T")
 

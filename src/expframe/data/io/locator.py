@@ -12,10 +12,10 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from expframe.data.dataset import evenly_spaced
 from expframe.data.io import paths
 from expframe.data.io.paths import fold, normalized, splits_named
 from expframe.errors import InputError
+from expframe.utils.spacing import evenly_spaced
 
 SUFFIX = r"\.[A-Za-z]\w{1,3}"
 _NAMES_TRIED = 64
