@@ -206,7 +206,8 @@ def test_every_command_in_the_manual_is_understood(tmp_path, monkeypatch):
     for words in (own for own in commands if "experiment=segments" not in own):  # a plugin's
         assert "=" in words[0] or words[0].startswith("-") or words[0] in VERBS
         overrides = [word for word in words if "=" in word and not word.startswith("-")]
-        if words[0] in ("eval", "export", "resume") or "hydra/sweeper=optuna" in words:
+        is_open = words == ["check", "dataset.root=DIR"] or "hydra/sweeper=optuna" in words
+        if words[0] in ("eval", "export", "resume") or is_open:
             assert len(composer.parse(overrides)) == len(overrides)  # the rest depends on a run
         else:
             assert composer.config(composer.expand_grid(overrides)[0]).task

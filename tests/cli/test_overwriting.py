@@ -114,7 +114,8 @@ def test_export_with_overrides_leaves_the_runs_own_file(cli, unbroken, tmp_path)
 def check_subset(cli, unbroken, run, kept):
     """`kept` has patterns of the files that remain of a finished run."""
     run.mkdir()
-    for path in (path for pattern in kept for path in unbroken.glob(pattern)):
+    patterns = [*kept, *["identity.json"] * ("config.yaml" in kept)]  # without it, it is 0.1.0's
+    for path in (path for pattern in patterns for path in unbroken.glob(pattern)):
         (target := run / path.relative_to(unbroken)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, target)
     foreign_file(run / "notes.md")

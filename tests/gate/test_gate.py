@@ -117,7 +117,8 @@ def test_fixed_weights_can_be_gated(cli, made, unbroken):
 
 
 def test_fixed_weights_have_no_first_epoch(cli, made):
-    assert "no first epoch" in cli("eval", made / "sweep/1", *gated(made, MODES[0]), status=2)
+    gate = gated(made, MODES[0])[len(RECIPE) :]
+    assert "no first epoch" in cli("eval", made / "sweep/1", *gate, status=2)
 
 
 def test_a_failed_gate_raises_in_python(made, tmp_path):

@@ -49,11 +49,13 @@ def test_a_killed_run_goes_on_with_the_data_that_it_began_with(cli, tmp_path):
         "annotations": boxes,
     }
     for split in ("train", "val"):
-        put(tmp_path / "set" / split, {"a.json": content} | {f"{n}.png": None for n in range(8)})
+        put(tmp_path / "set", {f"{split}/{n}.png": None for n in range(8)})
+        put(tmp_path / "set" / split, {"a.json": content})
     words = [*TINY_DETECTION[:-2], "dataset=coco", "dataset.root=set", "hydra.run.dir=run"]
     words += ["train.epochs=2", *strike(3, "kill_run")]
     cli(*words, "dataset.keep_parents=true", "dataset.bad_boxes=drop", status=-signal.SIGKILL)
     file = tmp_path / "run/config.yaml"
     file.write_text(yaml.safe_dump(as_released(yaml.safe_load(file.read_text()))))
+    (tmp_path / "run/identity.json").unlink()
     assert "Resuming after step 2" in cli(*words)
     assert result_of(tmp_path / "run")["dropped"]["val"] == {"boxes inverted": 1}
