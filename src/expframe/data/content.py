@@ -54,10 +54,12 @@ class Content:
     def _samples(self) -> list[str]:
         if not offers(dataset := self.dataset, protocols.NamesFiles):
             return []
-        by_sample = [list(map(os.fspath, dataset.files_of(n))) for n in range(len(self.dataset))]
-        digests = file_digests((file for files in by_sample for file in files), self.on_progress)
+        # One text for a sample: a list for each would set off the garbage collector.
+        count = len(self.dataset)
+        by_sample = ["\0".join(map(os.fspath, dataset.files_of(n))) for n in range(count)]
+        digests = file_digests(filter(None, "\0".join(by_sample).split("\0")), self.on_progress)
         return [
-            "".join(digests[file] for file in files) or digest_of(n)
+            "".join(map(digests.__getitem__, files.split("\0"))) if files else digest_of(n)
             for n, files in enumerate(by_sample)
         ]
 

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from expframe.utils.files import cache_folder
@@ -58,8 +59,10 @@ def _digests_in_folder(
         else:
             unknown.append((file, name, stamp, now - status.st_ctime_ns > _SETTLING_NS))
         on_progress()
-    digests = readers.map(lambda entry: _hash_file(entry[0], on_progress), unknown)
-    for (file, name, stamp, has_settled), digest in zip(unknown, digests, strict=True):
+    size = len(unknown) // _READERS + 1  # a task for each small file would cost more than its hash
+    shares = [unknown[start : start + size] for start in range(0, len(unknown), size)]
+    digests = readers.map(lambda share: [_hash_file(e[0], on_progress) for e in share], shares)
+    for (file, name, stamp, has_settled), digest in zip(unknown, chain(*digests), strict=True):
         if has_settled and digest != _unreadable(file):
             known[name] = f"{stamp} {digest}"
         yield file, digest
