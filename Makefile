@@ -23,10 +23,10 @@ gpu-test: $(READY)
 versions-test:
 	$(PYTHON_312) -m venv build/oldest
 	build/oldest/bin/pip install torch==2.11.0 torchvision==0.26.0 --editable '.[onnx,test]'
-	build/oldest/bin/pytest -n 2 -m versions
+	build/oldest/bin/pytest -n 2 -m versions tests/test_versions.py
 	$(PYTHON_313) -m venv build/newest
 	build/newest/bin/pip install --editable '.[test]'
-	build/newest/bin/pytest -m versions -k default_run
+	build/newest/bin/pytest -m versions tests/test_versions.py -k default_run
 
 lint: $(READY)
 	$(BIN)/ruff check
