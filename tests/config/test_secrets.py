@@ -100,7 +100,7 @@ def test_planted_secrets_reach_no_file(cli, tmp_path, server):
     assert "401" in outputs[0]
     outputs.append(run("-m", *recipe, *trackers, "seed=0,1", "hydra.sweep.dir=out/sweep"))
     search = ["hydra/sweeper=optuna", "hydra.sweeper.n_trials=1", "optimizer.lr=interval(0,0.1)"]
-    outputs.append(run("-m", *recipe, *search, "data.holdout=0.02", "hydra.sweep.dir=out/study"))
+    outputs.append(run("-m", *recipe, *search, "data.holdout=0.2", "hydra.sweep.dir=out/study"))
     outputs.append(run("baseline", "out/shared/baseline.json", "out/sweep"))
     for ending in ("html", "md", "csv", "tex"):
         outputs.append(run("report", tmp_path / "out", "--out", f"out/shared/report.{ending}"))
