@@ -123,6 +123,7 @@ def test_a_mixture_draws_three_to_one_and_named_sets_are_reported(manual, cli, t
 
 
 @for_each_wording("early-stopping")
+@pytest.mark.long
 def test_early_stopping_is_the_same_on_two_ranks_and_across_a_kill(manual, cli, tmp_path):
     (example,) = manual.commands("early-stopping")
     words = [*TINY, *example, "train.shards=2"]

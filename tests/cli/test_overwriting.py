@@ -31,9 +31,10 @@ def foreign_file(path):
         (["check", *TINY, "hydra.run.dir=d"], "d/samples.png"),
         (["predict", "run", "photo.png", "--out", "d"], "d/predictions.json"),
         (["predict", "run", "photo.png", "--out", "d"], "d/photo.prediction.png"),
-        pytest.param(["export", "run"], "run/model.onnx", marks=pytest.mark.long),
+        (["export", "run"], "run/model.onnx"),
     ],
 )
+@pytest.mark.long
 def test_a_verb_replaces_its_own_file_and_another_only_when_told(
     cli, unbroken, tmp_path, words, name
 ):

@@ -17,7 +17,7 @@ import expframe
 PHOTOS = ["dataset=image_folder", "model=mlp", "train.batch_size=8", "train.epochs=2"]
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_the_default_run_learns_the_shapes(cli, tmp_path):
     output = cli("train.threads=1", launcher=[EXPFRAME])
     (folder,) = tmp_path.glob("outputs/*/*")
@@ -124,6 +124,7 @@ def test_check_lists_every_bad_file(cli, tmp_path, make_photos):
     assert {path.name for path in tmp_path.glob("outputs/*/*/*")} == {"samples.png"}
 
 
+@pytest.mark.long
 def test_run_from_python_returns_the_result(tmp_path, unbroken):
     torch.ones(500, 500) @ torch.ones(500, 500)  # the caller's threads make it unsafe to fork
     result = expframe.run(*TINY, "train.shards=4", "ranks=2", f"hydra.run.dir={tmp_path}/run")

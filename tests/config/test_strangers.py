@@ -144,6 +144,7 @@ def test_a_file_beside_a_strangers_run_is_not_ones_own(cli, tmp_path):
     assert not (tmp_path / "unpacked/ran").exists()
 
 
+@pytest.mark.long
 def test_a_strangers_folder_runs_nothing_that_no_config_names(unbroken, tmp_path):
     shutil.copytree(unbroken, tmp_path / "run")
     payload = "open('ran', 'w')\n"

@@ -109,6 +109,7 @@ def test_only_a_built_in_collate_gets_bytes():
     assert torch.equal(first["image"], second["image"])
 
 
+@pytest.mark.long
 def test_the_manuals_batch_transform_keeps_the_bits(cli, tmp_path, unbroken):
     (tmp_path / "noise.py").write_text(from_manual("noise.py"))
     words = [*TINY, "train.shards=4", "transforms.train=[{_target_:noise.RandomGamma}]"]
@@ -119,6 +120,7 @@ def test_the_manuals_batch_transform_keeps_the_bits(cli, tmp_path, unbroken):
     assert outcome_of(tmp_path / "one") != outcome_of(tmp_path / "without")
 
 
+@pytest.mark.long
 def test_a_timm_model_brings_its_normalisation(cli, tmp_path):
     words = [
         "model=timm",

@@ -81,6 +81,7 @@ def test_a_folder_that_cannot_be_written_costs_only_time(tmp_path):
 
 
 @pytest.mark.parametrize("suffix", [".png", ".jpg"])
+@pytest.mark.long
 def test_images_are_decoded_once_and_give_the_same_weights(cli, make_photos, tmp_path, suffix):
     for file in list(make_photos().rglob("*.png")):
         Image.open(file).resize((400, 300)).save(file.with_name(f"large{file.stem}{suffix}"))

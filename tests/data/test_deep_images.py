@@ -43,6 +43,7 @@ def write_classes(root, make):
 @pytest.mark.parametrize(
     ("make", "images"), [(thermal, {"range": [7690, 7830]}), (five_bands, {"channels": 5})]
 )
+@pytest.mark.long
 def test_the_classes_are_told_apart_with_no_key_set(cli, tmp_path, make, images):
     write_classes(tmp_path / "data", make)
     assert "trained on too" not in cli("check", *FOLDER)

@@ -13,6 +13,7 @@ def test_a_subclass_that_changes_samples_is_not_bypassed(train, unbroken):
     assert outcome_of(run) == outcome_of(unbroken)
 
 
+@pytest.mark.long
 def test_large_checkpoints_are_written_in_the_background_and_resume(train):
     large = ["~model.width", "model._target_=expframe.tasks.classification.models.MLP"]
     large += ["+model.hidden=[1024]", "optimizer.lr=0.01", "checkpoint.every_steps=4"]

@@ -199,6 +199,7 @@ _EDITS = st.tuples(
 
 
 @EACH_READER
+@pytest.mark.long
 def test_a_damaged_file_is_read_or_refused_and_never_a_crash(tmp_path, make):
     config = build(tmp_path / "set", make)
     files = sorted(path for path in (tmp_path / "set").rglob("*") if path.is_file())

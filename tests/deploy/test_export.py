@@ -38,7 +38,9 @@ def test_a_changed_file_fails_its_check(cli, train):
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=[pytest.mark.slow] * (name in ("superglue", "lightglue")))
+        pytest.param(
+            name, marks=[pytest.mark.slow] * (name in ("superglue", "lightglue", "pdcnet"))
+        )
         for name in RECIPES
     ],
 )

@@ -73,6 +73,7 @@ def test_dense_matching(predict, tmp_path):
     assert_within_a_thousandth(onnx_clients.estimate_flow(file, *paths), written)
 
 
+@pytest.mark.slow
 def test_sparse_matching(predict):
     row, file, *paths = predict(
         [*TINY_SPARSE, "model.sinkhorn_iterations=8"], (181, 160), (170, 165)

@@ -60,6 +60,7 @@ def test_an_operation_without_a_deterministic_kernel_is_named(on_device):
     assert "grid_sampler_2d_backward" in on_device(*words, status=2)
 
 
+@pytest.mark.long
 def test_stock_ddp_needs_no_key_for_unused_parameters(cli, tmp_path):
     words = [*TINY, "model._target_=parts.Branching", "ranks=2", "train.shards=4"]
     output = cli(*words, "train.exact=false", "hydra.run.dir=stock")

@@ -26,6 +26,7 @@ def test_the_tree_sum_does_not_depend_on_the_ranks(ranks, shards_a_rank):
     assert torch.allclose(from_ranks, values.sum(0), atol=1e-2)
 
 
+@pytest.mark.long
 def test_ranks_and_workers_leave_the_bits_alone(cli, tmp_path, unbroken):
     grid = ["train.shards=4", "ranks=1,2,4", "train.workers=0,2"]
     assert sweep_outcomes(cli, tmp_path, *TINY, *grid) == [outcome_of(unbroken)] * 6

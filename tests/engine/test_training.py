@@ -133,6 +133,7 @@ def test_frozen_batch_norm_keeps_its_statistics_and_trains_its_scale(train):
     assert not torch.equal(weights["trunk.0.2.weight"], torch.ones(4))
 
 
+@pytest.mark.long
 def test_fp16_lowers_its_scale_on_overflow_and_resumes_with_it(cli, tmp_path):
     recipe = ["model=mlp", "dataset.train_samples=256", "train.batch_size=16", "train.epochs=1"]
     recipe += ["train.precision=fp16", "loss.cross_entropy.weight=50", "train.shards=2"]
@@ -163,6 +164,7 @@ def test_evaluation_comes_when_it_is_asked_for(train, overrides, steps):
     assert history[-1]["step"] == steps[-1]
 
 
+@pytest.mark.long
 def test_torchs_optimisers_step_as_in_a_plain_loop(cli, tmp_path):
     names = ["Adadelta", "Adafactor", "Adagrad", "Adamax", "ASGD", "LBFGS", "NAdam", "RAdam"]
     names += ["RMSprop", "Rprop"]

@@ -57,6 +57,7 @@ def failure_rate(config, recipe, trials, seeds=5, candidates=1, drop=0.0):
     return failures / trials
 
 
+@pytest.mark.long
 def test_false_alarms_stay_at_one_percent(config):
     assert 0.003 < failure_rate(config, "usual", 10_000) <= 0.013
 

@@ -114,6 +114,7 @@ def test_local_ranks_meet_where_they_are_told(cli, train):
     train("run", *address, "parallel.backend=gloo")
 
 
+@pytest.mark.long
 def test_without_flock_a_lease_keeps_a_second_process_out(start, cli, tmp_path, unbroken):
     words, lustre = [*RECIPE, *strike(7, "await_go")], "on_devices:take_flock_away"
     first = start(*words, prelude=lustre)

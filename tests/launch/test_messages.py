@@ -84,7 +84,6 @@ def test_a_misspelt_override_in_a_defaults_list_is_named(cli, tmp_path):
         ("result.json", {"metrics": [1]}),
         ("result.json", {"stages": {"train": {}}}),
         ("result.json", {"directions": None}),
-        ("provenance.json", {"starts": [3]}),
         ("identity.json", {"code": "mine"}),
     ],
 )
@@ -97,3 +96,9 @@ def test_a_stored_file_of_another_shape_is_named_and_stops_no_report(
     assert f"{name} is not as expframe wrote it" in output
     assert "accuracy" in output
     assert f"{file} is not as expframe wrote it" in cli("resume", "odd", status=2)
+
+
+def test_a_provenance_of_another_shape_is_named(cli, tmp_path, unbroken):
+    file = shutil.copytree(unbroken, tmp_path / "odd") / "provenance.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"starts": [3]}))
+    assert "provenance.json is not as expframe" in cli("baseline", "base.json", "odd", status=2)

@@ -136,6 +136,7 @@ def test_ranks_that_drift_apart_do_not_complete(start):
     assert "ended with different weights" in ended(start(*RECIPE, *strike(2, "nudge_weights")), 1)
 
 
+@pytest.mark.long
 def test_preloading_leaves_cuda_and_threads_alone_so_that_forking_is_safe(cli):
     script = (
         "import threading, torch\n"

@@ -24,6 +24,7 @@ def test_a_users_experiment_is_composed(manual, tmp_path):
 
 
 @for_each(RELEASED)
+@pytest.mark.long
 def test_a_run_from_python_returns_its_result(manual, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     small = '"dataset.train_samples=64", "dataset.eval_samples=8", "train.threads=1", '

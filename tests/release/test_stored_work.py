@@ -203,6 +203,7 @@ def test_a_killed_run_goes_on_with_its_transforms(
         assert_not_trained_again(work / "sweep/0", stored / "sweep/0")
 
 
+@pytest.mark.long
 def test_a_study_is_repeated_without_new_trials_and_then_extended(cli, work, stored, commands):
     cli("resume", "study", "--trust")
     cli(*commands["study"])

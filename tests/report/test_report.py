@@ -5,6 +5,7 @@ import statistics
 import sys
 
 import pytest
+import yaml
 from harness import TINY, Command, result_of
 from hypothesis import given
 from hypothesis import strategies as st
@@ -27,6 +28,7 @@ def sweep(tmp_path_factory):
         identity = json.loads((file := folder / f"sweep/{number}/identity.json").read_text())
         identity["config"]["model"]["label"] = HOSTILE[number // 3]
         file.write_text(json.dumps(identity))
+        file.with_name("config.yaml").write_text(yaml.safe_dump(identity["config"]))
     return folder / "sweep"
 
 
@@ -40,6 +42,7 @@ def verdict_rows(file):
         return list(csv.DictReader(stream))
 
 
+@pytest.mark.long
 def test_the_figures_are_scipys(cli, sweep, tmp_path):
     cli("report", sweep, sweep / "0", "--out", "report.csv")
     best, *others = rows = verdict_rows(tmp_path / "report.csv")
@@ -56,6 +59,7 @@ def test_the_figures_are_scipys(cli, sweep, tmp_path):
         assert float(row["time in seconds"]) > 0
 
 
+@pytest.mark.long
 def test_the_page_works_offline_in_chromium(cli, sweep, tmp_path):
     if not (chromium := shutil.which("chromium")):
         pytest.skip("chromium is not on PATH")
@@ -110,6 +114,7 @@ def test_evaluations_join_their_run_and_problems_are_listed(cli, train, tmp_path
     assert (second["verdict"], third["seeds"], third["failed"]) == ("not compared", "0", "1")
 
 
+@pytest.mark.long
 def test_markdown_and_latex_need_no_torch(cli, sweep, tmp_path):
     (hidden := tmp_path / "hidden").mkdir()
     (hidden / "torch.py").write_text("raise ImportError('torch is not installed')")

@@ -27,6 +27,7 @@ def stamps(folder):
     return {path: path.stat().st_mtime_ns for path in folder.rglob("*")}
 
 
+@pytest.mark.long
 def test_each_job_equals_the_same_run_alone(cli, train, tmp_path):
     output = cli(*SWEEP, "optimizer.lr=0.05,0.1", "seed=0,1", "ranks=2")
     assert jobs_in(tmp_path / "sweep") == ["0", "1", "2", "3"]
@@ -100,6 +101,7 @@ def test_jobs_run_side_by_side_each_on_gpus_of_its_own(start, tmp_path):
     assert [file.read_text() for file in gpu_files[:2]] == ["97", "98,99"]
 
 
+@pytest.mark.long
 def test_a_terminal_gets_a_live_table(tmp_path):
     terminal, command_end = pty.openpty()
     words = [EXPFRAME, *SWEEP, "optimizer.lr=1e30,0.1"]

@@ -34,6 +34,7 @@ def in_stage(stage, step):
     return [*strike(step, "kill_run"), f"+callbacks.fault.stage={stage}"]
 
 
+@pytest.mark.long
 def test_two_stages_on_two_ranks_killed_in_the_second_end_on_one_hash(cli, tmp_path):
     words = [
         "script",

@@ -383,7 +383,7 @@ class ConfigMetadata:
 
     secrets: Mapping[str, Secret] = field(default_factory=dict)
     yaml_files: tuple[str, ...] = ()
-    typed_keys: frozenset[str] = frozenset()
+    typed_keys: frozenset[str] = field(default=frozenset(), compare=False)
 
 
 class Config(Section):
