@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import subprocess
+from contextlib import suppress
 
 import pytest
 from harness import EXPFRAME, TINY, outcome_of, result_of, strike, wait_until
@@ -80,9 +81,13 @@ def test_a_command_typed_into_an_interactive_step_is_no_rank(tmp_path):
     keyboard, terminal = os.openpty()
     os.write(keyboard, typed.encode())
     shell = ["srun", "--ntasks=2", "--pty", "bash", "--norc"]
-    subprocess.run(
-        shell, stdin=terminal, capture_output=True, cwd=tmp_path, timeout=100, check=True
-    )
-    os.close(keyboard), os.close(terminal)
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)  # or srun ignores --pty
+    with subprocess.Popen(shell, cwd=tmp_path, **streams) as process:
+        os.close(terminal)
+        with suppress(OSError):  # the terminal closes when srun ends
+            while shown := os.read(keyboard, 2**16):
+                print(shown.decode(errors="replace"), end="")
+    os.close(keyboard)
+    assert process.returncode == 0
     results = [result_of(tmp_path / name) for name in ("alone", "step")]
     assert [(r["status"], r["ranks"]) for r in results] == [("completed", 1), ("completed", 2)]
