@@ -3,8 +3,8 @@
 defaults:
   - expframe_schema
   - _self_
-  - task: classification
   - transforms: small_images
+  - task: classification
   - dataset: shapes
   - sampler: data_parallel
   - optimizer: sgd

@@ -1,4 +1,7 @@
 # @package _global_
+defaults:
+  - override /transforms: flow
+
 task:
   name: dense_matching
 loss:

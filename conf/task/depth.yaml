@@ -1,4 +1,7 @@
 # @package _global_
+defaults:
+  - override /transforms: depth
+
 task:
   name: depth
   min_depth: 0.001

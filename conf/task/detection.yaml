@@ -1,4 +1,7 @@
 # @package _global_
+defaults:
+  - override /transforms: ssd
+
 task:
   name: detection
   min_drawn_score: 0.4  # pictures leave out weaker detections

@@ -1,4 +1,7 @@
 # @package _global_
+defaults:
+  - override /transforms: none
+
 task:
   name: sparse_matching
   features: rootsift  # or sift, orb

@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from expframe.api import compose, run
+    from expframe.api import compose, fit, run, sweep
     from expframe.config.plugins import Plugin
     from expframe.data.samplers import Sampler
     from expframe.errors import ExpframeError, GateFailed, InputError, Interrupted, RunFailed
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from expframe.workflows.script import Settings
 
 _EXPORTS = {
-    "api": ["compose", "run"],
+    "api": ["compose", "fit", "run", "sweep"],
     "config.plugins": ["Plugin"],
     "data.samplers": ["Sampler"],
     "errors": ["ExpframeError", "GateFailed", "InputError", "Interrupted", "RunFailed"],

@@ -1,27 +1,35 @@
-"""What expframe can do, for Python and the command line alike. `compose` and `run` are public."""
+"""What expframe can do, for Python and the command line alike. The first four are public."""
 
 import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hydra.core.global_hydra import GlobalHydra
 
 from expframe.config import verb_keys
 from expframe.config.catalog import Catalog
 from expframe.config.compose import Composer, OutputDir
 from expframe.config.identity import with_values
-from expframe.config.paths import with_secrets_restored
+from expframe.config.instantiate import GIVEN
+from expframe.config.local_folder import local_config_dirs
+from expframe.config.paths import OUTPUT_DIR, with_output_dir, with_secrets_restored
 from expframe.config.resolve import resolve
 from expframe.config.schema import Config
 from expframe.config.sweeps import Slurm
 from expframe.config.trust import code_references, require_trusted
 from expframe.errors import GateFailed, InputError, require_extra
 from expframe.gate.comparable import require_usable_baseline
-from expframe.launch.detached import run_detached
+from expframe.launch.detached import call_detached
 from expframe.launch.job import Job, run_job
 from expframe.launch.job_folder import create_output_dir
 from expframe.launch.preflight import check_before_start, check_search
-from expframe.runs.console import log
+from expframe.runs.console import log, log_to_terminal
 from expframe.runs.folder import RunFolder
+from expframe.runs.identity_file import recorded_config
+from expframe.runs.parent import find_checkpoint, require_forkable
 from expframe.runs.result import Result, gate_failures
 from expframe.runs.stored_config import read_config
 from expframe.runs.sweep_file import SWEEP_FILE
@@ -30,12 +38,20 @@ from expframe.sweeps.manifest import SweepJob, expand_candidates, expand_grid, e
 from expframe.sweeps.runner import SweepResult, check_jobs, run_grid, run_sweep
 from expframe.utils.system import restrict_visible_gpus
 
+if TYPE_CHECKING:
+    from torch import nn
+
+    from expframe.workflows.stage_arguments import Loss, Optimizers, Schedule
+
 _LOCAL_LAUNCHER = "hydra/launcher=basic"
 
 
 def compose(*overrides: str, config_dir: str | Path | None = None) -> Config:
     """The checked config that these overrides give on the command line."""
-    return Composer(Catalog([config_dir] if config_dir else [])).config(overrides)
+    config = (composer := _composer(config_dir)).config(overrides)
+    if OUTPUT_DIR not in str(config):
+        return config
+    return with_output_dir(config, composer.output_dir(overrides, sweep=False).path)
 
 
 def run(*overrides: str, config_dir: str | Path | None = None) -> Result:
@@ -45,11 +61,66 @@ def run(*overrides: str, config_dir: str | Path | None = None) -> Result:
     processes of its own, so a `_target_` must be importable: not defined in the calling script.
     Under torchrun or srun, every rank but the first gets an empty result.
     """
-    composer = Composer(Catalog([config_dir] if config_dir else []))
-    result = _start_run(composer, overrides, from_python=True)
+    result = _start_run(_composer(config_dir), overrides, from_python=True)
     assert not isinstance(result, SweepResult)
     raise_on_failure(result)
     return result
+
+
+def sweep(*overrides: str, config_dir: str | Path | None = None) -> list[Result]:
+    """As `expframe -m`: each job's result, in their order, with the `overrides` that set it apart.
+
+    If a job fails, or fails its gate, this raises once all the others have run.
+    """
+    done = call_detached(partial(_sweep_in, _config_dirs(config_dir), overrides))
+    raise_on_failure(done)
+    return [job.result | Result(overrides=job.overrides) for job in done.outcomes if job.result]
+
+
+def fit(
+    model: "nn.Module",
+    train: Any,
+    val: Any,
+    *overrides: str,
+    test: Any = None,
+    optimizer: "Optimizers | None" = None,
+    schedule: "Schedule | None" = None,
+    loss: "Loss | None" = None,
+    config_dir: str | Path | None = None,
+) -> Result:
+    """Train a module on data sets in this process, and return the content of result.json.
+
+    The model is left with its final weights, in evaluation mode. The same call again resumes.
+    `val` is None under `data.holdout` or `data.folds`. What is not passed comes from the config.
+    """
+    from expframe.launch.fitting import fit_here  # these import torch
+    from expframe.workflows.given import Given
+    from expframe.workflows.stage_arguments import StageArguments
+
+    if not all(isinstance(override, str) for override in overrides):
+        raise InputError(f"In {GIVEN}, overrides are texts. Pass an optimiser as optimizer=.")
+    if not log.handlers:
+        log_to_terminal()
+    stage = StageArguments.checked(f"In {GIVEN}", model, optimizer, schedule, loss)
+    scored = {split: d for split, d in {"val": val, "test": test}.items() if d is not None}
+    implied = ["data.test=true"] if test is not None else []
+    given = Given(stage, {"train": train, **scored})
+    raise_on_failure(result := fit_here(_composer(config_dir), [*implied, *overrides], given))
+    return result
+
+
+def fork(
+    path: Path, overrides: Sequence[str], catalog: Catalog, trust: bool, multirun: bool
+) -> Result | SweepResult:
+    """`path` is a run's folder, or one of its checkpoints."""
+    parent, checkpoint = find_checkpoint(path)
+    require_trusted(code_references(stored := recorded_config(parent)), parent.path, trust)
+    start_over = {"init": {"checkpoint": str(checkpoint.path)}, "benchmark": {}}
+    stored = with_secrets_restored(with_values(stored, start_over))
+    composer = Composer.from_stored(catalog, stored, overrides)
+    for job in expand_grid(composer, overrides):
+        require_forkable(stored, job.config)
+    return start(composer, overrides, multirun)
 
 
 def start(composer: Composer, overrides: Sequence[str], multirun: bool) -> Result | SweepResult:
@@ -105,6 +176,8 @@ def resume(
     if launcher:
         raise InputError(f"{folder} is one run, and a launcher is for sweeps. Drop {launcher[0]}.")
     config = restore(read_config(RunFolder(folder)))
+    if config.model["_target_"] == GIVEN:
+        raise InputError(f"{folder} is a run of {GIVEN}. To go on, make the same call again.")
     if config.benchmark.candidates > 1:
         log.warning("This is one seed of a gate. For the verdict, resume %s.", folder.parent)
     return run_job(Job(config, folder))
@@ -119,7 +192,9 @@ def check(composer: Composer, overrides: Sequence[str], show: Callable[..., None
         restrict_visible_gpus(config.cuda.devices)
         from expframe.workflows.check import check_experiment  # imports torch
 
-        check_experiment(config, partial(require_usable_baseline, config), show)
+        with tempfile.TemporaryDirectory() as folder:
+            config = with_output_dir(config, Path(folder))
+            check_experiment(config, partial(require_usable_baseline, config), show)
 
 
 def run_baseline_seeds(composer: Composer, overrides: Sequence[str]) -> SweepResult:
@@ -144,18 +219,35 @@ def run_baseline_seeds(composer: Composer, overrides: Sequence[str]) -> SweepRes
     return run_grid(jobs, composer.output_dir(overrides, sweep=True), composer.slurm(overrides))
 
 
+def _composer(config_dir: str | Path | None) -> Composer:
+    return Composer(Catalog(_config_dirs(config_dir)))
+
+
+def _config_dirs(config_dir: str | Path | None) -> Sequence[str | Path]:
+    """Within a Hydra program of the user's, the working folder's conf/ is that program's."""
+    if config_dir:
+        return [config_dir]
+    return [] if GlobalHydra.instance().is_initialized() else local_config_dirs()
+
+
+def _sweep_in(config_dirs: Sequence[str | Path], overrides: Sequence[str]) -> SweepResult:
+    sys.argv[1:] = ["-m", *overrides]  # for the jobs' provenance
+    return _start_sweep(Composer(Catalog(config_dirs)), overrides)
+
+
 def _start_run(
     composer: Composer, overrides: Sequence[str], from_python: bool
 ) -> Result | SweepResult:
     config = composer.config(overrides)
     with composer.adding_error_origin(overrides):
         if from_python and config.benchmark.candidates > 1:
-            raise InputError("benchmark.candidates makes a sweep. Use the command line for it.")
+            raise InputError("benchmark.candidates makes a sweep. Use expframe.sweep for it.")
         check_before_start(config)
         output_dir = composer.output_dir(overrides, sweep=False)
         if from_python:
             command = [*sys.argv[:1], "expframe.run", *overrides]
-            return run_detached(Job(config, create_output_dir(output_dir), command=command))
+            job = Job(config, create_output_dir(output_dir), command=command)
+            return call_detached(partial(run_job, job))
         if config.benchmark.candidates == 1:
             return run_job(Job(config, create_output_dir(output_dir)))
         sweep = run_grid(expand_candidates([SweepJob([], config)]), output_dir, slurm=None)

@@ -124,6 +124,11 @@ def _find_unused_parameters(config: Content) -> None:
     config["parallel"]["find_unused_parameters"] = True
 
 
+def _drop_task_target(config: Content) -> None:
+    """Until format 6 it was accepted and had no effect."""
+    config["task"].pop("_target_", None)
+
+
 # Each step changes its content in place. The first leads from format 1 to 2. The configs inside a
 # sweep or a baseline carry versions of their own.
 _STEPS: dict[Kind, list[Callable[[Content], object]]] = {
@@ -132,6 +137,7 @@ _STEPS: dict[Kind, list[Callable[[Content], object]]] = {
         _keep_transforms,
         _keep_dataset_defaults,
         _find_unused_parameters,
+        _drop_task_target,
     ],
     "study": [_move_fused_override],
     "checkpoint": [

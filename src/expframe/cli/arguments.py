@@ -11,6 +11,7 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from expframe.config.catalog import Catalog
 from expframe.config.compose import Composer
 from expframe.config.hydra_compat import Hydra, get_args_parser
+from expframe.config.local_folder import find_local_folder, local_config_dirs, trusted_config_dirs
 from expframe.config.scripts import known_scripts
 from expframe.errors import InputError
 
@@ -20,6 +21,7 @@ expframe trains, sweeps and regression-checks vision experiments.
   expframe [overrides]                     train and evaluate
   expframe -m a=1,2 b=x,y                  sweep
   expframe resume DIR [overrides]          go on with a run or a sweep
+  expframe fork RUN [overrides]            a new run from another's state, or from a checkpoint
   expframe check [overrides]               check the config and read all the data
   expframe eval RUN [overrides]            score a finished run, in a new folder
   expframe predict RUN INPUT... --out DIR  predictions for your files, as data and pictures
@@ -33,7 +35,7 @@ expframe trains, sweeps and regression-checks vision experiments.
 An override picks a group's choice (model=mlp) or sets a key (optimizer.lr=0.1).
 
   --cfg job           show every key with its value
-  --config-dir DIR    look in DIR for configs first
+  --config-dir DIR    look in DIR for configs first, in place of ./conf
   --trust             let a stored run name code that this account has not run
   --overwrite         replace a file that expframe did not write
   --hydra-help        Hydra's other flags, and shell completion
@@ -47,11 +49,22 @@ Exit status: 0 done, 1 the run failed, 2 bad config or data, 3 the gate failed, 
 class Arguments(argparse.Namespace):
     overrides: list[str]  # Hydra's name for all positional arguments, a verb's paths included
     parser: argparse.ArgumentParser
+    verb: str | None
 
     @cached_property
     def composer(self) -> Composer:
-        folders = [folder for folder in (self.config_path, self.config_dir) if folder]
-        return Composer(Catalog(folders), (self.config_name or "config").removesuffix(".yaml"))
+        return Composer(
+            Catalog(self._config_dirs()), (self.config_name or "config").removesuffix(".yaml")
+        )
+
+    def _config_dirs(self) -> list[Path]:
+        if named := [folder for folder in (self.config_path, self.config_dir) if folder]:
+            return named
+        if self.help or self.hydra_help or self.shell_completion or self.verb in ("list", "new"):
+            return [folder] if (folder := find_local_folder()) else []  # only its names are read
+        if self.verb in ("eval", "export", "fork", "predict", "resume"):
+            return trusted_config_dirs(self.overrides, self.trust)
+        return local_config_dirs()
 
     def split_path(self, usage: str) -> tuple[Path, list[str]]:
         """The path that follows the verb, and the arguments after it."""
@@ -90,7 +103,7 @@ def parse_arguments(verb: str | None, argv: list[str]) -> Arguments:
     parser.add_argument("--overwrite", action="store_true", help="Replace a foreign file")
     parser.add_argument("--check", action="store_true", help="export only checks its file")
     parser.add_argument("--trust", action="store_true", help="Run any code that a run names")
-    args = parser.parse_intermixed_args(argv, Arguments(parser=parser))
+    args = parser.parse_intermixed_args(argv, Arguments(parser=parser, verb=verb))
     if args.experimental_rerun:
         raise InputError("expframe has no --experimental-rerun. Use: expframe resume DIR")
     if args.out and verb not in ("check", "export", "predict", "report"):

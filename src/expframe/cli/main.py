@@ -14,6 +14,7 @@ from expframe.runs.console import log, log_to_terminal
 # Functions in commands/, imported when used, so that --help is answered at once.
 VERBS = {
     "resume": "train:resume",
+    "fork": "train:fork",
     "check": "check:check",
     "eval": "train:evaluate",
     "predict": "inference:predict",

@@ -58,6 +58,9 @@ def _show_times(result: Result) -> None:
 
 
 def _show_scores(result: Result) -> None:
+    if not result["metrics"]:
+        show("Nothing was scored, since neither the task nor the config has a metric.")
+        return
     print_table(["metric", "value"], result["metrics"].items())
     weights = "the weights as they were given"
     if kind := _WEIGHTS.get(result["scored_weights"]):

@@ -1,6 +1,7 @@
 """Where configs are found, and what each group offers."""
 
-from collections.abc import Mapping, Sequence
+import runpy
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 from pathlib import Path, PurePosixPath
@@ -17,9 +18,13 @@ from pydantic import BaseModel
 
 from expframe.config import hydra_compat
 from expframe.config.plugins import installed_plugins
+from expframe.config.primary import built_in_text
 from expframe.config.schema import Config
 from expframe.config.sweeps import Search, Slurm
 from expframe.errors import InputError
+from expframe.utils.files import read_text
+
+RESOLVERS_FILE = "resolvers.py"
 
 
 class Catalog:
@@ -33,7 +38,8 @@ class Catalog:
         setup_globals()
         if "name" not in JobRuntime().conf:
             JobRuntime().set("name", "expframe")
-        ConfigStore.instance().store("expframe_schema", _defaults(Config), provider="expframe")
+        schema = _defaults(Config) | {"task": {"_target_": None}}
+        ConfigStore.instance().store("expframe_schema", schema, provider="expframe")
         for group, name, kind in (("launcher", "slurm", Slurm), ("sweeper", "optuna", Search)):
             ConfigStore.instance().store(name, _defaults(kind), f"hydra/{group}")
         hydra_compat.SourcesRegistry.instance().register(hydra_compat.UserConfigSource)
@@ -48,6 +54,22 @@ class Catalog:
                 search_path.append(name, f"pkg://{plugin.configs}", SearchPathQuery("main"))
         self.loader = hydra_compat.ConfigLoaderImpl(search_path)
         self.load = cache(self.loader.repository.load_config)
+
+    def register_resolvers(self) -> None:
+        for folder in self.config_dirs:
+            if (file := Path(folder, RESOLVERS_FILE)).is_file():
+                _run_once(file)
+
+    def user_texts(self) -> Iterator[str]:
+        """Those of all YAML files in the user's folders."""
+        found = (file for folder in self.config_dirs for file in Path(folder).rglob("*.yaml"))
+        return (read_text(file) for file in found if file.is_file())
+
+    def is_built_in_primary(self, config_name: str) -> bool:
+        """A clone's own conf/ counts too."""
+        if (loaded := self.load(config_name)) is None or loaded.provider not in ("main", "user"):
+            return False
+        return read_text(file_of(config_name, loaded)) == built_in_text()
 
     def groups(self) -> list[str]:
         found = set(self.loader.repository.get_group_options("", ObjectType.GROUP))
@@ -105,6 +127,14 @@ class Catalog:
         if isinstance(model := chosen.get("/model"), str):
             return self.task_of("model", model)
         return str(chosen["/task"]) if "/task" in chosen else None
+
+
+@cache
+def _run_once(file: Path) -> None:
+    try:
+        runpy.run_path(str(file))
+    except Exception as error:
+        raise InputError(f"{file} does not load: {error!r}. Correct it.") from error
 
 
 def file_of(config_path: str, loaded: ConfigResult) -> Path:

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +21,12 @@ from expframe.config import secrets
 from expframe.config.catalog import Catalog
 from expframe.config.hydra_compat import BasicSweeper
 from expframe.config.hydra_errors import find_origin, translating_hydra_errors
+from expframe.config.instantiate import GIVEN
+from expframe.config.launchers import foreign_launcher_error
 from expframe.config.messages import unknown_key_message
-from expframe.config.paths import with_absolute_paths
+from expframe.config.own_keys import own_keys
+from expframe.config.paths import OUTPUT_DIR, with_absolute_paths
+from expframe.config.plugins import is_built_in_task
 from expframe.config.schema import Config
 from expframe.config.scripts import script_defaults, with_script_checksum
 from expframe.config.sweeps import S, Search, Slurm, validate_section
@@ -69,8 +75,12 @@ class Composer:
         composer = cls(catalog, "expframe_stored", stored)
         replaced = {o.key_or_group for o in composer.parse(overrides) if o.package is None}
         kept = {k: v for k, v in stored.plain().items() if k not in replaced & {*groups}}
+        for key in ("model", "dataset"):
+            if f"{key}._target_" in replaced and kept.get(key, {}).get("_target_") == GIVEN:
+                kept[key] = {"_target_": GIVEN}  # its other keys are no arguments
         node = _escape_interpolations(kept)
-        order = sorted(groups, key=lambda group: (group == "experiment", group == "model"))
+        last = ["task", "model", "experiment"]  # each may pick a choice for the groups before it
+        order = sorted(groups, key=lambda group: last.index(group) if group in last else -1)
         node["defaults"] = ["expframe_schema", "_self_", *({group: None} for group in order)]
         ConfigStore.instance().store(composer.config_name, node, provider="expframe")
         return composer
@@ -84,13 +94,17 @@ class Composer:
         return {override.package or override.key_or_group for override in self.parse(overrides)}
 
     def with_implied_overrides(self, overrides: Sequence[str]) -> list[str]:
-        """Adds a script's defaults, the demo experiment if no recipe is named, and overrides that
-        drop an experiment's model or data set arguments when the user picks another."""
+        """Adds a script's defaults, `custom` for a `_target_` beside a task, the demo experiment
+        if no recipe is named, and overrides that drop an experiment's model or data set arguments
+        when the user picks another."""
         overrides = self._with_script_defaults(overrides)
         parsed = [o for o in self.parse(overrides) if o.package is None]
-        primary = self.catalog.load(self.config_name)
-        is_builtin = primary is not None and primary.provider == "main"
-        if is_builtin and not {"experiment", "model", "dataset"} & {o.key_or_group for o in parsed}:
+        keys = {override.key_or_group for override in parsed}
+        if keys & {"task", "task._target_"} and "experiment" not in keys and not self._stored:
+            bare = [g for g in ("model", "dataset") if f"{g}._target_" in keys and g not in keys]
+            overrides, keys = [*(f"{group}=custom" for group in bare), *overrides], {*keys, *bare}
+        is_built_in = self.catalog.is_built_in_primary(self.config_name)
+        if is_built_in and not {"experiment", "model", "dataset"} & keys:
             return [DEFAULT_EXPERIMENT, *overrides]
         picked = {o.key_or_group: o.value() for o in parsed if isinstance(o.value(), str)}
         experiment = f"experiment/{picked.get('experiment')}"
@@ -100,19 +114,23 @@ class Composer:
                 resets += self._reset_recipe_keys(experiment, group, str(picked[group]))
         return [*resets, *overrides]
 
-    def config(self, overrides: Sequence[str]) -> Config:
+    def config(self, overrides: Sequence[str], job_number: int = 0) -> Config:
         with (
-            self._composed(overrides, RunMode.RUN) as composed,
+            self._composed(overrides, RunMode.RUN, job_number) as composed,
             secrets.recording_env_vars() as env_vars,
         ):
             unresolved: Any = OmegaConf.to_container(composed)
+            with self.adding_error_origin(overrides):
+                dropped = ["hydra", *own_keys(unresolved, self.catalog.user_texts())]
             plain: Any = {
                 key: OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
                 if OmegaConf.is_config(value := composed[key])
                 else value
                 for key in composed
-                if key != "hydra"
+                if key not in dropped
             }
+            for *sections, name in (key.split(".") for key in dropped if "." in key):
+                del reduce(getitem, sections, plain)[name]
             choices = dict(composed.hydra.runtime.choices)
         if "format" in plain:  # the user's primary config is a copy of a run's config.yaml
             plain = upgrade("config", plain, f"{self.config_name}.yaml", "Remove its 'format'.")
@@ -138,6 +156,8 @@ class Composer:
                 known = ["hydra", section, f"{section}.dir"]
                 raise InputError(unknown_key_message(f"{section}.{min(unknown)}", known))
             dated = "${now:" in str(unresolved["dir"])
+            if OUTPUT_DIR in str(node.dir):
+                raise InputError(f"{section}.dir cannot refer to {OUTPUT_DIR}, which is itself.")
             return OutputDir(Path(node.dir).expanduser().resolve(), dated)
 
     def asks_for_sweep(self, overrides: Sequence[str]) -> bool:
@@ -177,13 +197,18 @@ class Composer:
             raise
 
     @contextmanager
-    def _composed(self, overrides: Sequence[str], mode: RunMode) -> Iterator[DictConfig]:
+    def _composed(
+        self, overrides: Sequence[str], mode: RunMode, job_number: int = 0
+    ) -> Iterator[DictConfig]:
+        self.catalog.register_resolvers()
         overrides = self.with_implied_overrides(overrides)
         callers_config = HydraConfig.instance().cfg
         try:
             with translating_hydra_errors(self.catalog, self.config_name, overrides):
-                if (key := (mode, *overrides)) not in self._last_composed:
+                if (key := (mode, job_number, *overrides)) not in self._last_composed:
                     new = self.catalog.loader.load_configuration(self.config_name, overrides, mode)
+                    new.hydra.job.num, new.hydra.job.id = job_number, str(job_number)
+                    new.hydra.runtime.output_dir = _escape_interpolations(OUTPUT_DIR)
                     HydraConfig.instance().set_config(new)  # for ${hydra:...}
                     self._last_composed = {key: (new, HydraConfig.instance().cfg)}
                 composed, HydraConfig.instance().cfg = self._last_composed[key]
@@ -235,11 +260,9 @@ class Composer:
         return [*kept, *overrides]
 
     def _require_one_task(self, config: Config, choices: Mapping[str, Any]) -> None:
+        if not is_built_in_task(config.task):
+            return
         task, model = config.task["name"], str(choices.get("model"))
-        stored_target = self._stored.task.get("_target_") if self._stored else None
-        if config.task.get("_target_", stored_target) != stored_target:
-            message = "task._target_: a task is chosen by its name, as in task=depth. Drop it."
-            raise InputError(message, "task._target_")
         model_task = self.catalog.task_of("model", model)
         if model_task not in (None, choices.get("task")):
             raise InputError(f"model={model} is for {model_task}. Drop task={choices['task']}.")
@@ -261,6 +284,8 @@ def _refuse_unused_hydra_keys(hydra: DictConfig, sweep: bool) -> None:
     for part, ours in {"launcher": "slurm", "sweeper": "optuna"}.items():
         choice = hydra.runtime.choices[f"hydra/{part}"]
         if choice != "basic" and "_target_" in hydra[part]:
+            if part == "launcher":
+                raise foreign_launcher_error(choice, hydra.overrides.hydra)
             raise InputError(f"expframe runs no Hydra plugin. Use hydra/{part}={ours}, or drop it.")
         if choice != "basic" and not sweep:
             raise InputError(f"hydra/{part}={choice} is for sweeps, even of one job. Add -m.")

@@ -13,9 +13,10 @@ from hydra._internal.sources_registry import SourcesRegistry as SourcesRegistry
 from hydra._internal.utils import create_config_search_path as create_config_search_path
 from hydra._internal.utils import get_args_parser as get_args_parser
 from hydra.plugins.config_source import ConfigResult
-from omegaconf import Container, OmegaConf
+from omegaconf import Container, DictConfig, OmegaConf
 from omegaconf._utils import get_omega_conf_dumper
 
+from expframe.config.primary import on_top_of_built_in
 from expframe.errors import InputError
 from expframe.utils.files import read_text
 from expframe.utils.limits import require_yaml_size
@@ -50,5 +51,8 @@ class UserConfigSource(FileConfigSource):
         except (yaml.YAMLError, AssertionError) as error:  # OmegaConf asserts against a bare number
             message = str(error).replace('in "<unicode string>", ', "at ")
             raise InputError(f"{file} is not valid YAML. Correct it:\n{message}") from None
+        if file == Path(self.path, "config.yaml") and isinstance(config, DictConfig):
+            own: Any = OmegaConf.to_container(config)
+            config = OmegaConf.create(on_top_of_built_in(own))
         header = {"package": match[1] if (match := _PACKAGE.search(text)) else None}
         return ConfigResult(self.provider, self.full_path(), config, header)

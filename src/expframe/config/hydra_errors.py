@@ -11,14 +11,16 @@ from hydra.types import RunMode
 from omegaconf import Container, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from expframe.config.catalog import Catalog, file_of
+from expframe.config.catalog import RESOLVERS_FILE, Catalog, file_of
 from expframe.config.hydra_compat import config_at_failure
+from expframe.config.launchers import foreign_launcher_error
 from expframe.config.messages import unknown_key_message
 from expframe.errors import InputError, suggest
 from expframe.utils.nested import all_keys, is_under
 
 _SECTION_WITH_FREE_KEYS = re.compile(
-    r"(model|dataset|data|optimizer|loss|callbacks|parameter_groups|script\.options)\."
+    r"(model|dataset|data|optimizer|loss|metrics|callbacks|parameter_groups|unlabelled"
+    r"|script\.options)\."
 )
 
 
@@ -38,6 +40,8 @@ def translating_hydra_errors(
         raise InputError(f"Hydra cannot parse the override {error.override!r}. {remedy}") from None
     except MissingConfigException as error:
         group, _, choice = (error.missing_cfg_file or "").rpartition("/")
+        if group == "hydra/launcher" and choice.startswith(("joblib", "submitit")):
+            raise foreign_launcher_error(choice, overrides) from None
         hint = suggest(choice, catalog.choices(group))
         raise InputError(f"There is no {group or 'config'} named '{choice}'. {hint}") from None
     except MissingMandatoryValue as error:
@@ -50,6 +54,8 @@ def translating_hydra_errors(
         if doubled := re.match(r"Multiple values for (\S+)\. To override", str(error)):
             raise _doubled_group(doubled[1], overrides) from None
         lines = [str(e).split("\n    full_key")[0] for e in (error, error.__cause__) if e]
+        if "Unsupported interpolation type" in str(error):
+            lines.append(f"Register a resolver of your own in conf/{RESOLVERS_FILE}.")
         key = getattr(error, "full_key", "")
         raise InputError((f"{key}: " if key else "") + "\n".join(filter(None, lines))) from None
 

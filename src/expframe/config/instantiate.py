@@ -17,6 +17,9 @@ from expframe.errors import InputError, RunFailed, suggest
 from expframe.utils.nested import all_keys
 from expframe.utils.user_code import allow_imports_from, is_user_code, note_target, package_path
 
+GIVEN = "expframe.fit"
+"""The `_target_` of an object that was passed to that function, and that no config can build."""
+
 
 def instantiate(
     key: str,
@@ -62,6 +65,8 @@ def check_arguments(
         if name not in parameters and not takes_any:
             hint = suggest(name, [*parameters, *not_passed]).replace("mean '", f"mean '{key}.")
             message = f"Unknown key '{key}.{name}': {node['_target_']} has no such argument."
+            if key in ("model", "dataset") and not target.__module__.startswith("expframe."):
+                hint += f" To start without another {key}'s arguments, pick {key}=custom."
             raise InputError(f"{message} {hint}", f"{key}.{name}")
         is_checkable = name in hints and not _has_nested_target(value)
         arguments[name] = _validated(f"{key}.{name}", value, hints[name]) if is_checkable else value
@@ -69,6 +74,11 @@ def check_arguments(
 
 
 def locate(key: str, path: str) -> Callable[..., Any]:
+    if path == GIVEN:
+        raise InputError(
+            f"The run's {key} was passed to expframe.fit. Call that again, or name a class with "
+            f"{key}._target_=FILE.CLASS."
+        )
     key = f"{key}._target_"
     package = re.split("[.:]", path)[0]
     if (place := package_path(package)) and is_user_code(place):

@@ -7,12 +7,15 @@ from typing import Any
 
 from platformdirs import user_config_path
 
-from expframe.config.identity import with_values
+from expframe.config.identity import C, with_values
 from expframe.config.schema import Config, Secret
 from expframe.config.secrets import hide_secrets_in_logs, secret_values, with_environment
 from expframe.errors import InputError
+from expframe.redaction import map_texts
 from expframe.utils.files import read_yaml
 from expframe.utils.nested import flatten
+
+OUTPUT_DIR = "${hydra:runtime.output_dir}"
 
 
 def data_paths(config: Config) -> dict[str, Any]:
@@ -25,6 +28,12 @@ def data_paths(config: Config) -> dict[str, Any]:
     }
 
 
+def with_output_dir(config: C, folder: Path) -> C:
+    """A config keeps `OUTPUT_DIR` as text, so that seeds share a recipe and a folder can move."""
+    plain = map_texts(config.plain(), lambda _, text: text.replace(OUTPUT_DIR, str(folder)))
+    return config.model_validate(plain).with_metadata(**vars(config.metadata))
+
+
 def is_path_key(name: str) -> bool:
     return name == "root" or name.endswith("_file")
 
@@ -32,7 +41,8 @@ def is_path_key(name: str) -> bool:
 def with_absolute_paths(config: Config) -> Config:
     """So that a stored config means the same from any working folder."""
     flat = flatten(config.plain())
-    paths = data_paths(config) | {key: flat[key] for key in ("init.weights", "benchmark.file")}
+    files = ("init.weights", "init.checkpoint", "benchmark.file")
+    paths = data_paths(config) | {key: flat[key] for key in files}
     for key, node in config.datasets().items():
         if "root" in node and node["root"] is None and "name" in node:
             paths[f"{key}.root"] = _local_root(str(node["name"]))
@@ -41,6 +51,8 @@ def with_absolute_paths(config: Config) -> Config:
     for key, value in paths.items():
         if value is None or is_url(str(value)) or key in unresolved_secrets:
             continue
+        if OUTPUT_DIR in str(value):
+            raise InputError(f"{key} is read before the run's folder is made. Name another.", key)
         path = Path(str(value)).expanduser()
         absolute[key] = str(path.resolve())
         if key in secrets and not path.is_absolute():

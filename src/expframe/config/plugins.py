@@ -36,6 +36,6 @@ def installed_tasks() -> dict[str, str]:
     return {name: plugin.task for name, plugin in installed_plugins().items() if plugin.task}
 
 
-def with_task_target(task: Mapping[str, Any]) -> dict[str, Any]:
-    """A config's `task` section, with the `_target_` that its name stands for."""
-    return {**task, "_target_": installed_tasks()[task["name"]]}
+def is_built_in_task(task: Mapping[str, Any]) -> bool:
+    """Of a config's `task` section. Only such a task is sure not to fit another's models."""
+    return "_target_" not in task and installed_tasks()[task["name"]].startswith("expframe.")

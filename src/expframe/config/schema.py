@@ -23,6 +23,12 @@ def _require_target(node: dict[str, Any]) -> dict[str, Any]:
     return node
 
 
+def _without_null_target(node: Any) -> Any:
+    if isinstance(node, dict) and node.get("_target_") is None:
+        return {name: value for name, value in node.items() if name != "_target_"}
+    return node
+
+
 def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
@@ -45,10 +51,12 @@ Names = Annotated[list[str], BeforeValidator(_as_list)]
 Auto = Literal["auto"]
 Component = Annotated[dict[str, Any], AfterValidator(_require_target)]
 Components = Annotated[dict[str, Component], BeforeValidator(_without_nulls)]
+Optimizer = Annotated[Component, BeforeValidator(_without_nulls)]
 
 # expframe reads these keys of a node itself, and does not pass them to its `_target_`.
 RESERVED_DATASET_KEYS = ("name", "task", "weight")
 RESERVED_OPTIMIZER_KEYS = ("reference_batch",)
+RESERVED_METRIC_KEYS = ("direction", "key")
 MAX_QAT_EPOCHS = 25
 
 
@@ -71,8 +79,15 @@ class Data(Section):
     """More evaluation sets by name, reported as `name/metric`."""
     holdout: ProperFraction | None = None
     """Validate on this fraction of the training set, which is then not trained on."""
+    folds: Annotated[int, Field(strict=True, ge=2)] | None = None
+    """Cross-validation: cut the training set into this many parts, and validate on one of them."""
+    fold: Natural = 0
+    """The part to validate on, counted from 0."""
+    labelled: Count | None = None
+    """Train on only this many of `dataset`'s samples, with each class at its usual share."""
     holdout_seed: Natural = 0
-    """Chooses the held-out samples and seeds data sets' constructors, alike for every `seed`."""
+    """Chooses the held-out samples, the folds and the labelled samples, and seeds data sets'
+    constructors, alike for every `seed`."""
     test: bool = False
     """Score the test split once, at the end, as `test/metric`."""
     cache_mb: NotNegative = 1000.0
@@ -81,6 +96,22 @@ class Data(Section):
     """Resume although samples were replaced, as after mending a file. The run is then not exact."""
     overfit: bool = False
     """Train on the samples that are scored too. Otherwise they are left out of training."""
+
+    @property
+    def holds_out(self) -> bool:
+        """Whether the validation split is cut from the training set."""
+        return self.holdout is not None or self.folds is not None
+
+
+class Unlabelled(Section):
+    views: Annotated[dict[str, list[Component]], BeforeValidator(_without_nulls)] = {}
+    """Lists of transforms by name. With any, each batch has unlabelled images too, as
+    `batch["unlabelled"][NAME]`."""
+    ratio: Count = 1
+    """Unlabelled images for each labelled sample."""
+    dataset: Component | None = None
+    """A `_target_` and its arguments. null: all training samples of `dataset`, whatever
+    `data.labelled` is."""
 
 
 class Code(Section):
@@ -117,6 +148,8 @@ class Init(Section):
     """Modules or name patterns that keep their random initialisation, such as a head."""
     ignore: Names = []
     """Modules or name patterns in the file that the model has no place for, on purpose."""
+    checkpoint: str | None = None
+    """Another run's checkpoint, whose whole state this run takes. `expframe fork` sets it."""
 
 
 class ParameterGroup(Section):
@@ -124,8 +157,14 @@ class ParameterGroup(Section):
     """Modules or name patterns. A parameter belongs to the first group that matches it."""
     exclude: Names = []
     """Modules or name patterns to leave out."""
+    dimensions: Natural | None = None
+    """Take only the parameters with this many dimensions: 2 for matrices."""
+    optimizer: Optimizer | None = None
+    """A `_target_` and its arguments, in place of `optimizer`."""
+    terms: Names = []
+    """The loss terms that train this group, in a turn of its own before the other parameters'."""
     lr_factor: Positive = 1.0
-    """Multiplies `optimizer.lr`."""
+    """Multiplies the optimiser's `lr`."""
     weight_decay: NotNegative | None = None
     """Replaces `optimizer.weight_decay`. It reaches biases and norms only in a group of those."""
     frozen: bool = False
@@ -397,8 +436,8 @@ class Config(Section):
     """Kept in result.json and passed to trackers."""
     note: str = ""
     """Free text, kept in result.json and passed to trackers."""
-    task: dict[str, Any]
-    """The task's `name`, and its arguments."""
+    task: Annotated[dict[str, Any], BeforeValidator(_without_null_target)]
+    """The task's `name` and its arguments, and a `_target_` if the class is your own."""
     model: Component
     """A `_target_` and its arguments."""
     dataset: Component
@@ -407,7 +446,9 @@ class Config(Section):
     """A `_target_` and its arguments."""
     loss: Components = {}
     """Terms by name, each a `_target_` with its arguments and a `weight`."""
-    optimizer: Annotated[Component, BeforeValidator(_without_nulls)]
+    metrics: Components = {}
+    """More metrics by name, each a `_target_` with its arguments and a `direction`."""
+    optimizer: Optimizer
     """A `torch.optim` class and its arguments, such as `lr` and `weight_decay`. With a
     `reference_batch`, `lr` is for a batch of that size and scales with `train.batch_size`. SGD,
     Adam and AdamW use their fused kernels, unless `+optimizer.fused=false`."""
@@ -417,6 +458,7 @@ class Config(Section):
     """Callbacks by name, each a `_target_` and its arguments."""
     parameter_groups: Annotated[dict[str, ParameterGroup], BeforeValidator(_without_nulls)] = {}
     data: Data = Field(default_factory=Data)
+    unlabelled: Unlabelled = Field(default_factory=Unlabelled)
     code: Code = Field(default_factory=Code)
     transforms: Transforms = Field(default_factory=Transforms)
     init: Init = Field(default_factory=Init)
@@ -456,4 +498,13 @@ class Config(Section):
             "dataset": self.dataset,
             **{f"data.mix.{name}": node for name, node in self.data.mix.items()},
             **{f"data.eval.{name}": node for name, node in self.data.eval.items()},
+            **({"unlabelled.dataset": self.unlabelled.dataset} if self.unlabelled.dataset else {}),
         }
+
+    def optimizers(self) -> dict[str, dict[str, Any]]:
+        """Every optimiser's node, by its key."""
+        groups = self.parameter_groups.items()
+        own = {
+            f"parameter_groups.{name}.optimizer": g.optimizer for name, g in groups if g.optimizer
+        }
+        return {"optimizer": self.optimizer, **own}

@@ -19,6 +19,7 @@ from typing import Any
 
 from platformdirs import user_state_path
 
+from expframe.config.instantiate import GIVEN
 from expframe.config.schema import Config
 from expframe.config.scripts import built_in_scripts, checksum
 from expframe.config.secrets import stored_form
@@ -29,7 +30,8 @@ from expframe.utils.user_code import is_user_code, package_path
 
 _TORCH_CLASS = re.compile(r"(torch\.optim|torch\.nn|torchvision\.transforms(\.v2)?)\.[A-Z]\w*")
 _BUILT_IN_MODULES = re.compile(
-    r"expframe\.(tasks|trackers|models|data\.samplers|data\.transforms|engine\.schedules)\."
+    r"expframe\.(tasks|trackers|models|data\.(samplers|transforms|unlabelled)|engine\.schedules"
+    r"|interfaces\.task)\."
 )
 
 CodeReferences = dict[str, list[Any]]
@@ -60,11 +62,15 @@ def mark_trusted(references: CodeReferences) -> None:
                 marker.touch()
 
 
+def is_trusted(references: CodeReferences) -> bool:
+    return all(_marker_file(r).exists() for records in references.values() for r in records)
+
+
 def require_trusted(references: CodeReferences, folder: Path, trust: bool) -> None:
     if trust:  # the user's --trust
         mark_trusted(references)
         return
-    refused = [name for name, records in references.items() if not all(map(_is_trusted, records))]
+    refused = [name for name, records in references.items() if not is_trusted({name: records})]
     if refused:
         raise InputError(
             f"{folder} would run or read what this account has not, and no plugin brings:\n  "
@@ -94,7 +100,7 @@ def _plugin_packages() -> set[str]:
 
 @cache
 def _is_built_in(target: str) -> bool:
-    if _TORCH_CLASS.fullmatch(target):
+    if _TORCH_CLASS.fullmatch(target) or target == GIVEN:  # the second is never called
         return True
     definition = _definition(target) if _BUILT_IN_MODULES.match(target) else None
     if isinstance(definition, ast.ImportFrom):  # a task's name for a general transform
@@ -149,10 +155,6 @@ def _defines(statement: ast.stmt, names: list[str], package: str) -> bool:
         source = package if statement.level else str(statement.module).partition(".")[0]
         return source == package and names[0] in (a.asname or a.name for a in statement.names)
     return False
-
-
-def _is_trusted(record: Any) -> bool:
-    return _marker_file(record).exists()
 
 
 def _marker_file(record: Any) -> Path:

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from expframe.config.messages import translate_validation_error
 from expframe.config.plugins import installed_tasks
-from expframe.config.schema import Config, Init, ParameterGroup, Quantize, Script
+from expframe.config.schema import Config, Init, ParameterGroup, Quantize, Script, Unlabelled
 from expframe.errors import InputError, suggest
 from expframe.utils.nested import all_keys, walk
 
@@ -41,23 +41,25 @@ def _problems(config: Config) -> Iterator[tuple[str, str]]:
     for key, count in Counter(all_keys(config.plain())).items():
         if count > 1:
             yield key, "it is set twice, once by a name that holds a dot. Rename one."
-    if (name := config.task.get("name")) not in tasks:
-        yield "task.name", f"no installed plugin has the task {name!r}. {suggest(str(name), tasks)}"
+    if not isinstance(config.task.get("_target_", ""), str):
+        yield "task._target_", "it should name a class, such as my_file.MyTask."
+    name = config.task.get("name")
+    if not isinstance(name, str) or (name not in tasks and "_target_" not in config.task):
+        hint = f"{suggest(str(name), tasks)} For a class of your own, add task._target_."
+        yield "task.name", f"no installed plugin has the task {name!r}. {hint}"
     if train.epochs is None and train.max_steps is None:
         yield "train.epochs", "it is null, so set train.max_steps to say when the run ends."
     if train.shards != "auto" and train.shards > train.batch_size and config.uses_train_split:
         yield "train.shards", f"a batch of {train.batch_size} has too few samples. Lower it."
 
     not_negative = {
-        "optimizer.lr": config.optimizer.get("lr", 0),
-        "optimizer.weight_decay": config.optimizer.get("weight_decay", 0),
-        **{f"loss.{name}.weight": term.get("weight", 1) for name, term in config.loss.items()},
-    }
+        f"{key}.{name}": node.get(name, 0)
+        for key, node in config.optimizers().items()
+        for name in ("lr", "weight_decay")
+    } | {f"loss.{name}.weight": term.get("weight", 1) for name, term in config.loss.items()}
     for key, value in not_negative.items():
         if not _is_number(value) or value < 0:
             yield key, f"{value!r} is impossible: it should be a number, 0 or more."
-    if type(batch := config.optimizer.get("reference_batch", 1)) is not int or batch < 1:
-        yield "optimizer.reference_batch", f"{batch!r} is impossible: it should be 1 or more."
     for name, node in config.data.mix.items():
         if not _is_number(weight := node.get("weight", 1)) or weight <= 0:
             yield f"data.mix.{name}.weight", f"{weight!r} is impossible: it should be above 0."
@@ -76,7 +78,9 @@ def _problems(config: Config) -> Iterator[tuple[str, str]]:
         yield "data.eval.test", "the name 'test' is kept for data.test=true. Choose another."
     if (train.monitor or "").startswith("test/"):
         yield "train.monitor", "the test split never chooses weights. Name a validation metric."
-    if config.init.weights is None and config.init != Init():
+    if config.init.checkpoint and (config.init.weights or config.script.name or train.epochs == 0):
+        yield "init.checkpoint", "it is for a run that trains on, without init.weights or a script."
+    if config.init.weights is None and config.init != Init(checkpoint=config.init.checkpoint):
         yield "init.weights", "the other init keys need weights to act on. Set it."
     if config.script.name is None and config.script != Script():
         yield "script.name", "the other script keys need it. Use `expframe script MODULE/NAME`."
@@ -90,12 +94,43 @@ def _problems(config: Config) -> Iterator[tuple[str, str]]:
         yield "benchmark.file", "a gate needs a baseline. `expframe baseline FILE` writes one."
     if config.benchmark.mode == "none" and config.benchmark.file is not None:
         yield "benchmark.file", "nothing would be compared. Add benchmark=full_accuracy."
+    yield from _data_problems(config)
+    yield from _metric_problems(config)
+    yield from _optimizer_problems(config)
     yield from _quantization_problems(config)
     yield from _layout_problems(config)
     if train.exact is True and config.parallel.sync_batch_norm:
         yield "parallel.sync_batch_norm", "it depends on the ranks. Set train.exact=false."
     if train.exact is True and config.cuda.benchmark is True:
         yield "cuda.benchmark", "it picks kernels by their timing. Set train.exact=false."
+
+
+def _data_problems(config: Config) -> Iterator[tuple[str, str]]:
+    data = config.data
+    if data.folds and data.holdout:
+        yield "data.folds", "data.holdout chooses the validation samples too. Set one to null."
+    if data.fold >= (data.folds or 1):
+        remedy = f"Count from 0 to {data.folds - 1}." if data.folds else "Set data.folds."
+        yield "data.fold", f"there is no fold {data.fold}. {remedy}"
+    if not config.unlabelled.views and config.unlabelled != Unlabelled():
+        yield "unlabelled.views", "the other unlabelled keys need a view to act on. Add one."
+
+
+def _metric_problems(config: Config) -> Iterator[tuple[str, str]]:
+    for name, node in config.metrics.items():
+        if node.get("direction") not in (None, "higher", "lower"):
+            yield f"metrics.{name}.direction", "it should be higher or lower."
+        if name in ("loss", "lr", "gradient_norm", "step", "epoch", "stage") or "/" in name:
+            yield f"metrics.{name}", "the name has another meaning in the logs. Choose another."
+
+
+def _optimizer_problems(config: Config) -> Iterator[tuple[str, str]]:
+    for key, node in config.optimizers().items():
+        if type(batch := node.get("reference_batch", 1)) is not int or batch < 1:
+            yield f"{key}.reference_batch", f"{batch!r} is impossible: it should be 1 or more."
+    for name, group in config.parameter_groups.items():
+        if group.frozen and (group.optimizer or group.terms):
+            yield f"parameter_groups.{name}.frozen", "its optimizer or terms would never act."
 
 
 def _quantization_problems(config: Config) -> Iterator[tuple[str, str]]:

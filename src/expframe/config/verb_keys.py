@@ -8,8 +8,12 @@ from expframe.errors import InputError
 from expframe.utils.nested import is_under
 
 MODEL = ("task", "model", "transforms.size", "transforms.range", "transforms.eval")
-SCORED_DATA = ("dataset", "data.eval", "data.test", "data.holdout", "data.holdout_seed")
-_WEIGHTS = ("init", "eval.weights", "train.channels_last", "train.threads")
+HOLDOUT = ("data.holdout", "data.folds", "data.fold", "data.holdout_seed")
+SCORED_DATA = ("dataset", "data.eval", "data.test", *HOLDOUT)
+_WEIGHTS = (
+    *("init.weights", "init.rename", "init.fresh", "init.ignore"),
+    *("eval.weights", "train.channels_last", "train.threads"),
+)
 _DEVICE = (
     "device",
     "cuda.devices",
@@ -20,15 +24,24 @@ _DEVICE = (
 )
 
 PREDICT = (*MODEL, *_WEIGHTS, *_DEVICE)
-EXPORT = (*MODEL, *_WEIGHTS, "dataset", "data.holdout")
+EXPORT = (*MODEL, *_WEIGHTS, "dataset", "data.holdout", "data.folds")
 EVAL = (
-    *(*PREDICT, *SCORED_DATA, "data.cache_mb", "data.overfit", "cuda.pin_memory"),
+    *(*PREDICT, *SCORED_DATA, "metrics", "data.cache_mb", "data.overfit", "cuda.pin_memory"),
     *("train.batch_size", "train.shards", "train.workers", "train.monitor", "eval.batch_size"),
     *("ranks", "launch", "parallel.backend", "parallel.host", "parallel.port", "hydra"),
     *("tags", "note", "log.model", "log.pictures", "callbacks", "benchmark", "quantize"),
 )
 QUANTIZE = (
-    *(*EVAL, "seed", "loss", "sampler", "transforms.train", "data", "parameter_groups"),
+    *(
+        *EVAL,
+        "seed",
+        "loss",
+        "sampler",
+        "transforms.train",
+        "data",
+        "unlabelled",
+        "parameter_groups",
+    ),
     *("train.clip_norm", "train.ema", "train.epoch_fraction", "train.freeze_batch_norm"),
     *("train.max_steps", "train.profile", "optimizer.fused", "bad_steps", "checkpoint", "log"),
     *("eval.every_epochs", "eval.every_steps", "eval.epochs", "code"),

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, Subset, TensorDataset
 
 from expframe.data.content import Content, Keys
 from expframe.data.pipeline import Pipeline
@@ -61,9 +61,8 @@ class DataSource:
 
     @property
     def labels(self) -> Indices | None:
-        is_labelled = offers(self.dataset, protocols.HasLabels)
-        labels = self.dataset.labels if is_labelled else getattr(self.dataset, "targets", None)
-        return None if labels is None else np.asarray(labels)[self.indices]
+        labels = _labels_of(self.dataset)
+        return None if labels is None else labels[self.indices]
 
     @property
     def aspect_ratios(self) -> NDArray[np.float64] | None:
@@ -201,6 +200,16 @@ class SplitDataset(Dataset[Sample]):
                 return source, position
             position -= len(source)
         raise IndexError(f"there is no sample {index} among {len(self)}")
+
+
+def _labels_of(dataset: Any) -> NDArray[Any] | None:
+    if type(dataset) is Subset and (of_all := _labels_of(dataset.dataset)) is not None:
+        return of_all.take(np.asarray(dataset.indices), axis=0)
+    if type(dataset) is TensorDataset:
+        return np.asarray(dataset.tensors[-1].cpu())
+    is_labelled = offers(dataset, protocols.HasLabels)
+    labels = dataset.labels if is_labelled else getattr(dataset, "targets", None)
+    return None if labels is None else np.asarray(labels)
 
 
 def _rows_of(column: NDArray[Any]) -> Sequence[Any]:

@@ -9,6 +9,11 @@ from PIL import Image, ImageDraw
 from expframe.data.pixels import image_tensor
 
 
+def is_picture(value: object) -> bool:
+    """False for an input such as a row of features."""
+    return isinstance(value, Image.Image) or getattr(value, "ndim", 0) in (2, 3)
+
+
 def to_picture(image: Image.Image | torch.Tensor) -> Image.Image:
     """An RGB image of a PIL image or a tensor. Normalised values are rescaled to fit 0..255, and
     of many channels the first three are shown."""

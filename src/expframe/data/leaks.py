@@ -15,27 +15,33 @@ OVERFIT_REMEDY = "If you mean to score what is trained on, add data.overfit=true
 
 
 def without_copies_of_scored(splits: Splits) -> Splits:
-    if (train := splits.train) is None:
+    if splits.train is None:
         return splits
+    views = {name: _without_copies(view, splits) for name, view in splits.unlabelled.items()}
+    return replace(splits, train=_without_copies(splits.train, splits), unlabelled=views)
+
+
+def _without_copies(train: SplitDataset, splits: Splits) -> SplitDataset:
     trained, scored = train.keys, {name: split.keys for name, split in _scored(splits).items()}
     if not (is_copy := np.isin(trained, np.concatenate(list(scored.values())))).any():
-        return splits
+        return train
     for name, keys in scored.items():
         is_trained = np.isin(keys, trained)
         if is_trained.mean() > _MUCH or (is_trained.any() and is_copy.mean() > _MUCH):
+            place = "the training split" if train is splits.train else "the unlabelled images"
             with reading_on():
                 raise InputError(
-                    f"{_count(name, is_trained)} are in the training split too: "
+                    f"{_count(name, is_trained)} are in {place} too: "
                     f"{_examples(splits.by_name()[name], is_trained)}. Separate the splits, or "
                     f"validate on a share of the training set with data.holdout. {OVERFIT_REMEDY}"
                 )
-            return splits
+            return train
     by_source = np.split(is_copy, np.cumsum(list(map(len, train.sources)))[:-1])
     sources = [
         replace(source, indices=source.indices[~copies], copies_left_out=int(copies.sum()))
         for source, copies in zip(train.sources, by_source, strict=True)
     ]
-    return replace(splits, train=SplitDataset([s for s in sources if len(s)], train.pipeline))
+    return SplitDataset([source for source in sources if len(source)], train.pipeline)
 
 
 def require_unseen_by_weights(splits: Splits, weights: str) -> None:

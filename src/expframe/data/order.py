@@ -67,6 +67,7 @@ class BatchPlan:
                 f"An epoch of {order.length} samples cannot fill train.shards={shards}. Lower it."
             )
         self._order, self._batch_size, self.shards = order, batch_size, shards
+        self.epoch_length = order.length
         full_batches, rest = divmod(order.length, batch_size)
         # BatchNorm cannot train on one sample, so a smaller rest joins the batch before it.
         self.steps_per_epoch = max(1, full_batches + (rest >= 2 * shards))

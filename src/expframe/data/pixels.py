@@ -1,7 +1,7 @@
 """Images as they travel from a file to a batch: as bytes, for as long as they can."""
 
 import re
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -165,7 +165,7 @@ def stack_images(images: Sequence[AnyImage]) -> Tensor | list[Tensor]:
     return torch.stack(tensors)
 
 
-class ByteImageTask(Task):
+class ByteImageTask(Task, ABC):
     """A task whose images reach the device as bytes, a quarter of their size as floats. A subclass
     that overrides `collate` gets floats that have been through all transforms, as any task does."""
 

@@ -60,10 +60,9 @@ def find_newest(folder: RunFolder, stage: str) -> Path | None:
         leftover.unlink()
     damaged: list[CheckpointFile] = []
     for file in reversed(folder.checkpoint_files(stage)):
-        with file.path.open("rb") as stream:
-            if not hashlib.file_digest(stream, "sha256").hexdigest().startswith(file.checksum):
-                damaged.append(file)
-                continue
+        if not is_sound(file):
+            damaged.append(file)
+            continue
         for bad in damaged:
             log.warning("%s is damaged: its checksum is wrong. Using %s", bad.path, file.path.name)
             bad.path.replace(bad.path.with_suffix(".damaged"))
@@ -75,6 +74,11 @@ def find_newest(folder: RunFolder, stage: str) -> Path | None:
     if stage in folder.read_result().get("stages", {}):
         raise InputError(f"The run has trained, and {folder.checkpoints} is gone. {remedy}")
     return None
+
+
+def is_sound(file: CheckpointFile) -> bool:
+    with file.path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest().startswith(file.checksum)
 
 
 def read(path: Path) -> dict[str, Any]:

@@ -89,20 +89,27 @@ class Checkpointer:
         path = group.broadcast_from_main(lambda: checkpoint_files.find_newest(self._folder, name))
         if path is None:
             state.progress.exact = is_exact
+            if self._stage.parent is not None:
+                self._load(self._stage.parent(), is_exact)
             return False
-        checkpoint = checkpoint_files.read(self._folder.checkpoints / path.name)
-        is_exact &= self._stage.inputs.verify(checkpoint, self._runtime)
-        is_exact &= self._check_arithmetic(checkpoint)
-        state.load_state_dict(checkpoint)
-        state.progress.exact &= is_exact
-        for key, callback in self._runtime.callbacks.items():
-            callback.load_state_dict(checkpoint["callbacks"][key])
+        self._load(
+            checkpoint := checkpoint_files.read(self._folder.checkpoints / path.name), is_exact
+        )
         self._runtime.metrics_writer.rewind_to(checkpoint["journal"])
         if group.is_main:
             self._write_best(state.best_weights, state.progress.best_step)
         group.barrier()  # no rank may still be reading when the first removes old checkpoints
         log.info("Resuming after step %d, from %s", state.progress.step, path.name)
         return True
+
+    def _load(self, checkpoint: dict[str, Any], is_exact: bool) -> None:
+        is_exact &= self._stage.inputs.verify(checkpoint, self._runtime)
+        is_exact &= self._check_arithmetic(checkpoint)
+        self._state.load_state_dict(checkpoint)
+        self._state.progress.exact &= is_exact
+        for key, callback in self._runtime.callbacks.items():
+            if key in checkpoint["callbacks"]:  # a fork may have more than its parent
+                callback.load_state_dict(checkpoint["callbacks"][key])
 
     def _write_best(self, weights: Weights, step: int) -> None:
         """For `eval.weights=best` later on. The run itself reads them from the checkpoint."""

@@ -8,11 +8,12 @@ from typing import Any
 
 import torch
 from PIL.Image import Image
-from torch import nn
+from torch import Tensor, nn
 
 from expframe.data.dataset import SeededIndex, SplitDataset
 from expframe.data.loader import Loader, MicroBatch
 from expframe.distributed.group import REPLICATED, Group, Parallelism
+from expframe.engine.metrics import Metric
 from expframe.engine.weights import model_sha256
 from expframe.errors import BadStep, InputError, Interrupted
 from expframe.interfaces.task import Batch, Task
@@ -20,7 +21,7 @@ from expframe.runs.result import Metrics
 from expframe.utils.device import Precision, autocast
 from expframe.utils.seeding import derive_seed, seed_all
 from expframe.utils.spacing import evenly_spaced
-from expframe.utils.tensors import holds_nan, to_device
+from expframe.utils.tensors import holds_nan, map_tensors, to_device
 
 
 @torch.no_grad()
@@ -41,10 +42,13 @@ class Evaluator:
         loader: Loader,
         batch_size: int,
         precision: Precision = "fp32",
+        metrics: Sequence[Metric] = (),
     ) -> None:
-        self._task, self.group, self._loader = task, group, loader
+        self._task, self.group, self._loader, self._metrics = task, group, loader, metrics
         self._batch_size, self._precision = batch_size, precision
         self.has_final_report = type(task).final_report is not Task.final_report
+        is_measured = type(task).measure is not Task.measure or self.has_final_report
+        self._has_anything_to_measure = bool(task.metrics or metrics or is_measured)
         self._latest_records: dict[SplitDataset, tuple[str, list[Any]]] = {}
         """For the task's reports, each with the hash of the weights that gave them."""
 
@@ -56,14 +60,17 @@ class Evaluator:
         parallelism: Parallelism = REPLICATED,
     ) -> Metrics:
         """All ranks must call a sharded model together. Those of a replica read the same batch."""
+        if not self._has_anything_to_measure:
+            return {}
         local_records = dict(self._measure(model, dataset, parallelism))
         if signal := max(self.group.all_gather(self.group.heartbeat.stop_signal)):
             raise Interrupted(signal)
         by_index = {i: r for part in self.group.all_gather(local_records) for i, r in part.items()}
-        records = [by_index[index] for index in range(len(dataset))]
+        records = [by_index[index][0] for index in range(len(dataset))]
+        pairs = [pair for index in range(len(dataset)) if (pair := by_index[index][1]) is not None]
         if self.has_final_report and not parallelism.is_model_sharded:
             self._latest_records[dataset] = model_sha256(model), records
-        metrics = self.group.broadcast_from_main(lambda: self._summarize(records))
+        metrics = self.group.broadcast_from_main(lambda: self._summarize(records, pairs))
         return {prefix + name: value for name, value in metrics.items()}
 
     def final_report(self, model: nn.Module, dataset: SplitDataset, folder: Path) -> dict[str, Any]:
@@ -75,12 +82,14 @@ class Evaluator:
 
     def draw(self, model: nn.Module, dataset: SplitDataset, count: int) -> list[Image]:
         """Pictures of the predictions for `count` samples from all over the data set."""
+        if type(self._task).draw is Task.draw:
+            return []
         pictures = []
         for index in _seeded(evenly_spaced(len(dataset), count)):
             batch = to_device(self._task.collate([dataset[index]]), self.group.device)
             (prediction,) = self.predict(model, batch)
             pictures.append(self._task.draw(prediction, dataset.read_untransformed(index)))
-        return pictures
+        return [picture for picture in pictures if picture is not None]
 
     def predict(self, model: nn.Module, batch: Batch) -> list[Any]:
         return predict_batch(self._task, model, batch, self.group.device, self._precision)
@@ -95,8 +104,8 @@ class Evaluator:
 
     def _measure(
         self, model: nn.Module, dataset: SplitDataset, parallelism: Parallelism
-    ) -> Iterator[tuple[int, Any]]:
-        """The index and the record of each sample that this rank is responsible for."""
+    ) -> Iterator[tuple[int, tuple[Any, Any]]]:
+        """For each of this rank's samples its index, its record and its inputs to the metrics."""
         group, size, indices = self.group, self._batch_size, range(len(dataset))
         replica, rank_in_replica = divmod(group.rank, parallelism.ranks_per_replica)
         replicas = group.size // parallelism.ranks_per_replica
@@ -123,16 +132,22 @@ class Evaluator:
                         f"The prediction for {dataset.describe(index)} holds a NaN. "
                         "Check that sample and the weights, or lower optimizer.lr."
                     )
-                yield index, self._task.measure(prediction, sample)
+                pair = self._task.metric_inputs(prediction, sample) if self._metrics else None
+                # A view would take its whole batch along to the other ranks.
+                yield (
+                    index,
+                    (self._task.measure(prediction, sample), map_tensors(pair, Tensor.clone)),
+                )
             group.heartbeat.beat()
 
-    def _summarize(self, records: Sequence[Any]) -> Metrics:
+    def _summarize(self, records: Sequence[Any], pairs: Sequence[tuple[Any, Any]]) -> Metrics:
         seed_all("evaluation", "summary")
         metrics = {name: float(value) for name, value in self._task.summarize(records).items()}
+        for name in metrics.keys() - self._task.metrics.keys():
+            task = type(self._task).__name__
+            raise InputError(f"{task} gives '{name}' no direction. Add it to {task}.metrics.")
+        metrics |= {metric.name: metric(pairs) for metric in self._metrics}
         for name, value in metrics.items():
-            if name not in self._task.metrics:
-                task = type(self._task).__name__
-                raise InputError(f"{task} gives '{name}' no direction. Add it to {task}.metrics.")
             if not math.isfinite(value):
                 raise BadStep(f"The metric {name} is {value}. Check the data and the weights.")
         return metrics

@@ -11,6 +11,7 @@ from expframe.distributed.group import REPLICATED, Parallelism
 from expframe.engine.objective import Objective
 from expframe.engine.runtime import Runtime
 from expframe.engine.schedules import Constant, Position
+from expframe.engine.turns import turns_of
 from expframe.engine.validation import Validation
 from expframe.errors import InputError
 
@@ -20,7 +21,7 @@ class Optimization:
     """How gradients become new weights."""
 
     optimizer: torch.optim.Optimizer
-    """A parameter group may have `frozen_epochs`, and a `base_lr` in place of its `lr`."""
+    """A parameter group may have `frozen_epochs`, `terms`, and a `base_lr` in place of its `lr`."""
     schedule: Callable[[Position], float] = field(default_factory=Constant)
     """Gives each step's factor on the learning rates."""
     clip_norm: float | None = None
@@ -105,6 +106,8 @@ class Stage:
     profile: bool = False
     before_step: Callable[[Position], None] | None = None
     inputs: Inputs = field(default_factory=Inputs)
+    parent: Callable[[], dict[str, Any]] | None = None
+    """Gives a checkpoint to begin from, while the stage has none of its own."""
     weights_metadata: Mapping[str, Any] = field(default_factory=dict)  # for the best weights' file
 
     def __post_init__(self) -> None:
@@ -114,3 +117,6 @@ class Stage:
                 "The optimiser has parameters that are in neither the model nor the loss, and "
                 "would not train. Build it from the model that is passed to fit."
             )
+        if self.bad_steps.spike_factor and len(turns_of(groups)) > 1:
+            key = "bad_steps.spike_factor"
+            raise InputError(f"{key} watches one loss, and these updates alternate. Drop it.", key)

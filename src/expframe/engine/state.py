@@ -10,7 +10,7 @@ from expframe.engine.progress import Progress
 from expframe.engine.runtime import Runtime
 from expframe.engine.schedules import Position
 from expframe.engine.stage import Stage
-from expframe.engine.updater import MovingAverage, Updater
+from expframe.engine.updater import MovingAverage, Updater, restore_learning_rates
 from expframe.engine.weights import Weights, copy_to_cpu, weights_sha256
 from expframe.errors import InputError
 from expframe.runs.result import Epoch, Metrics, StageResult
@@ -25,6 +25,7 @@ class TrainState:
         self.ema = None
         if decay := stage.optimization.ema_decay:
             self.ema = MovingAverage(self._model, layout.copy_model(), decay)
+            layout.objective.use_moving_average(self.ema.model)
         self.progress = Progress(exact=runtime.is_exact)
         self.best_weights: Weights = {}
 
@@ -60,7 +61,7 @@ class TrainState:
             self._layout.finish(self.best_weights)
         else:
             self._layout.finish(self._layout.state_dicts.gather(self.scored_model))
-        self.updater.restore_learning_rates()
+        restore_learning_rates(self.updater.optimizer)
 
     def state_dict(self) -> dict[str, Any]:
         """Of whole tensors. With a sharded model, all ranks call this and the first gets them."""
@@ -90,7 +91,8 @@ class TrainState:
                 f"began. Restore it, or use another folder.\n{error}"
             ) from None
         state_dicts.load_optimizer(self.updater.optimizer, state["optimizer"])
-        self.updater.scaler.load_state_dict(state["loss_scale"])
+        if state["loss_scale"]:
+            self.updater.scaler.load_state_dict(state["loss_scale"])
         if self.ema is not None:
             state_dicts.load(self.ema.model, state["ema"])
         if self._runtime.group.is_main or not self._stage.parallelism.is_model_sharded:

@@ -1,5 +1,6 @@
 """A step's losses and gradient norm, made the same on every rank so that all decide alike."""
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -15,6 +16,12 @@ class StepMetrics:
     term_means: dict[str, float]  # each loss term's mean over the global batch
     gradient_norm: float
     stop_signal: int  # 0 unless a rank was asked to stop
+
+    def __add__(self, other: "StepMetrics") -> "StepMetrics":
+        """Of two turns of one step."""
+        norm = math.hypot(self.gradient_norm, other.gradient_norm)
+        stop_signal = max(self.stop_signal, other.stop_signal)
+        return StepMetrics(self.term_means | other.term_means, norm, stop_signal)
 
     @property
     def loss(self) -> float:

@@ -17,6 +17,7 @@ from expframe.engine.stage import Stage
 from expframe.engine.state import TrainState
 from expframe.engine.step_metrics import StepMetrics, reduce_metrics
 from expframe.engine.timing import Stopwatch, profiling
+from expframe.engine.turns import Turn
 from expframe.errors import Interrupted
 from expframe.runs.console import ProgressLine, format_metrics
 from expframe.runs.result import Metrics, StageResult
@@ -72,15 +73,31 @@ class Trainer:
         return self.state.result()
 
     def train_step(self, batch: GlobalBatch) -> StepMetrics:
-        stage, layout, updater, ema = self.stage, self.layout, self.state.updater, self.state.ema
+        stage, updater, ema = self.stage, self.state.updater, self.state.ema
         position = self.state.position
         updater.set_rates_and_frozen(position)
-        layout.objective.set_training_mode(stage.freeze_batch_norm)
+        self.layout.objective.set_training_mode(stage.freeze_batch_norm)
         if stage.before_step is not None:
             stage.before_step(position)
         if batch.step == 0 and self.runtime.is_exact:
             self.check_frozen_layers_are_deterministic(batch, position)
 
+        metrics = StepMetrics({}, gradient_norm=0.0, stop_signal=0)
+        for turn in updater.turns:  # one, unless updates alternate
+            of_turn, is_taken = self.update(batch, turn)
+            metrics += of_turn
+            if not is_taken:
+                self.progress.record_skipped_step()
+                return metrics
+        if ema is not None:
+            ema.update(batch.step)
+        self.progress.record_step(metrics.term_means, batch.size)
+        return metrics
+
+    def update(self, batch: GlobalBatch, turn: Turn) -> tuple[StepMetrics, bool]:
+        """The metrics, and whether the guard let the weights change."""
+        layout, updater = self.layout, self.state.updater
+        layout.objective.turn = turn
         # Each micro-batch runs forward and backward, and the ranks sum their gradients.
         layout.forward_backward(batch, loss_scale := updater.read_loss_scale())
         updater.unscale_gradients()
@@ -88,19 +105,15 @@ class Trainer:
         # The host waits for the device here. From now on, all ranks see the same numbers.
         metrics = reduce_metrics(layout.sample_losses, gradient_norm, batch.size, layout.group)
 
-        if self.guard.accepts(batch, metrics, loss_scale, self.progress):
+        if is_taken := self.guard.accepts(batch, metrics, loss_scale, self.progress):
             seed_all(self.runtime.seed, "update", batch.step)
-            if (max_norm := stage.optimization.clip_norm) is not None:
+            if (max_norm := self.stage.optimization.clip_norm) is not None:
                 layout.clip_gradients(updater.parameters, max_norm, gradient_norm)
             updater.step(closure=partial(self.recompute_loss, batch))
-            if ema is not None:
-                ema.update(batch.step)
-            self.progress.record_step(metrics.term_means, batch.size)
         else:
             layout.restore_buffers()
-            self.progress.record_skipped_step()
         updater.update_loss_scale()
-        return metrics
+        return metrics, is_taken
 
     def evaluate_and_save(self) -> None:
         """Evaluates, ends the epoch and saves, as far as each is due after the current step."""
@@ -149,6 +162,8 @@ class Trainer:
         score = partial(validation.score_and_draw, model, self.stage.parallelism)
         metrics, pictures = self.layout.call_with_full_parameters(model, score)
         self.logger.log_pictures(step, pictures)
+        if not validation.monitor.directions:
+            return {}
         self.logger.log_scalars(step, self.epoch_of(step), metrics)
         if step == 0:
             self.progress.initial_metrics = metrics

@@ -1,15 +1,17 @@
 """From summed gradients to new weights: the optimiser with its rates and loss scale, and EMA."""
 
-import inspect
 from collections.abc import Callable
+from functools import cached_property
 from itertools import compress
 
 import torch
 from torch import Tensor, nn
 
 from expframe.engine.larc import larc
+from expframe.engine.optimizers import needs_closure
 from expframe.engine.schedules import Position
 from expframe.engine.stage import Optimization
+from expframe.engine.turns import Turn, turns_of
 from expframe.errors import InputError
 from expframe.utils.tensors import copy_all, grouped_by_kind
 
@@ -20,8 +22,7 @@ class Updater:
         self.scaler = torch.amp.GradScaler(device.type, enabled=optimization.scale_loss)
         self.scaler.scale(torch.zeros((), device=device))  # it sets itself up on its first use
         self.lr = 0.0  # the optimiser's default rate, as the schedule has it now
-        closure = inspect.signature(self.optimizer.step).parameters.get("closure")
-        self._needs_closure = closure is not None and closure.default is closure.empty
+        self._needs_closure = needs_closure(self.optimizer)
         if optimization.larc and self._needs_closure:
             name = type(self.optimizer).__name__
             raise InputError(f"{name} computes its own gradients. Drop train.larc.", "train.larc")
@@ -32,6 +33,10 @@ class Updater:
     @property
     def parameters(self) -> list[Tensor]:
         return [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
+
+    @cached_property
+    def turns(self) -> list[Turn]:
+        return turns_of(self.optimizer.param_groups)
 
     def read_loss_scale(self) -> float:
         """With fp16, the host waits for it."""
@@ -71,17 +76,18 @@ class Updater:
     def update_loss_scale(self) -> None:
         self.scaler.update()
 
-    def restore_learning_rates(self) -> None:
-        """So that a later stage can use the optimiser, under a schedule of its own."""
-        for group in self.optimizer.param_groups:
-            group["lr"] = group.pop("base_lr")
+
+def restore_learning_rates(optimizer: torch.optim.Optimizer) -> None:
+    """So that a later stage can use the optimiser, under a schedule of its own."""
+    for group in optimizer.param_groups:
+        group["lr"] = group.pop("base_lr")
 
 
 class MovingAverage:
     """`model` starts as a copy of `source`, and follows it."""
 
     def __init__(self, source: nn.Module, model: nn.Module, decay: float) -> None:
-        self._source, self.model, self._decay = source, model.requires_grad_(False), decay
+        self._source, self.model, self._decay = source, model.requires_grad_(False).eval(), decay
 
     @torch.no_grad()
     def update(self, step: int) -> None:

@@ -152,7 +152,13 @@ def _curve(config: Config, result: Result) -> dict[str, Any]:
 
 def _without_paths(config: Config) -> Config:
     """The file is meant for version control, so it holds no paths of this machine."""
-    paths = [*data_paths(config), "init.weights", "benchmark.file", "script.file"]
+    paths = [
+        *data_paths(config),
+        "init.weights",
+        "init.checkpoint",
+        "benchmark.file",
+        "script.file",
+    ]
     config = with_values(config, dict.fromkeys(paths))
     secrets = {
         key: replace(secret, placeholder=without_paths(secret.placeholder))

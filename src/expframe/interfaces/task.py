@@ -1,9 +1,10 @@
 """What a task tells the core. A task knows nothing of ranks, devices or the run folder."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean
+from types import MappingProxyType
 from typing import Any, Literal
 
 from PIL.Image import Image
@@ -14,6 +15,8 @@ from expframe.errors import InputError
 
 Sample = dict[str, Any]
 Batch = dict[str, Any]
+Term = Callable[..., Tensor]
+"""From (output, batch, step) to a value a sample. It may name `model` and `moving_average` too."""
 Terms = Callable[[Any, Batch, int], dict[str, Tensor]]
 """The config's `loss`: from (output, batch, step) to each term's weighted values."""
 
@@ -40,11 +43,12 @@ class ExportSpec:
     """Whether to try to leave the images' height and width free. They stay fixed if that fails."""
 
 
-class Task(ABC):
-    """Built once, from the config's `task` keys and the facts that its constructor names."""
+class Task:
+    """Built once, from the config's `task` keys and the facts that its constructor names. As it is,
+    it trains on the config's terms and is scored by the config's metrics. Override what differs."""
 
-    metrics: Mapping[str, Literal["higher", "lower"]]
-    """Each metric's name and its better direction. The first is monitored by default."""
+    metrics: Mapping[str, Literal["higher", "lower"]] = MappingProxyType({})
+    """What `summarize` gives: each name and its better direction. The first is monitored."""
     has_spatial_labels: bool = False
     """Whether labels belong to places in the image. If so, a torchvision transform that would move
     the pixels alone is refused."""
@@ -55,7 +59,7 @@ class Task(ABC):
         values. They are stored with the weights, so that `predict` needs no data set."""
         return {}
 
-    def check_sample(self, sample: Sample) -> None:  # noqa: B027
+    def check_sample(self, sample: Sample) -> None:
         """Raise `InputError` if a sample, before any transform, is not fit for this task."""
 
     def classes_in(self, sample: Sample) -> Sequence[str]:
@@ -70,21 +74,48 @@ class Task(ABC):
         """Named terms, each with one value a sample, or a single value if it pools the batch."""
         return terms(model(batch["image"]), batch, step)
 
-    @abstractmethod
+    def default_terms(self) -> Mapping[str, Term]:
+        """The loss of a config that has no terms."""
+        return {}
+
     def predict(self, model: nn.Module, batch: Batch) -> Sequence[Any]:
         """One prediction a sample."""
+        output = model(batch["image"])
+        if not isinstance(output, Tensor):
+            raise InputError(
+                f"The model gives a {type(output).__name__}, and no tensor. Give your task a "
+                "predict(model, batch) that returns one prediction a sample."
+            )
+        return (output.float() if output.is_floating_point() else output).unbind()
 
-    @abstractmethod
     def measure(self, prediction: Any, sample: Sample) -> Any:
         """A small record of how good one prediction is."""
+        return {}
 
-    @abstractmethod
     def summarize(self, records: Sequence[Any]) -> dict[str, float]:
-        """The metrics, from every sample's record in the data set's order."""
+        """The metrics, from every sample's record in the data set's order. By default a record has
+        a number for each metric, and their means are taken."""
+        if not all(isinstance(r, Mapping) and r.keys() >= self.metrics.keys() for r in records):
+            raise InputError(
+                f"{type(self).__name__} names the metrics {', '.join(self.metrics)}. Let its "
+                "measure() return a dict of them, or give it a summarize(records)."
+            )
+        names = [*self.metrics, *(records[0] if records else ())]
+        return {name: fmean(float(record[name]) for record in records) for name in names}
 
-    @abstractmethod
-    def draw(self, prediction: Any | None, sample: Sample) -> Image:
+    def metric_inputs(self, prediction: Any, sample: Sample) -> tuple[Any, Any] | None:
+        """What the config's metrics compare for one sample: the prediction and the truth. None
+        leaves the sample out."""
+        if "label" not in sample:
+            raise InputError(
+                f"The config's metrics need a sample's 'label', and this one has "
+                f"{', '.join(sample)}. Give your task a metric_inputs(prediction, sample)."
+            )
+        return prediction, sample["label"]
+
+    def draw(self, prediction: Any | None, sample: Sample) -> Image | None:
         """A picture of a sample, with the prediction if there is one."""
+        return None
 
     def final_report(self, records: Sequence[Any], folder: Path) -> dict[str, Any]:
         """What the metrics do not say about the run's final weights, such as the protocol, as JSON

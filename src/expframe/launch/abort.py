@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from expframe.config.instantiate import instantiate, locate
+from expframe.config.paths import with_output_dir
 from expframe.config.schema import Config
 from expframe.errors import InputError, Interrupted
 from expframe.launch.failures import explain_error
@@ -59,7 +60,7 @@ def _call_on_abort(name: str, config: Config, folder: RunFolder, error: Exceptio
     from expframe.engine import checkpoint_files
     from expframe.interfaces.callback import Callback  # imports torch
 
-    key, node = f"callbacks.{name}", config.callbacks[name]
+    key, node = f"callbacks.{name}", with_output_dir(config, folder.path).callbacks[name]
     try:
         target = locate(key, node["_target_"])
         if getattr(target, "on_abort", Callback.on_abort) is Callback.on_abort:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from expframe.config.schema import Config
 from expframe.errors import InputError
+from expframe.launch.inline import is_inline
 from expframe.launch.process import call_apart
 from expframe.runs.folder import RunFolder
 from expframe.runs.identity import Difference, Part, differences, listed
@@ -15,7 +16,9 @@ from expframe.utils.user_code import code_today
 
 def require_current(runs: Mapping[RunFolder, Config], in_sweep: bool) -> None:
     """Each folder is given with today's config for it."""
-    if runs:
+    if not in_sweep and all(map(is_inline, runs.values())):  # no rank is forked from here
+        _require_current(runs, in_sweep)
+    elif runs:
         call_apart("the check of the finished runs", lambda: _require_current(runs, in_sweep))
 
 

@@ -2,7 +2,8 @@
 
 import os
 import signal
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 
 from expframe.config.resolve import ResolvedConfig
 from expframe.config.schema import Config
@@ -14,6 +15,8 @@ from expframe.runs.console import log
 from expframe.runs.folder import RunFolder
 from expframe.utils.signals import STOP_SIGNALS
 from expframe.utils.system import can_fork, restrict_visible_gpus
+
+RankFunction = Callable[[ResolvedConfig, RunFolder, RankInfo, Heartbeat, Sequence[str]], None]
 
 
 class _StoppedAtOnce(BaseException):
@@ -38,7 +41,11 @@ def require_one_process(config: Config) -> None:
 
 
 def run_inline(
-    config: ResolvedConfig, folder: RunFolder, external: RankInfo | None, command: Sequence[str]
+    config: ResolvedConfig,
+    folder: RunFolder,
+    external: RankInfo | None,
+    command: Sequence[str],
+    in_place_of_rank: RankFunction | None = None,
 ) -> None:
     """Ends as `supervise` does, on signals and errors alike."""
     restrict_visible_gpus(config.cuda.devices)
@@ -52,11 +59,13 @@ def run_inline(
         if is_second_ctrl_c or not heartbeat.is_ready_to_save:
             raise _StoppedAtOnce
 
-    handlers = {number: signal.signal(number, on_stop_signal) for number in STOP_SIGNALS}
+    numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    handlers = {number: signal.signal(number, on_stop_signal) for number in numbers}
     try:
         from expframe.launch.worker import run_rank  # imports torch
 
-        run_rank(config, folder, external or RankInfo.alone(), heartbeat, command)
+        run = in_place_of_rank or run_rank
+        run(config, folder, external or RankInfo.alone(), heartbeat, command)
     except _StoppedAtOnce:
         raise Interrupted(heartbeat.stop_signal) from None
     except ExpframeError:

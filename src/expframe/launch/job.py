@@ -19,7 +19,7 @@ from expframe.launch import job_folder
 from expframe.launch.abort import notifying_callbacks_of_failure
 from expframe.launch.cluster import RankInfo, external_rank
 from expframe.launch.finished import require_current
-from expframe.launch.inline import is_inline, run_inline
+from expframe.launch.inline import RankFunction, is_inline, run_inline
 from expframe.launch.preflight import check_before_start, check_components
 from expframe.launch.supervisor import supervise
 from expframe.redaction import redact
@@ -38,6 +38,7 @@ class Job:
     in_sweep: bool = False  # a sweep judges its jobs itself, once it has all the seeds
     ranks_sharing_cores: int = 1  # counts those of a sweep's other jobs too
     command: Sequence[str] = field(default_factory=lambda: ["expframe", *map(redact, sys.argv[1:])])
+    in_place_of_rank: RankFunction | None = None  # for an inline run that its config cannot build
 
 
 def run_job(job: Job) -> Result:
@@ -63,9 +64,9 @@ def run_job(job: Job) -> Result:
                 check_components([config])
             job_folder.prepare(folder, config)
             with log_to_file(folder.log_file), notifying_callbacks_of_failure(config, folder):
-                _run_and_record(config, folder, rank_info, job.command)
+                _run_and_record(config, folder, rank_info, job)
         else:
-            _run_ranks(config, folder, rank_info, job.command)
+            _run_ranks(config, folder, rank_info, job)
         if job.in_sweep or not owns_folder:
             return {}
         return judge_runs([folder], config, has_all_seeds=config.benchmark.candidates == 1)[0]
@@ -124,17 +125,19 @@ def _resolve_config(job: Job, folder: RunFolder, rank_info: RankInfo | None) -> 
 
 
 def _run_ranks(
-    config: ResolvedConfig, folder: RunFolder, rank_info: RankInfo | None, command: Sequence[str]
+    config: ResolvedConfig, folder: RunFolder, rank_info: RankInfo | None, job: Job
 ) -> None:
-    run = run_inline if is_inline(config) else supervise
-    run(config, folder, rank_info, command)
+    if is_inline(config):
+        run_inline(config, folder, rank_info, job.command, job.in_place_of_rank)
+    else:
+        supervise(config, folder, rank_info, job.command)
 
 
 def _run_and_record(
-    config: ResolvedConfig, folder: RunFolder, rank_info: RankInfo | None, command: Sequence[str]
+    config: ResolvedConfig, folder: RunFolder, rank_info: RankInfo | None, job: Job
 ) -> None:
     try:
-        _run_ranks(config, folder, rank_info, command)
+        _run_ranks(config, folder, rank_info, job)
     except ExpframeError as error:
         log.debug("The run ended: %s", error)
         if folder.is_completed():  # the error came while the ranks were shutting down

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from expframe.config.compose import OutputDir
 from expframe.config.identity import result_changes
+from expframe.config.instantiate import GIVEN
 from expframe.config.resolve import ResolvedConfig
 from expframe.config.schema import Config, Script
 from expframe.config.scripts import checksum
@@ -26,7 +27,7 @@ from expframe.runs.lock import claim_new_folder, locked
 from expframe.runs.result_writer import ResultWriter
 from expframe.runs.stored_config import read_config, write_config
 from expframe.utils.files import write_atomically
-from expframe.utils.terminal import command, override
+from expframe.utils.terminal import command
 
 
 def create_output_dir(output_dir: OutputDir) -> Path:
@@ -89,10 +90,11 @@ def require_resumable_config(config: Config, folder: RunFolder) -> None:
         return
     keys = {change.name for change in changes}
     remedy = "Restore these values to resume it, or choose another folder with hydra.run.dir."
-    if keys & {"train.epochs", "train.max_steps"}:
+    is_forkable = not config.script.name and config.model["_target_"] != GIVEN
+    if keys & {"train.epochs", "train.max_steps"} and is_forkable:
         remedy += (
             "\nA run cannot change its length, because its schedule was laid out for it. To train "
-            f"on from a finished run, start a new one with {override('init.weights', folder.path)}"
+            f"on in a new run: {command('fork', folder.path)} train.epochs=N"
         )
     if "script.sha256" in keys:
         remedy += (

@@ -4,10 +4,15 @@ from collections.abc import Sequence
 
 from expframe.config.instantiate import check_arguments
 from expframe.config.paths import require_roots
-from expframe.config.plugins import with_task_target
 from expframe.config.resolve import resolve
-from expframe.config.schema import RESERVED_DATASET_KEYS, RESERVED_OPTIMIZER_KEYS, Config
+from expframe.config.schema import (
+    RESERVED_DATASET_KEYS,
+    RESERVED_METRIC_KEYS,
+    RESERVED_OPTIMIZER_KEYS,
+    Config,
+)
 from expframe.config.secrets import require_secrets_given
+from expframe.config.task_node import task_node
 from expframe.errors import require_extra
 from expframe.gate.baseline import Baseline
 from expframe.gate.comparable import require_compatible_config
@@ -44,10 +49,13 @@ def check_search(configs: Sequence[Config], metric: str | None) -> None:
 
 
 def _check_components(config: Config) -> None:
-    check_arguments("task", with_task_target(config.task), not_passed=["name"])
+    check_arguments("task", task_node(config))
     for key in ("model", "sampler", "schedule"):
         check_arguments(key, getattr(config, key))
-    check_arguments("optimizer", config.optimizer, positional=1, not_passed=RESERVED_OPTIMIZER_KEYS)
+    for key, node in config.optimizers().items():
+        check_arguments(key, node, positional=1, not_passed=RESERVED_OPTIMIZER_KEYS)
+    for name, node in config.metrics.items():
+        check_arguments(f"metrics.{name}", node, not_passed=RESERVED_METRIC_KEYS)
     for key, node in config.datasets().items():
         check_arguments(key, node, not_passed=RESERVED_DATASET_KEYS)
     for name, node in config.loss.items():

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from expframe.config.paths import with_output_dir
 from expframe.config.resolve import ResolvedConfig
 from expframe.data.cache import cache
 from expframe.distributed.group import NO_TIMEOUT, Group
@@ -37,17 +38,23 @@ def run_rank(
     faulthandler.enable()
     tune_malloc(keep_freed_memory=not config.parallel.is_model_sharded)
     end_forks_with_this_process()
-    cache.open(cache_folder() / "arrays", budget=config.data.cache_mb * 1e6)
-    if rank_info.rank > 0:
-        log.setLevel(logging.ERROR)  # all ranks would say the same
-    group = _init_group(config, rank_info, heartbeat)
-    # Another machine may have resolved the seed or the threads differently.
-    config = group.broadcast_from_main(lambda: config)
-    torch.set_num_threads(config.train.threads)
+    group = join_group(config, rank_info, heartbeat)
+    config = agree_on_config(config, folder, group)
     run_workflow(config, folder, group, command, partial(require_usable_baseline, config))
 
 
-def _init_group(config: ResolvedConfig, info: RankInfo, heartbeat: Heartbeat) -> Group:
+def agree_on_config(config: ResolvedConfig, folder: RunFolder, group: Group) -> ResolvedConfig:
+    """Another machine may have resolved the seed or the threads differently."""
+    config = with_output_dir(group.broadcast_from_main(lambda: config), folder.path)
+    torch.set_num_threads(config.train.threads)
+    cache.open(cache_folder() / "arrays", budget=config.data.cache_mb * 1e6)
+    return config
+
+
+def join_group(config: ResolvedConfig, info: RankInfo, heartbeat: Heartbeat) -> Group:
+    """A process that is in torch's group already, as a caller of `expframe.fit` may be, stays."""
+    if info.rank > 0:
+        log.setLevel(logging.ERROR)  # all ranks would say the same
     device, size = set_up_device(config, info.local_rank), info.world_size
     if size == 1 and not config.parallel.is_model_sharded:
         return Group(device=device, heartbeat=heartbeat)
@@ -56,12 +63,13 @@ def _init_group(config: ResolvedConfig, info: RankInfo, heartbeat: Heartbeat) ->
         # gloo would go by the host's name, and so listen on the network or fail to resolve it.
         os.environ.setdefault("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))
     with heartbeat.waiting_for_others():
-        store = _create_store(info)
-        dist.init_process_group(
-            backend, store=store, rank=info.rank, world_size=size, timeout=NO_TIMEOUT
-        )
+        if not dist.is_initialized():
+            store = _create_store(info)
+            dist.init_process_group(
+                backend, store=store, rank=info.rank, world_size=size, timeout=NO_TIMEOUT
+            )
         cpu_group: Any = None
-        if backend != "gloo":
+        if dist.get_backend() != "gloo":
             cpu_group = dist.new_group(backend="gloo", timeout=NO_TIMEOUT)
     return Group(info.rank, size, device, heartbeat, cpu_group)
 

@@ -69,7 +69,7 @@ _RENDERERS: dict[str, Callable[[Report], str]] = {
 }
 
 # Each pattern spans the whole file, so that notes that quote a report are not taken for one.
-_CAPTION, _END = "standard deviation over seeds", r"\\end.table.\n"
+_CAPTION, _END = "standard deviation over (?:seeds|folds)", r"\\end.table.\n"
 _REPORT_PATTERNS = {
     ".html": r"<!doctype html>(.*\n){3}<title>expframe report</title>(?s:.*)</html>\n",
     ".md": rf"(.*{_CAPTION}.*\n\n(\|.*\|\n)+\n?)+(- .*\n)*",

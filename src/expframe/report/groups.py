@@ -3,9 +3,10 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import permutations
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from expframe.config import verb_keys
@@ -44,6 +45,11 @@ class Record:
         by_part: dict[Part, dict[str, Any]] = defaultdict(dict)
         for key, value in (values | {"tags": stored["tags"]}).items():
             by_part[part_of_key(key, config)][key] = value
+        del by_part["recipe"]["data.fold"]  # folds repeat one setting, as seeds do
+        if (whole := identity.data.get("folds")) is not None:
+            cut = f"{whole.partition('+')[0]} {config.data.folds} {config.data.holdout_seed}"
+            own = {split: d for split, d in identity.data.items() if split != "unlabelled"}
+            identity = replace(identity, data=own | {"train": whole, "val": cut})
         return cls(folder, by_part["recipe"], by_part["paths"], identity, result)
 
     @property
@@ -53,6 +59,15 @@ class Record:
     @property
     def seed(self) -> int:
         return self.result["seed"]
+
+    @property
+    def fold(self) -> int | None:
+        config = self.identity.config
+        return config.data.fold if config and config.data.folds else None
+
+    @property
+    def repetition(self) -> tuple[int, int | None]:
+        return self.seed, self.fold
 
     @property
     def is_completed(self) -> bool:
@@ -72,21 +87,32 @@ class Record:
 
 @dataclass
 class Group:
-    """The runs that differ only in their seed: one row of a report."""
+    """The runs that differ only in their seed and fold: one row of a report."""
 
     settings: dict[str, Any]
-    runs: list[Record] = field(default_factory=list)  # completed, each seed once
+    runs: list[Record] = field(default_factory=list)  # completed, each repetition once
     unfinished: list[Record] = field(default_factory=list)
-    evaluations: dict[str, dict[int, Record]] = field(default_factory=dict)
-    """`expframe eval` runs of these runs' weights, by the data's name and by seed."""
+    evaluations: dict[str, dict[tuple[int, int | None], Record]] = field(default_factory=dict)
+    """`expframe eval` runs of these runs' weights, by the data's name and by repetition."""
+
+    @property
+    def folds(self) -> list[int]:
+        return sorted({run.fold for run in self.runs if run.fold is not None})
 
     def values(self, metric: str) -> list[float]:
-        found = [run.result["metrics"].get(metric) for run in self.runs]
-        for name, by_seed in self.evaluations.items():
+        """One for each seed. With folds one for each of those, which is the mean over its seeds."""
+        found = [(run.fold, run.result["metrics"].get(metric)) for run in self.runs]
+        for name, runs in self.evaluations.items():
             if metric.startswith(f"{name}/"):
                 plain_name = metric.removeprefix(f"{name}/")
-                found += [run.result["metrics"].get(plain_name) for run in by_seed.values()]
-        return [value for value in found if value is not None]
+                found += [
+                    (f, run.result["metrics"].get(plain_name)) for (_, f), run in runs.items()
+                ]
+        by_fold: dict[Any, list[float]] = defaultdict(list)
+        for fold, value in found:
+            if value is not None:
+                by_fold[fold].append(value)
+        return by_fold.pop(None, []) + [fmean(by_fold[fold]) for fold in sorted(by_fold)]
 
 
 def read_records(folders: Iterable[RunFolder], problems: list[str]) -> list[Record]:
@@ -137,10 +163,10 @@ def group_runs(records: Sequence[Record], warnings: list[str]) -> list[Group]:
         is_evaluation = record.is_completed and not record.result.get("steps")
         if is_evaluation and (source := trained.get(record.result["weights_sha256"])):
             name = _evaluation_name(record, source, names)
-            group_of(source).evaluations.setdefault(name, {})[source.seed] = record
+            group_of(source).evaluations.setdefault(name, {})[source.repetition] = record
         elif not record.is_completed:
             group_of(record).unfinished.append(record)
-        elif same := [run for run in group_of(record).runs if run.seed == record.seed]:
+        elif same := [run for run in group_of(record).runs if run.repetition == record.repetition]:
             is_repeat = not differences(same[0].identity, record.identity, ["weights"])
             how = "repeats" if is_repeat else "has other weights than, but the config and seed of,"
             warnings.append(f"{record.folder.path} {how} {same[0].folder.path}, and is left out.")

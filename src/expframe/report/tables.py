@@ -85,14 +85,16 @@ def _with_short_paths(groups: Sequence[Group], key: str) -> list[dict[str, Any]]
 
 def _table(task: str, groups: list[Group], warnings: list[str]) -> Table:
     runs = [run for group in groups for run in group.runs]
-    metric = mode([run.result["monitor"] for run in runs] or [""])
+    metric = mode([run.result["monitor"] for run in runs if run.result["directions"]] or [""])
     usual = _most_usually_scored(runs)
     directions = {name: way for run in runs for name, way in run.result["directions"].items()}
+    usual_folds = sorted({run.fold for run in usual if run.fold is not None})
+    has_folds = any(group.folds for group in groups)
     sign = -1 if directions.get(metric) == "lower" else 1
 
     def comparable_values(group: Group) -> list[float]:
         is_comparable = not any(run.scoring_differences(usual[0]) for run in group.runs)
-        return group.values(metric) if is_comparable else []
+        return group.values(metric) if is_comparable and group.folds == usual_folds else []
 
     def rank(group: Group) -> tuple[bool, float]:
         values = group.values(metric)
@@ -107,15 +109,20 @@ def _table(task: str, groups: list[Group], warnings: list[str]) -> Table:
     for index, group in enumerate(groups):
         means, failed = [_mean_cell(group.values(name)) for name in metrics], len(group.unfinished)
         row = [_setting_cell(key, settings[key][index]) for key in keys]
-        row += [Cell(str(len(group.runs)), len(group.runs)), *means[:1]]
-        row += [*_difference_cells(comparable_values(group), best, index == 0), *means[1:]]
+        seeds, folds = len({run.seed for run in group.runs}), group.settings.get("data.folds")
+        row.append(Cell(str(seeds), seeds))
+        if has_folds:
+            row.append(Cell(f"{len(group.folds)} of {folds}" if folds else "", len(group.folds)))
+        difference = _difference_cells(comparable_values(group), best, index == 0, folds)
+        row += [*means[:1], *difference, *means[1:]]
         row += [_time_cell(group.runs), Cell(str(failed or ""), failed)]
         if has_gates:
             row.append(_gate_cell(group.runs))
         rows.append(row)
-    columns = [*keys, "seeds", *metrics[:1], "from the best", "verdict", *metrics[1:]]
+    counts = ["seeds", "folds"] if has_folds else ["seeds"]
+    columns = [*keys, *counts, *metrics[:1], "from the best", "verdict", *metrics[1:]]
     columns += ["time", "failed", "gate"] if has_gates else ["time", "failed"]
-    caption = f"{task}: mean ± standard deviation over seeds"
+    caption = f"{task}: mean ± standard deviation over {'folds' if has_folds else 'seeds'}"
     if metric:
         caption += f", and the difference in {metric} with its {_CONFIDENCE:.0%} interval"
     table = Table(task, metric, caption, keys, columns, groups, rows)
@@ -154,6 +161,9 @@ def _protocol_warnings(table: Table, usual: Sequence[Record]) -> Iterator[str]:
         causes = (" and ".join(run.scoring_differences(usual[0])) for run in group.runs)
         for cause in filter(None, dict.fromkeys(causes)):
             yield f"{table.name_of(row)} was scored {cause}, so it is not compared."
+        if group.folds and (missing := {run.fold for run in usual} - {None, *group.folds}):
+            folds = ", ".join(sorted(map(str, missing)))
+            yield f"{table.name_of(row)} lacks these folds, so it is not compared: {folds}."
 
 
 def _setting_cell(key: str, settings: Mapping[str, Any]) -> Cell:
@@ -172,7 +182,9 @@ def _mean_cell(values: Sequence[float]) -> Cell:
     return Cell(text, mean, {"": mean, " std": std})
 
 
-def _difference_cells(values: Sequence[float], best: Sequence[float], is_best: bool) -> list[Cell]:
+def _difference_cells(
+    values: Sequence[float], best: Sequence[float], is_best: bool, folds: int | None
+) -> list[Cell]:
     if not values or not best:
         return [Cell("", parts={"": None, " low": None, " high": None}), Cell("not compared")]
     if is_best:
@@ -180,7 +192,9 @@ def _difference_cells(values: Sequence[float], best: Sequence[float], is_best: b
     difference, low, high = fmean(values) - fmean(best), None, None
     text, verdict = f"{difference:+.4f}", "noise unknown"
     if len(values) > 1 and len(best) > 1 and (stdev(values) or stdev(best)):
-        low, high = _welch_interval(values, best)
+        low, high = (
+            _paired_interval(values, best, folds) if folds else _welch_interval(values, best)
+        )
         text += f" [{low:+.4f}, {high:+.4f}]"
         verdict = "within noise" if low <= 0 <= high else "worse"
     return [Cell(text, difference, {"": difference, " low": low, " high": high}), Cell(verdict)]
@@ -193,6 +207,19 @@ def _welch_interval(values: Sequence[float], best: Sequence[float]) -> tuple[flo
     with catch_warnings(action="ignore"):  # SciPy warns when one side's seeds agree exactly
         low, high = ttest_ind(values, best, equal_var=False).confidence_interval(_CONFIDENCE)
     return float(low), float(high)
+
+
+def _paired_interval(
+    values: Sequence[float], best: Sequence[float], folds: int
+) -> tuple[float, float]:
+    """Fold by fold. Folds share most of their training samples, so their differences vary less than
+    independent ones would, which Nadeau and Bengio (2003) correct for."""
+    from scipy.stats import t
+
+    differences = [value - other for value, other in zip(values, best, strict=True)]
+    error = stdev(differences) * math.sqrt(1 / len(differences) + 1 / (folds - 1))
+    margin = float(t.ppf((1 + _CONFIDENCE) / 2, len(differences) - 1)) * error
+    return fmean(differences) - margin, fmean(differences) + margin
 
 
 def _time_cell(runs: Sequence[Record]) -> Cell:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, get_args
 
 from expframe.config.identity import result_changes
+from expframe.config.instantiate import GIVEN
 from expframe.config.paths import data_paths
 from expframe.config.schema import Config
 from expframe.errors import abridge
@@ -33,6 +34,7 @@ SETTING_PARTS: tuple[Part, ...] = ("recipe", "code", "data", "initial weights", 
 _PART_OF_KEY: dict[str, Part] = {
     "seed": "noise",
     "train.threads": "noise",
+    "model.start": "noise",  # a hash of the weights that were passed to `expframe.fit`
     "eval.at_start": "evaluation times",
     "eval.epochs": "evaluation times",
 }
@@ -82,7 +84,8 @@ def part_of_key(key: str, config: Config) -> Part:
     if key in _paths_of(config):
         return "paths"
     is_timed = config.benchmark.mode == "performance" and key == "train.threads"
-    return "recipe" if is_timed else _PART_OF_KEY.get(key, "recipe")
+    is_argument = key == "model.start" and config.model["_target_"] != GIVEN
+    return "recipe" if is_timed or is_argument else _PART_OF_KEY.get(key, "recipe")
 
 
 def listed(found: Sequence[Difference]) -> str:

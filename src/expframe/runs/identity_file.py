@@ -10,6 +10,7 @@ from expframe.config.stored import config_from_stored, config_to_stored
 from expframe.migration import SPLIT_RULES, read_stored, write_stored
 from expframe.runs.folder import RunFolder
 from expframe.runs.identity import Identity
+from expframe.runs.parent import parent_of
 from expframe.runs.provenance import numeric_versions
 from expframe.runs.stored_config import read_config
 from expframe.runs.weights_choice import chosen_weights_file
@@ -55,11 +56,12 @@ def recorded_split_rules(folder: RunFolder) -> int:
 
 def record_config(folder: RunFolder, config: Config, is_first_start: bool) -> None:
     if is_first_start:
+        is_fork = config.init.checkpoint is not None
         stored = _Stored(
             initial_weights=initial_weights_digest(config),
             accepted_changes=[],
             libraries=libraries_today(),
-            split_rules=SPLIT_RULES,
+            split_rules=recorded_split_rules(parent_of(config)) if is_fork else SPLIT_RULES,
         )
     else:
         stored = _read(folder)

@@ -80,6 +80,14 @@ class Verdict(TypedDict):
     comparisons: list[Comparison]
 
 
+class Parent(TypedDict):
+    """The run that this one was forked from."""
+
+    id: str | None
+    checkpoint: str
+    step: int
+
+
 class Result(StageResult, total=False):
     """A run's outcome. The fields of its last stage are repeated at the top level."""
 
@@ -93,6 +101,8 @@ class Result(StageResult, total=False):
     task: str
     seed: int
     ranks: int
+    parent: Parent
+    overrides: list[str]  # from `expframe.sweep` alone
     parameters: int
     has_own_model: bool
     """Whether an experiment in Python trained a model that the config does not describe."""

@@ -41,8 +41,8 @@ def expand_grid(composer: Composer, overrides: Sequence[str]) -> list[SweepJob]:
     combinations = composer.expand_grid(overrides)
     common = set.intersection(*map(set, combinations))
     return [
-        SweepJob([without_credentials(o) for o in job if o not in common], composer.config(job))
-        for job in combinations
+        SweepJob([without_credentials(o) for o in job if o not in common], composer.config(job, n))
+        for n, job in enumerate(combinations)
     ]
 
 

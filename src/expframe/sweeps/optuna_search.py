@@ -124,7 +124,9 @@ class OptunaSearch:
 
     def _job(self, trial: Trial) -> SweepJob:
         overrides = list(_overrides(trial))
-        return SweepJob(overrides, self._composer.config([*self._fixed, *overrides]))
+        distinct = list(dict.fromkeys(map(_overrides, [*self.trials, trial])))
+        config = self._composer.config([*self._fixed, *overrides], distinct.index(tuple(overrides)))
+        return SweepJob(overrides, config)
 
     def _load_trials(self, folder: Path) -> None:
         study = _read_study(folder)

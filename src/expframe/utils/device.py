@@ -63,6 +63,24 @@ def configure_kernels(
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = tf32
 
 
+@contextmanager
+def kernel_settings_preserved() -> Iterator[None]:
+    """Undoes `configure_kernels`, in a process that is not expframe's own."""
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    threads, opencv_threads = torch.get_num_threads(), cv2.getNumThreads()
+    mode, flags = (
+        torch.get_deterministic_debug_mode(),
+        (cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32),
+    )
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+        cv2.setNumThreads(opencv_threads)
+        torch.set_deterministic_debug_mode(mode)
+        cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32 = flags
+
+
 class KernelTuning:
     """cuDNN times its kernels anew for each size of input, which pays only if sizes come again."""
 

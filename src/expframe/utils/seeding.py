@@ -70,3 +70,14 @@ def host_generators_preserved() -> Iterator[None]:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
         torch.set_rng_state(torch_state)
+
+
+@contextmanager
+def generators_preserved(device: torch.device) -> Iterator[None]:
+    """The host's, and the device's."""
+    devices = [] if device.type == "cpu" else [device]
+    with (
+        host_generators_preserved(),
+        torch.random.fork_rng(devices, bool(devices), device_type=device.type),
+    ):
+        yield

@@ -42,7 +42,7 @@ def allow_imports_from(folder: Path) -> None:
 
 def package_path(package: str) -> Path | None:
     """The file or folder of a top-level module, also if it is in the working folder."""
-    if package in sys.builtin_module_names or not package.isidentifier():
+    if package in (*sys.builtin_module_names, "__main__") or not package.isidentifier():
         return None
     spec = importlib.util.find_spec(package) or PathFinder.find_spec(package, [str(Path.cwd())])
     if spec is None:

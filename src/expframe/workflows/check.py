@@ -34,13 +34,13 @@ _SHEET_WIDTH = 1600
 def check_experiment(
     config: ResolvedConfig,
     check_baseline: BaselineCheck,
-    show: Callable[[Mapping[str, DatasetScan], Image], None],
+    show: Callable[[Mapping[str, DatasetScan], Image | None], None],
 ) -> None:
     """`show` gets what could be read, with a contact sheet, before any problems are raised."""
     device = set_up_device(config)
     with collecting_data_errors():
         parts = build_parts(config, Group(device=device))
-        objective = build_objective(parts, build_terms(config, parts.splits.facts))
+        objective = build_objective(parts, build_terms(parts))
         data = Identity() if config.script.name else parts.data_identity
         check_baseline(describe_platform(device), data)
         build_callbacks(config, is_main=True)
@@ -48,14 +48,18 @@ def check_experiment(
         if trains:
             require_parallel_plan(parts.model, build_parallelism(config, device))
             optimization = build_optimization(config, build_optimizer(config, objective))
-            choose_final_weights(config, parts.splits, optimization.schedule)
+            choose_final_weights(parts, optimization.schedule)
         task, splits = parts.task, parts.splits.by_name()
         scans = {name: scan_dataset(name, dataset, task) for name, dataset in splits.items()}
+        for view, images in parts.splits.unlabelled.items():
+            scan_dataset(f"the view {view}", images, Task())
         warn_of_shared_images(splits, scans)
         warn_of_two_labels(splits, scans)
         if name := next((name for name in splits if scans[name].usable), None):
             show(scans, _contact_sheet(splits[name], scans[name], task))
     if trains:
+        if config.train.ema:
+            objective.use_moving_average(parts.model)
         _try_a_batch(parts, objective)
     parts.validation.evaluator.draw(parts.model, parts.splits.val, count=1)
 
@@ -72,12 +76,13 @@ def _try_a_batch(parts: Parts, objective: Objective) -> None:
         objective(batch.micro_batches[0].batch, batch.step, len(batch.micro_batches[0].indices))
 
 
-def _contact_sheet(dataset: SplitDataset, scan: DatasetScan, task: Task) -> Image:
+def _contact_sheet(dataset: SplitDataset, scan: DatasetScan, task: Task) -> Image | None:
     """Samples from all over the data set, as the model will get them, with their labels."""
     positions = evenly_spaced(len(scan.usable), _SHEET_SAMPLES)
     panels: dict[str, Image] = {}
     for index in (scan.usable[position] for position in positions):
-        panel = task.draw(None, dataset[SeededIndex(index, seed=index)])
+        if (panel := task.draw(None, dataset[SeededIndex(index, seed=index)])) is None:
+            return None
         panel.thumbnail((_SHEET_WIDTH // 2, 300))
         panels[f"{len(panels) + 1}. {Path(dataset.describe(index)).name}"] = panel
     return side_by_side(panels, _SHEET_WIDTH // max(panel.width for panel in panels.values()))

@@ -9,6 +9,7 @@ from expframe.engine.schedules import Plateau
 from expframe.errors import InputError
 from expframe.migration import SPLIT_RULES
 from expframe.workflows.datasets import build_splits
+from expframe.workflows.parts import Parts
 
 
 def monitors_test_split(config: ResolvedConfig, splits: Splits, metric: str | None = None) -> bool:
@@ -18,19 +19,18 @@ def monitors_test_split(config: ResolvedConfig, splits: Splits, metric: str | No
     )
 
 
-def choose_final_weights(
-    config: ResolvedConfig, splits: Splits, schedule: object
-) -> Literal["last", "best"]:
-    """Also refuses the other keys that would choose on a test split."""
+def choose_final_weights(parts: Parts, schedule: object) -> Literal["last", "best"]:
+    """Also refuses the other keys that would choose on a test split, or by no metric."""
+    config, has_metrics = parts.config, bool(parts.validation.monitor.directions)
     has_patience = config.train.patience is not None
-    if monitors_test_split(config, splits):
+    if monitors_test_split(config, parts.splits) or not has_metrics:
         choosers = {
             "eval.weights=best": config.eval.weights == "best",
             "train.patience": has_patience,
             "schedule=plateau": isinstance(schedule, Plateau),
         }
         if chooser := next((key for key, chooses in choosers.items() if chooses), None):
-            raise chosen_on_test(chooser)
+            raise chosen_on_test(chooser) if has_metrics else needs_metric(chooser)
         return "last"
     if config.eval.weights != "auto":
         return config.eval.weights
@@ -50,3 +50,7 @@ def chosen_on_test(chooser: str) -> InputError:
         f"{chooser} would choose by the score on a published test set, which is this data's "
         "validation split. Train with data.holdout=0.1, and score that set with data.test=true."
     )
+
+
+def needs_metric(user: str) -> InputError:
+    return InputError(f"{user} needs a metric, and the task has none. Add one under metrics.")

@@ -2,16 +2,16 @@
 
 import inspect
 import logging
-from collections.abc import Sized
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 import numpy as np
 
-from expframe.config.instantiate import instantiate, locate
-from expframe.config.plugins import with_task_target
+from expframe.config.instantiate import GIVEN, instantiate, locate
 from expframe.config.resolve import ResolvedConfig
 from expframe.config.schema import Config
+from expframe.config.task_node import task_node
 from expframe.data.content import Content
 from expframe.data.dataset import DataSource, SplitDataset
 from expframe.data.io.accounting import FileDataset, StartFlaw
@@ -22,6 +22,7 @@ from expframe.data.pipeline import Pipeline
 from expframe.data.probe import probe_images
 from expframe.data.splits import Facts, History, Splits
 from expframe.errors import InputError
+from expframe.interfaces.task import Task
 from expframe.migration import SPLIT_RULES
 from expframe.utils.digests import Progress
 from expframe.utils.problems import collecting_data_errors
@@ -49,9 +50,10 @@ def build_splits(
     first_start: FirstStart | None = None,
     history: History | None = None,
     on_progress: Progress = lambda: None,
+    given: Mapping[str, Any] | None = None,
 ) -> Splits:
     """The facts come from the training set or, in a run that only evaluates, from the weights.
-    `history` is that of the weights."""
+    `history` is that of the weights, and `given` are the data sets of `expframe.fit`."""
     history = history or History()
     if config.train.epochs != 0:
         rules = first_start.split_rules if first_start else SPLIT_RULES
@@ -60,12 +62,15 @@ def build_splits(
         config = _with_flaws_accepted(config)
     if history.rules == 1:
         seed_all(config.seed, "data")
-    sources = SourceBuilder(config, history, on_progress)
+    sources = SourceBuilder(config, history, on_progress, given or {})
     train = test = None
+    views = {}
     if config.uses_train_split:
         main = sources.main("train", {})
         facts = read_facts(config, main.dataset)
-        train = SplitDataset([main, *sources.mixed(facts)], build_pipeline(config, "train"))
+        labelled = [sources.labelled(main), *sources.mixed(facts)]
+        train = SplitDataset(labelled, build_pipeline(config, "train"))
+        views = _build_views(config, sources.unlabelled(main, facts))
     else:
         facts = facts_of_weights or read_facts(config, sources.main("val", {}).dataset)
 
@@ -79,9 +84,8 @@ def build_splits(
         test = SplitDataset([sources.main("test", facts)], pipeline)
     at_first_start = first_start.facts if first_start else None
     known = facts_of_weights if config.train.epochs == 0 else at_first_start
-    splits = Splits(
-        with_image_facts(config, facts, train or val, known), train, val, extra_val, test, history
-    )
+    all_facts = with_image_facts(config, facts, train or val, known)
+    splits = Splits(all_facts, train, val, extra_val, test, history, views, config.data.folds)
 
     splits = _without_leaks(config, splits)
     for name, dataset in splits.by_name().items():
@@ -102,11 +106,19 @@ def build_splits(
     return splits
 
 
+def _build_views(config: Config, source: DataSource) -> dict[str, SplitDataset]:
+    size = config.transforms.size
+    return {
+        name: SplitDataset([source], Pipeline(f"unlabelled.views.{name}", nodes, size, True))
+        for name, nodes in config.unlabelled.views.items()
+    }
+
+
 def _with_flaws_accepted(config: ResolvedConfig) -> ResolvedConfig:
     """For a resume. Its data passed at the first start, and the fingerprints notice any change."""
     config = config.model_copy(deep=True)
     for key, node in config.datasets().items():
-        target = locate(key, node["_target_"])
+        target = node["_target_"] != GIVEN and locate(key, node["_target_"])
         if isinstance(target, type) and issubclass(target, FileDataset):
             values = {
                 "accept": [*(node.get("accept") or ()), *get_args(StartFlaw)],
@@ -152,7 +164,9 @@ def _without_leaks(config: Config, splits: Splits) -> Splits:
 def build_split(config: Config, split: Split) -> SplitDataset:
     """One split alone, with no regard to the others."""
     builder = SourceBuilder(config)
-    sources = [builder.main(split, {}), *(builder.mixed({}) if split == "train" else [])]
+    sources = [builder.main(split, {})]
+    if split == "train":
+        sources = [builder.labelled(*sources), *builder.mixed({})]
     return SplitDataset(sources, build_pipeline(config, "train" if split == "train" else "eval"))
 
 
@@ -182,18 +196,20 @@ def build_order(
 def build_pipeline(config: Config, purpose: Literal["train", "eval"]) -> Pipeline:
     nodes = config.transforms.train if purpose == "train" else config.transforms.eval
     pipeline = Pipeline(f"transforms.{purpose}", nodes, config.transforms.size, purpose == "train")
-    if _task_class(config).has_spatial_labels:
+    if task_class(config).has_spatial_labels:
         pipeline.require_labels_to_follow()
     return pipeline
 
 
 def read_facts(config: Config, dataset: Any) -> Facts:
-    facts: Facts = _task_class(config).read_facts(dataset)
-    return facts
+    return task_class(config).read_facts(dataset)
 
 
-def _task_class(config: Config) -> Any:
-    return locate("task", with_task_target(config.task)["_target_"])
+def task_class(config: Config) -> type[Task]:
+    target = locate("task", path := task_node(config)["_target_"])
+    if not (isinstance(target, type) and issubclass(target, Task)):
+        raise InputError(f"task._target_: derive {path} from expframe.Task.", "task._target_")
+    return target
 
 
 def _require_same_facts(config: Config, expected: Facts, split: str, source: DataSource) -> None:

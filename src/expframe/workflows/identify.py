@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from expframe.config.paths import require_roots
+from expframe.config.instantiate import GIVEN
+from expframe.config.paths import require_roots, with_output_dir
 from expframe.config.resolve import resolve
 from expframe.config.schema import Config
 from expframe.config.secrets import require_secrets_given
@@ -113,6 +114,8 @@ class DataToday:
 
     def of(self, folder: RunFolder, config: Config) -> Identity:
         """Unknown if the data or the weights are no longer at hand."""
+        if config.dataset["_target_"] == GIVEN:  # the config has its hashes
+            return Identity()
         try:
             require_secrets_given(config)
             require_roots(config)
@@ -120,8 +123,10 @@ class DataToday:
             return Identity()
         if config.train.epochs == 0 and config.init.weights and not initial_weights_digest(config):
             return Identity()
-        config, first_start = resolve(config, 1, recorded_config(folder)), first_start_of(folder)
-        key = str((config.dataset, config.data, config.init, config.uses_train_split, first_start))
+        config = with_output_dir(resolve(config, 1, recorded_config(folder)), folder.path)
+        first_start = first_start_of(folder)
+        key = str((config.dataset, config.data, config.unlabelled, config.init, config.task))
+        key += str((config.uses_train_split, first_start))
         key += str(config.seed) if first_start.split_rules == 1 else ""  # it seeded constructors
         if key not in self._known:
             splits, _ = build_splits_and_weights(config, Group(), first_start)

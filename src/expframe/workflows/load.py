@@ -9,7 +9,8 @@ from expframe.config import verb_keys
 from expframe.config.catalog import Catalog
 from expframe.config.compose import Composer
 from expframe.config.identity import result_changes, with_values
-from expframe.config.paths import data_paths, require_roots, with_secrets_restored
+from expframe.config.instantiate import GIVEN
+from expframe.config.paths import data_paths, require_roots, with_output_dir, with_secrets_restored
 from expframe.config.resolve import resolve
 from expframe.config.schema import MAX_QAT_EPOCHS, Config
 from expframe.config.secrets import require_secrets_given
@@ -19,7 +20,7 @@ from expframe.runs.folder import RunFolder
 from expframe.runs.identity import Identity, differences
 from expframe.runs.identity_file import recorded_config
 from expframe.runs.stored_config import read_config
-from expframe.utils.nested import is_under
+from expframe.utils.nested import flatten, is_under
 from expframe.utils.system import restrict_visible_gpus
 from expframe.utils.terminal import command
 
@@ -61,7 +62,7 @@ class FinishedRun:
         require_secrets_given(config, self._sections)
         if "dataset" in self._sections:
             require_roots(config)
-        config = resolve(config, local_ranks=1)
+        config = with_output_dir(resolve(config, local_ranks=1), self._folder.path)
         restrict_visible_gpus(config.cuda.devices)
 
         from expframe.distributed.group import Group
@@ -87,28 +88,27 @@ class FinishedRun:
         """With `composer`, those of a new run that scores these weights."""
         stored, given, train = self._stored, self._given, self._as_trained.train
         has_other_data = bool(given & {"dataset", "dataset.root"})
-        if stored.data.holdout and has_other_data and "data.holdout" not in given:
+        held, cut = flatten(stored.plain()), "data.folds" if stored.data.folds else "data.holdout"
+        if stored.data.holds_out and has_other_data and cut not in given:
             raise InputError(
                 f"{self._folder.path} was validated on a holdout of its training split. Add "
-                "data.holdout=null to score this data's validation split, or "
-                f"data.holdout={stored.data.holdout} if it is the same data."
+                f"{cut}=null to score this data's validation split, or {cut}={held[cut]} if it is "
+                "the same data."
             )
         values = (override.partition("=") for override in self._overrides)
-        kept = ("null", str(stored.data.holdout), str(stored.data.holdout_seed))
-        redrawn = {key for key, _, value in values if value not in kept} | self._edited
-        if redrawn & {"data.holdout", "data.holdout_seed"} and (
-            stored.data.holdout or not has_other_data
-        ):
+        changed = {key for key, _, value in values if value not in ("null", str(held.get(key)))}
+        redrawn = sorted((changed | self._edited).intersection(verb_keys.HOLDOUT))
+        if redrawn and (stored.data.holds_out or not has_other_data):
             raise InputError(
                 f"Another holdout than {self._folder.path} had would score samples that it trained "
-                "on. Drop data.holdout and data.holdout_seed."
+                f"on. Drop {' and '.join(redrawn)}."
             )
         if "dataset.root" in given and "dataset" not in given:
             unneeded = {*given, "dataset.train_file"}
             for key, path in data_paths(stored).items():
                 if path and key.startswith("dataset.") and key not in unneeded:
                     log.warning("%s is still %s. Set it to null to use the new root's.", key, path)
-        defaults = []
+        defaults = ["data.fold=0"] if "data.folds=null" in self._overrides else []
         is_qat = bool({"quantize=qat", "quantize.mode=qat"} & {*self._overrides})
         if is_qat and train.epochs and not train.max_steps:
             defaults.append(f"quantize.epochs={min(train.epochs, MAX_QAT_EPOCHS)}")
@@ -133,7 +133,7 @@ class FinishedRun:
             )
         is_script = bool(self._as_trained.script.name)
         has_own_model = folder.read_result().get("has_own_model", is_script)
-        if has_own_model and not self._given & {"model", "model._target_"}:
+        if is_script and has_own_model and not self._given & {"model", "model._target_"}:
             raise InputError(
                 f"{folder.script_file} built its own model or changed the config's, or no "
                 "result.json says otherwise. Name it with model=NAME or model._target_=FILE.CLASS."
@@ -172,6 +172,7 @@ def _for_inference(config: Config, path: Path) -> Config:
         "ranks": 1,
         "eval.weights": "auto",
     }
+    values["loss"] = {name: t for name, t in config.loss.items() if t["_target_"] != GIVEN}
     if config.model.get("pretrained") is True:  # they would be fetched only to be replaced
         values["model.pretrained"] = False
-    return with_values(config, values)
+    return with_output_dir(with_values(config, values), path)

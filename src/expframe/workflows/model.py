@@ -10,9 +10,9 @@ from torch import nn
 
 from expframe.config.identity import C, with_values
 from expframe.config.instantiate import instantiate
-from expframe.config.plugins import with_task_target
 from expframe.config.resolve import ResolvedConfig
 from expframe.config.schema import Config
+from expframe.config.task_node import task_node
 from expframe.data.pipeline import Pipeline
 from expframe.data.pixels import IMAGENET_MEAN, IMAGENET_STD, ImageFormat
 from expframe.data.splits import Facts
@@ -86,10 +86,8 @@ def load_model(
 
 
 def build_task(config: ResolvedConfig, facts: Facts) -> Task:
-    node = with_task_target(config.task)
-    task: Task = instantiate(
-        "task", node, if_accepted={**facts, "dataset_config": config.dataset}, not_passed=["name"]
-    )
+    known = {**facts, "dataset_config": config.dataset}
+    task: Task = instantiate("task", task_node(config), if_accepted=known)
     return task
 
 

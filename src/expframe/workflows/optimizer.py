@@ -1,7 +1,8 @@
-"""The config's optimiser, over its parameter groups."""
+"""The config's optimisers, over their parameter groups."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from itertools import chain, groupby
 from typing import Any, NamedTuple
 
 import torch
@@ -10,16 +11,25 @@ from torch import nn
 from expframe.config.instantiate import instantiate, locate
 from expframe.config.schema import RESERVED_OPTIMIZER_KEYS, Config, ParameterGroup
 from expframe.engine.objective import Objective
+from expframe.engine.optimizers import combined
 from expframe.errors import InputError
+from expframe.utils.nested import is_under
 from expframe.utils.patterns import select_names
+
+_NO_RULE = ParameterGroup(match=[])
 
 
 class _Hyperparameters(NamedTuple):
-    """Parameters that agree in these share one of the optimiser's groups."""
+    """Parameters that agree in these share one of an optimiser's groups."""
 
+    optimizer_key: str
+    terms: tuple[str, ...]
     lr_factor: float
     weight_decay: float | None
     frozen_epochs: int
+
+
+_Groups = dict[_Hyperparameters, list[nn.Parameter]]
 
 
 def build_optimizer(
@@ -29,28 +39,39 @@ def build_optimizer(
     parameter_groups: Mapping[str, ParameterGroup] | None = None,
 ) -> torch.optim.Optimizer:
     """The last two replace the config's `optimizer` and `parameter_groups`."""
-    node, parameters = node or config.optimizer, objective.parameters_by_name()
-    if parameter_groups is None:
-        parameter_groups = config.parameter_groups
-    target = locate("optimizer", node["_target_"])
-    if target is torch.optim.SparseAdam:
-        raise InputError("Gradients are summed as dense tensors. Use Adam.", "optimizer._target_")
-    # An optimiser without weight decay gets no second group: L-BFGS accepts only one.
-    decay_all = config.train.decay_biases_and_norms or not _has_weight_decay(target)
-    groups = _group_parameters(parameters, parameter_groups, decay_all)
+    rules = config.parameter_groups if parameter_groups is None else parameter_groups
+    nodes = {**config.optimizers(), "optimizer": node or config.optimizer}
+    groups = _group_parameters(objective.parameters_by_name(), rules, nodes, config)
+    parts = [
+        _build_one(key, nodes[key], dict(members), config)
+        for key, members in groupby(groups.items(), lambda item: item[0].optimizer_key)
+    ]
+    typed = [key for key in config.metadata.typed_keys if is_under(key, "optimizer")]
+    if typed and all(group.optimizer_key != "optimizer" for group in groups):
+        raise InputError(f"{typed[0]} would do nothing: each group has an optimizer of its own.")
+    return combined(parts)
 
+
+def _build_one(
+    key: str, node: Mapping[str, Any], groups: _Groups, config: Config
+) -> torch.optim.Optimizer:
+    target = locate(key, node["_target_"])
+    if target is torch.optim.SparseAdam:
+        raise InputError("Gradients are summed as dense tensors. Use Adam.", f"{key}._target_")
     arguments: list[dict[str, Any]] = [{"params": members} for members in groups.values()]
     for argument, hyperparameters in zip(arguments, groups, strict=True):
         if hyperparameters.weight_decay is not None:
             argument["weight_decay"] = hyperparameters.weight_decay
-    node = _scaled_by_batch(node, config.train.batch_size)
-    if not config.parallel.is_model_sharded and _can_fuse(target, node, parameters):
+    node = _scaled_by_batch(key, node, config.train.batch_size)
+    if not config.parallel.is_model_sharded and _can_fuse(target, node, chain(*groups.values())):
         node = {"fused": True, **node}
     optimizer: torch.optim.Optimizer = instantiate(
-        "optimizer", node, arguments, not_passed=RESERVED_OPTIMIZER_KEYS
+        key, node, arguments, not_passed=RESERVED_OPTIMIZER_KEYS
     )
-    for group, (lr_factor, _, frozen_epochs) in zip(optimizer.param_groups, groups, strict=True):
-        group.update(base_lr=group["lr"] * lr_factor, frozen_epochs=frozen_epochs)
+    for group, settings in zip(optimizer.param_groups, groups, strict=True):
+        group.update(base_lr=group["lr"] * settings.lr_factor, frozen_epochs=settings.frozen_epochs)
+        if settings.terms:
+            group["terms"] = list(settings.terms)
         # Fused SGD fails on a parameter whose first gradient comes later than the others'.
         if group.get("fused") and group.get("momentum"):
             for parameter in group["params"]:
@@ -59,23 +80,33 @@ def build_optimizer(
 
 
 def _group_parameters(
-    parameters: Mapping[str, nn.Parameter], rules: Mapping[str, ParameterGroup], decay_all: bool
-) -> dict[_Hyperparameters, list[nn.Parameter]]:
-    """Also freezes the parameters that are never to train."""
-    rule_by_name = _match_rules(rules, parameters)
-    rules_with_matrices = {id(rule_by_name[name]) for name, p in parameters.items() if p.ndim > 1}
-    groups: dict[_Hyperparameters, list[nn.Parameter]] = {}
-    for name, parameter in parameters.items():
-        rule = rule_by_name[name]
+    parameters: Mapping[str, nn.Parameter],
+    rules: Mapping[str, ParameterGroup],
+    nodes: Mapping[str, Mapping[str, Any]],
+    config: Config,
+) -> _Groups:
+    """Also freezes the parameters that are never to train. The groups that have an optimiser or
+    terms of their own come first, in the config's order."""
+    members = _match_rules(rules, parameters)
+    rule_of = {name: rule_name for rule_name, names in members.items() for name in names}
+    with_matrices = {rule_of.get(name) for name, p in parameters.items() if p.ndim > 1}
+    first = [name for name, rule in rules.items() if rule.optimizer or rule.terms]
+    places = {name: first.index(rule) for name, rule in rule_of.items() if rule in first}
+    # An optimiser without weight decay gets no second group: L-BFGS accepts only one.
+    decays = {key: _has_weight_decay(locate(key, node["_target_"])) for key, node in nodes.items()}
+    groups: _Groups = {}
+    for name in sorted(parameters, key=lambda name: places.get(name, len(first))):
+        parameter, rule = parameters[name], rules[rule_of[name]] if name in rule_of else _NO_RULE
         if rule.frozen:
             parameter.requires_grad_(False)
         if parameter.requires_grad:
+            key = f"parameter_groups.{rule_of[name]}.optimizer" if rule.optimizer else "optimizer"
             # A decay given to a group of only biases and norms is meant for them.
-            is_asked_for = bool(rule.weight_decay) and id(rule) not in rules_with_matrices
-            is_exempt = parameter.ndim < 2 and not decay_all and not is_asked_for
-            decay = 0.0 if is_exempt else rule.weight_decay
-            key = _Hyperparameters(rule.lr_factor, decay, rule.frozen_epochs)
-            groups.setdefault(key, []).append(parameter)
+            is_asked_for = bool(rule.weight_decay) and rule_of[name] not in with_matrices
+            decays_all = config.train.decay_biases_and_norms or not decays[key] or is_asked_for
+            decay = rule.weight_decay if parameter.ndim > 1 or decays_all else 0.0
+            settings = (tuple(rule.terms), rule.lr_factor, decay, rule.frozen_epochs)
+            groups.setdefault(_Hyperparameters(key, *settings), []).append(parameter)
     if all(key.frozen_epochs for key in groups):
         raise InputError(
             "Every parameter is frozen at the start. Leave some out of parameter_groups, "
@@ -86,38 +117,36 @@ def _group_parameters(
 
 def _match_rules(
     rules: Mapping[str, ParameterGroup], parameters: Mapping[str, nn.Parameter]
-) -> dict[str, ParameterGroup]:
-    """For each parameter, the first of the config's groups that matches its name."""
-    matched: dict[str, ParameterGroup] = {}
+) -> dict[str, set[str]]:
+    """Each group's parameters. One belongs to the first group that matches it."""
+    members: dict[str, set[str]] = {}
     for name, rule in rules.items():
         key = f"parameter_groups.{name}"
-        members = select_names(f"{key}.match", rule.match, parameters)
-        members -= select_names(f"{key}.exclude", rule.exclude, parameters) | matched.keys()
-        if not members:
+        found = select_names(f"{key}.match", rule.match, parameters)
+        found -= select_names(f"{key}.exclude", rule.exclude, parameters).union(*members.values())
+        members[name] = {n for n in found if rule.dimensions in (None, parameters[n].ndim)}
+        if not members[name]:
             raise InputError(
-                f"{key} is empty: what it matches is excluded or in an earlier group. "
-                "Reorder the groups, or remove this one.",
+                f"{key} is empty: what it matches is excluded, has other dimensions, or is in an "
+                "earlier group. Reorder the groups, or remove this one.",
                 key,
             )
-        matched |= dict.fromkeys(members, rule)
-    return dict.fromkeys(parameters, ParameterGroup(match=[])) | matched
+    return members
 
 
-def _scaled_by_batch(node: Mapping[str, Any], batch_size: int) -> Mapping[str, Any]:
+def _scaled_by_batch(key: str, node: Mapping[str, Any], batch_size: int) -> Mapping[str, Any]:
     if "reference_batch" not in node:
         return node
     if "lr" not in node:
-        raise InputError("optimizer.reference_batch needs an optimizer.lr to scale.", "optimizer")
+        raise InputError(f"{key}.reference_batch needs {key}.lr to scale. Set it.", key)
     return {**node, "lr": node["lr"] * batch_size / node["reference_batch"]}
 
 
-def _can_fuse(
-    target: object, node: Mapping[str, Any], parameters: Mapping[str, nn.Parameter]
-) -> bool:
+def _can_fuse(target: object, node: Mapping[str, Any], parameters: Iterable[nn.Parameter]) -> bool:
     return (
         target in (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD)
         and not node.keys() & {"foreach", "differentiable", "dampening"}
-        and all(parameter.is_floating_point() for parameter in parameters.values())
+        and all(parameter.is_floating_point() for parameter in parameters)
     )
 
 

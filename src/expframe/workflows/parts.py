@@ -8,17 +8,16 @@ from typing import Any
 
 from expframe.config.instantiate import instantiate
 from expframe.config.resolve import ResolvedConfig
-from expframe.data.splits import Facts, Splits
+from expframe.data.splits import Splits
 from expframe.distributed.group import Group
 from expframe.engine.evaluator import Evaluator
 from expframe.engine.objective import Objective, WeightedTerms
-from expframe.engine.validation import Monitor, Validation
-from expframe.errors import InputError, suggest
-from expframe.interfaces.task import Task
+from expframe.engine.validation import Validation
 from expframe.runs.identity import Identity
 from expframe.utils.device import Precision, autocast
 from expframe.workflows.datasets import FirstStart, build_splits
 from expframe.workflows.device_setup import build_loader
+from expframe.workflows.metrics import build_metrics, build_monitor
 from expframe.workflows.model import TrainedModel, load_model, place_on_device
 from expframe.workflows.weight_files import StoredWeights, read_initial_weights
 
@@ -40,11 +39,14 @@ class Parts:
         config, splits, eval_batch_size = self.config, self.splits, self.config.eval.batch_size
         if eval_batch_size == "auto":
             eval_batch_size = math.ceil(self.batch_size / config.train.shards)
-        for split in splits.by_name().values():  # only now is the model's normalisation known
+        for split in splits.with_views().values():  # only now is the model's normalisation known
             split.pipeline.set_format(trained.facts)
+        metrics = build_metrics(config, self.task, trained.facts)
         loader = build_loader(config, self.group.device)
-        evaluator = Evaluator(self.task, self.group, loader, eval_batch_size, self.precision)
-        monitor, pictures = _build_monitor(config, self.task), config.log.pictures
+        evaluator = Evaluator(
+            self.task, self.group, loader, eval_batch_size, self.precision, metrics
+        )
+        monitor, pictures = build_monitor(config, self.task, metrics), config.log.pictures
         self.validation = Validation(evaluator, splits.val, monitor, splits.extra_val, pictures)
 
     @property
@@ -77,10 +79,12 @@ def build_splits_and_weights(
     return group.run_on_main_first(build), weights
 
 
-def build_terms(config: ResolvedConfig, facts: Facts) -> WeightedTerms:
-    build = partial(instantiate, if_accepted=facts, not_passed=["weight"])
+def build_terms(parts: Parts) -> WeightedTerms:
+    build = partial(instantiate, if_accepted=parts.splits.facts, not_passed=["weight"])
+    nodes = parts.config.loss.items()
+    terms = {name: (node.get("weight", 1.0), build(f"loss.{name}", node)) for name, node in nodes}
     return WeightedTerms(
-        {name: (n.get("weight", 1.0), build(f"loss.{name}", n)) for name, n in config.loss.items()}
+        terms or {k: (1.0, term) for k, term in parts.task.default_terms().items()}
     )
 
 
@@ -89,13 +93,3 @@ def build_objective(parts: Parts, terms: WeightedTerms) -> Objective:
     objective = Objective(parts.model, parts.task.loss, terms, in_precision)
     place_on_device(objective, parts.config, parts.group.device)
     return objective
-
-
-def _build_monitor(config: ResolvedConfig, task: Task) -> Monitor:
-    prefixes = ["", *(f"{name}/" for name in config.data.eval)]
-    directions = {p + name: better for p in prefixes for name, better in task.metrics.items()}
-    name = config.train.monitor or next(iter(directions))
-    if name not in directions:
-        hint = suggest(name, directions)
-        raise InputError(f"train.monitor: there is no metric '{name}'. {hint}", "train.monitor")
-    return Monitor(name, directions)

@@ -27,7 +27,8 @@ def predict_files(trained: TrainedModel, inputs: Sequence[Path], out: Path, over
             predictions[name] = trained.predict(sample)
             if holds_nan(predictions[name]):
                 raise RunFailed(f"The prediction for {name} holds a NaN. Check it and the weights.")
-            task.draw(predictions[name], sample).save(pictures[name])
+            if (picture := task.draw(predictions[name], sample)) is not None:
+                picture.save(pictures[name])
         task.write_predictions(predictions, staging)
         origin = {"weights_sha256": model_sha256(trained.model), "edited_code": trained.edited_code}
         write_stored("predictor", staging / "predictor.json", origin)

@@ -21,6 +21,7 @@ from expframe.errors import InputError
 from expframe.interfaces.task import Batch, Terms
 from expframe.runs.result import Quantization, Result, StageResult
 from expframe.utils.files import write_atomically
+from expframe.workflows.choosing import needs_metric
 from expframe.workflows.export import export_spec_of, to_checked_onnx
 from expframe.workflows.finalize import finalize_run
 from expframe.workflows.model import TrainedModel, place_on_device
@@ -35,6 +36,8 @@ _LISTED_LAYERS = 5
 
 def train_and_quantize(parts: Parts, objective: Objective, runtime: Runtime) -> None:
     config, results = parts.config, runtime.result_writer
+    if not parts.validation.monitor.directions:
+        raise needs_metric("quantize")
     simulation = _trace_simulation(parts)  # first, so that an unfit model is refused at once
     with objective.resetting_afterwards():
         float_result = train_or_evaluate("float", parts, objective, runtime)
@@ -95,10 +98,9 @@ def _quantized_parts(parts: Parts, simulation: Simulation) -> Parts:
 def _qat_stage(parts: Parts, terms: WeightedTerms) -> Stage:
     train, settings = parts.config.train, parts.config.quantize
     objective = Objective(parts.model, parts.task.loss, terms)
-    only_frozen = {
-        name: group.model_copy(update={"lr_factor": 1.0, "weight_decay": None, "frozen_epochs": 0})
-        for name, group in parts.config.parameter_groups.items()
-    }
+    reset = {"optimizer": None, "lr_factor": 1.0, "weight_decay": None, "frozen_epochs": 0}
+    groups = parts.config.parameter_groups.items()
+    only_frozen = {name: group.model_copy(update=reset) for name, group in groups}
     adam = _optimizer_node(parts, "torch.optim.Adam", settings.lr)
     optimizer = build_optimizer(parts.config, objective, adam, only_frozen)
     optimization = Optimization(optimizer, Cosine(), clip_norm=train.clip_norm, ema_decay=train.ema)

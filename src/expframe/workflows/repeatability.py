@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 def verify_data(parts: Parts, runtime: Runtime, is_resume: bool) -> None:
     """A resume on one rank needs no draws: its checkpoint says whether it is exact."""
     group, draws = runtime.group, dict[str, Draws]()
-    splits = {name: s for name, s in parts.splits.by_name().items() if not is_built_in(s)}
+    splits = {name: s for name, s in parts.splits.with_views().items() if not is_built_in(s)}
     if splits and (group.size > 1 or not is_resume):
         draws, code = call_in_worker(
             lambda: ({name: draw_twice(name, s) for name, s in splits.items()}, imported_code())
@@ -64,7 +64,7 @@ def _require_one_order(by_rank: list[tuple[dict[str, str], dict[str, Draws], str
 
 def _require_distinct_splits(draws: Mapping[str, Draws]) -> None:
     """For data sets that name no files, and ignore their split or generate both from one seed."""
-    firsts = {name: of_split.first_samples for name, of_split in draws.items()}
+    firsts = {n: d.first_samples for n, d in draws.items() if not n.startswith("unlabelled/")}
     trained = firsts.pop("train", [])
     for name, samples in firsts.items():
         if samples == trained and len(set(trained)) > 1:

@@ -11,16 +11,20 @@ from expframe.errors import InputError
 from expframe.migration import upgrade, with_version
 from expframe.runs.folder import RunFolder
 from expframe.runs.identity_file import recorded_config
+from expframe.runs.parent import parent_of
 from expframe.utils.files import write_atomically
 
 
 def record_samples(folder: RunFolder, config: Config, splits: Splits) -> None:
     """Adds to what earlier stages, and the run of the initial weights, were trained on."""
-    trained = [splits.history.trained, *([splits.train.keys] if splits.train else [])]
+    seen = filter(None, [splits.train, *splits.unlabelled.values()])
+    trained = [splits.history.trained, *(split.keys for split in seen)]
     if folder.samples_file.exists():
         trained.append(read_history(folder, splits.history.rules).trained)
+    elif config.init.checkpoint:
+        trained.append(read_history(parent_of(config), splits.history.rules).trained)
     keys = {"trained": np.unique(np.concatenate(trained))}
-    if config.data.holdout is not None and (val := splits.val.sources[0]).key == "dataset":
+    if config.data.holds_out and (val := splits.val.sources[0]).key == "dataset":
         keys["held_out"] = val.content.distinct_keys[val.indices]
     header = {"expframe": json.dumps(with_version("samples", {}))}
     write_atomically(folder.samples_file, safetensors.numpy.save(keys, header))

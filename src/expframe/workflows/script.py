@@ -8,23 +8,25 @@ import types
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
+from expframe.config.identity import with_values
+from expframe.config.instantiate import GIVEN
 from expframe.config.resolve import ResolvedConfig
 from expframe.config.scripts import built_in_scripts, checksum
 from expframe.data.splits import Splits
 from expframe.distributed.group import Group
 from expframe.engine.objective import WeightedTerms
 from expframe.engine.runtime import Runtime
-from expframe.engine.schedules import Position
 from expframe.engine.trainer import fit
 from expframe.engine.weights import model_sha256
 from expframe.errors import InputError, Interrupted, abridge
-from expframe.interfaces.task import Batch, Task
+from expframe.interfaces.task import Task
 from expframe.runs.folder import RunFolder
 from expframe.runs.identity_file import record_data
 from expframe.runs.result import Result, StageResult
@@ -44,13 +46,12 @@ from expframe.workflows.model import (
 from expframe.workflows.optimizer import build_optimizer
 from expframe.workflows.own_model import is_as_configured
 from expframe.workflows.parts import Parts, build_objective, build_terms
+from expframe.workflows.stage_arguments import Loss, Optimizers, Schedule, StageArguments
 from expframe.workflows.stages import build_optimization, build_stage
 from expframe.workflows.start import first_start_if_resumed, start_run, verify_and_record
 from expframe.workflows.weight_files import read_initial_weights
 
 log = logging.getLogger(__name__)
-
-Term = Callable[[Any, Batch, int], Tensor]
 
 
 class _ScriptEnded(BaseException):
@@ -100,45 +101,59 @@ class Settings:
         self,
         name: str,
         model: nn.Module,
-        optimizer: torch.optim.Optimizer | None = None,
+        optimizer: Optimizers | None = None,
         *,
-        schedule: Callable[[Position], float] | None = None,
-        loss: Mapping[str, Term] | None = None,
+        schedule: Schedule | None = None,
+        loss: Loss | None = None,
         dataset: Any = None,
         validation: Any = None,
         epochs: int | None = None,
+        batch_size: int | None = None,
     ) -> StageResult:
         """Trains one stage, and returns its part of result.json. What is not given comes from the
         config. Data sets pass through the config's transforms. `schedule` gives the factor on the
         optimiser's rates from `at.step`, `at.epoch`, or `at.share` of the stage."""
         if self._has_ended:  # the script has caught even _ScriptEnded
             raise _ScriptEnded
-        self._check_arguments(name, model, optimizer, schedule, loss, epochs)
-        config, parts = self.config, self._build_parts(name, model, dataset, validation)
-        if loss is None:
-            terms = build_terms(config, self.facts)
-        else:
-            terms = WeightedTerms({key: (1.0, term) for key, term in loss.items()})
-        objective = build_objective(parts, terms)
+        self._check_arguments(name, epochs, batch_size)
+        arguments = StageArguments.checked(self._caller, model, optimizer, schedule, loss)
         given = {"optimizer, parameter_groups": optimizer, "schedule": schedule, "loss": loss}
         unused = ", ".join(keys for keys, value in given.items() if value is not None)
         log.info("Stage:    %s%s", name, unused and f", which does not use the config's {unused}")
-        runtime = self._runtime
-        is_resume = runtime.group.broadcast_from_main(
-            lambda: bool(runtime.folder.checkpoint_files(name))
-        )
+        lengths = {"train.epochs": epochs, "train.batch_size": batch_size}
+        config = with_values(self.config, {key: n for key, n in lengths.items() if n is not None})
+        splits = with_script_datasets(config, self._splits, name, dataset, validation)
+        return self._fit(name, arguments, config, splits)
+
+    def _fit(
+        self,
+        name: str,
+        arguments: StageArguments,
+        config: ResolvedConfig | None = None,
+        splits: Splits | None = None,
+    ) -> StageResult:
+        config, splits, runtime = config or self.config, splits or self._splits, self._runtime
+        if splits.train is None:
+            raise InputError("An experiment in Python trains. Raise train.epochs.", "train.epochs")
+        model, optimizer, group = arguments.model, arguments.optimizer, runtime.group
+        facts = with_normalization_of(model, splits.facts)
+        trained = TrainedModel(config, self._task, facts, model, group.device)
+        parts = Parts(trained, splits, group, config.train.batch_size, config.train.precision)
+        terms = arguments.weighted_terms() or build_terms(parts)
+        objective = build_objective(parts, terms)
+        is_resume = group.broadcast_from_main(lambda: bool(runtime.folder.checkpoint_files(name)))
         verify_and_record(parts, runtime, is_resume)
         if optimizer is not None and not is_resume:
             self._require_terms_trained(terms, optimizer)
 
         with objective.resetting_afterwards():
             optimizer = optimizer or build_optimizer(config, objective)
-            optimization = build_optimization(config, optimizer, schedule)
+            optimization = build_optimization(config, optimizer, arguments.schedule)
             optimization = replace(optimization, keep_optimizer_state=True)
-            epochs, max_steps = epochs or config.train.epochs, config.train.max_steps
+            epochs, max_steps = config.train.epochs, config.train.max_steps
             stage = build_stage(name, parts, objective, optimization, epochs, max_steps)
             try:
-                result = fit(stage, self._runtime)
+                result = fit(stage, runtime)
             except Interrupted as interruption:
                 self._has_ended, self._interruption = True, interruption
                 raise _ScriptEnded from None
@@ -149,14 +164,10 @@ class Settings:
         seed_all(self.seed, "script", "after", name)  # alike whether it was trained or loaded
         return result
 
-    def _build_parts(self, name: str, model: nn.Module, dataset: Any, validation: Any) -> Parts:
-        config, task, group = self.config, self._task, self._runtime.group
-        splits = with_script_datasets(config, self._splits, name, dataset, validation)
-        if splits.train is None:
-            raise InputError("An experiment in Python trains. Raise train.epochs.", "train.epochs")
-        facts = with_normalization_of(model, splits.facts)
-        trained = TrainedModel(config, task, facts, model, group.device)
-        return Parts(trained, splits, group, config.train.batch_size, config.train.precision)
+    @property
+    def _caller(self) -> str:
+        file = self.config.script.file
+        return f"{file}: in settings.fit" if file else f"In {GIVEN}"
 
     def _require_terms_trained(
         self, terms: WeightedTerms, optimizer: torch.optim.Optimizer
@@ -164,46 +175,51 @@ class Settings:
         held = {parameter for group in optimizer.param_groups for parameter in group["params"]}
         if idle := [n for n, p in terms.named_parameters() if p.requires_grad and p not in held]:
             raise InputError(
-                f"{self.config.script.file}: in settings.fit, the optimiser lacks these parameters "
-                f"of the loss, which would never train: {abridge(idle, 4)}. Add them to it, freeze "
-                "them with requires_grad_(False), or pass no optimiser."
+                f"{self._caller}, the optimiser lacks these parameters of the loss, which would "
+                f"never train: {abridge(idle, 4)}. Add them to it, freeze them with "
+                "requires_grad_(False), or pass no optimiser."
             )
 
-    def _check_arguments(
-        self, name: Any, model: Any, optimizer: Any, schedule: Any, loss: Any, epochs: Any
-    ) -> None:
+    def _check_arguments(self, name: Any, epochs: Any, batch_size: Any) -> None:
         needs_building = self.config.init.weights or self.config.parallel.sync_batch_norm
         is_valid_name = isinstance(name, str) and re.fullmatch(r"\w[\w-]*", name)
+        shards = self.config.train.shards
         if not is_valid_name or name in self._runtime.steps_by_stage:
             problem = f"the name {name!r} is used twice, or has more than letters, digits, _ and -"
-        elif not isinstance(model, nn.Module):
-            problem = "the model must be a torch.nn.Module"
-        elif not isinstance(optimizer, torch.optim.Optimizer | None):
-            problem = "the optimiser must be built, as in torch.optim.Adam(model.parameters())"
-        elif schedule is not None and not callable(schedule):
-            problem = "the schedule must be a function, such as lambda at: 1 - at.share"
-        elif not isinstance(loss, Mapping | None):
-            problem = 'the loss must be terms by name, such as {"mine": function}'
         elif epochs is not None and (type(epochs) is not int or epochs < 1):
             problem = f"epochs={epochs!r} must be a whole number from 1"
+        elif batch_size is not None and (type(batch_size) is not int or batch_size < shards):
+            problem = f"batch_size={batch_size!r} must be a whole number from train.shards={shards}"
         elif needs_building and not self._configured_models:
             problem = "init.weights and sync_batch_norm need a model from settings.build_model()"
         else:
             return
-        raise InputError(f"{self.config.script.file}: in settings.fit, {problem}.")
+        raise InputError(f"{self._caller}, {problem}.")
 
 
 def run_script(
     config: ResolvedConfig, folder: RunFolder, group: Group, command: Sequence[str]
 ) -> None:
+    run_stages(config, folder, group, command, lambda: _import_run_function(config, folder, group))
+
+
+def run_stages(
+    config: ResolvedConfig,
+    folder: RunFolder,
+    group: Group,
+    command: Sequence[str],
+    import_run: Callable[[], Callable[[Settings], None]],
+    datasets: Mapping[str, Any] | None = None,
+) -> None:
     first_start, beat = first_start_if_resumed(folder, group), group.heartbeat.beat
-    splits = group.run_on_main_first(lambda: build_splits(config, None, first_start, None, beat))
+    build = partial(build_splits, config, None, first_start, None, beat, datasets)
+    splits = group.run_on_main_first(build)
     if group.is_main:
         record_data(folder, {SCRIPT_PREFIX + name: d for name, d in splits.digests().items()})
     task = build_task(config, splits.facts)
     runtime = start_run(config, folder, group, command, splits.facts)
     settings, file = Settings(config, task, splits, runtime), config.script.file
-    run = _import_run_function(config, folder, group)
+    run = import_run()
     try:
         with suppress(_ScriptEnded):
             run(settings)

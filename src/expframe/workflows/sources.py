@@ -6,6 +6,7 @@ import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,10 @@ from expframe.config.paths import is_path_key
 from expframe.config.schema import RESERVED_DATASET_KEYS, Config
 from expframe.data.content import Content
 from expframe.data.dataset import DataSource
+from expframe.data.holdout import draw_fold, draw_holdout, labelled_share, split_off
 from expframe.data.io.paths import Split
 from expframe.data.leaks import OVERFIT_REMEDY
-from expframe.data.splits import Facts, History, split_holdout
+from expframe.data.splits import Facts, History
 from expframe.errors import InputError
 from expframe.interfaces.dataset import OPTIONAL_PROTOCOLS
 from expframe.interfaces.protocols import describe_misspelling
@@ -37,32 +39,40 @@ class SourceBuilder:
     config: Config
     history: History = field(default_factory=History)
     on_progress: Progress = lambda: None
+    given: Mapping[str, Any] = field(default_factory=dict)  # by split, those of `expframe.fit`
 
     def main(self, split: Split, facts: Facts) -> DataSource:
-        """A split of `dataset`. With `data.holdout`, validation is cut from its training split."""
+        """A split of `dataset`. A holdout or a fold is cut from its training split."""
         node, data = self.config.dataset, self.config.data
-        if data.holdout is None or split == "test":
+        if not data.holds_out or split == "test":
             source = self.build("dataset", node, split, facts)
         else:
-            whole = self.build("dataset", node, "train", facts)
-            train, val = split_holdout(whole, data.holdout, data.holdout_seed, self.history)
+            whole, seed = self.build("dataset", node, "train", facts), data.holdout_seed
+            if data.folds is not None:
+                draw = partial(draw_fold, whole, data.folds, data.fold, seed)
+            else:
+                draw = partial(draw_holdout, whole, data.holdout or 0, seed, self.history.rules)
+            train, val = split_off(whole, draw, self.history)
             source = train if split == "train" else val
         return replace(source, weight=data.weight)  # its share of a mixed epoch
+
+    def labelled(self, train: DataSource) -> DataSource:
+        data = self.config.data
+        return labelled_share(train, data.labelled, data.holdout_seed) if data.labelled else train
+
+    def unlabelled(self, train: DataSource, facts: Facts) -> DataSource:
+        node = self.config.unlabelled.dataset
+        return self.build("unlabelled.dataset", node, "train", facts) if node else train
 
     def mixed(self, facts: Facts) -> list[DataSource]:
         nodes = self.config.data.mix.items()
         return [self.build(f"data.mix.{name}", node, "train", facts) for name, node in nodes]
 
     def build(self, key: str, node: Mapping[str, Any], split: Split, facts: Facts) -> DataSource:
-        takes_split = "split" in inspect.signature(locate(key, node["_target_"])).parameters
-        if key == "dataset" and split != "train" and not takes_split:
-            raise InputError(
-                f"{node['_target_']} takes no 'split' argument, so it has no {split} split. Give "
-                "it one, or validate on a share of the training set with data.holdout=0.1."
-            )
-        with self._seeded(key):
-            known = {**facts, "split": split}
-            dataset = instantiate(key, node, if_accepted=known, not_passed=RESERVED_DATASET_KEYS)
+        if key == "dataset" and self.given:
+            dataset, node = self._given(split), {"content": node[split]}
+        else:
+            dataset = self._instantiated(key, node, split, facts)
         if len(dataset) == 0:
             raise InputError(f"The {split} split of {key} has no samples. Check {key}.root.", key)
         for protocol in OPTIONAL_PROTOCOLS:
@@ -80,6 +90,25 @@ class SourceBuilder:
             content=Content(dataset, settings, paths, self.on_progress),
             weight=node.get("weight", 1.0),
         )
+
+    def _given(self, split: Split) -> Any:
+        if split not in self.given:
+            raise InputError(
+                f"expframe.fit was given no {split} set. Pass one, or validate on a share of the "
+                "training set with data.holdout=0.1."
+            )
+        return self.given[split]
+
+    def _instantiated(self, key: str, node: Mapping[str, Any], split: Split, facts: Facts) -> Any:
+        takes_split = "split" in inspect.signature(locate(key, node["_target_"])).parameters
+        if key == "dataset" and split != "train" and not takes_split:
+            raise InputError(
+                f"{node['_target_']} takes no 'split' argument, so it has no {split} split. Give "
+                "it one, or validate on a share of the training set with data.holdout=0.1."
+            )
+        with self._seeded(key):
+            known = {**facts, "split": split}
+            return instantiate(key, node, if_accepted=known, not_passed=RESERVED_DATASET_KEYS)
 
     @contextmanager
     def _seeded(self, key: str) -> Iterator[None]:

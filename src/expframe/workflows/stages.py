@@ -4,13 +4,15 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import torch
 
 from expframe.config.instantiate import instantiate
 from expframe.config.resolve import ResolvedConfig
-from expframe.data.batches import IndexedBatches
+from expframe.data.batches import BatchSource, IndexedBatches
 from expframe.data.order import BatchPlan
+from expframe.data.unlabelled import WithUnlabelled
 from expframe.distributed.group import Parallelism
 from expframe.engine.objective import Objective
 from expframe.engine.runtime import Runtime, StageLogger
@@ -25,9 +27,11 @@ from expframe.engine.stage import (
 from expframe.engine.trainer import fit
 from expframe.errors import InputError
 from expframe.runs.result import StageResult, untrained_stage
+from expframe.utils.seeding import derive_seed
 from expframe.workflows.choosing import choose_final_weights, chosen_on_test, monitors_test_split
 from expframe.workflows.datasets import build_order
 from expframe.workflows.device_setup import build_loader, is_deterministic
+from expframe.workflows.fork import read_parent
 from expframe.workflows.identify import StageInputs
 from expframe.workflows.optimizer import build_optimizer
 from expframe.workflows.parts import Parts
@@ -48,6 +52,8 @@ def train_or_evaluate(
     stage = build_stage(name, parts, objective, optimization, epochs, max_steps)
     if not runtime.folder.checkpoint_files():
         _require_listed_epochs_reached(config, stage)
+    if config.init.checkpoint:
+        stage = replace(stage, parent=partial(read_parent, stage, parts, runtime))
     return fit(stage, runtime)
 
 
@@ -61,7 +67,7 @@ def build_stage(
 ) -> Stage:
     config, splits, batches = parts.config, parts.splits, build_batches(name, parts)
     inputs = StageInputs(parts.data_identity, splits.sizes(), config.data.accept_change)
-    final_weights = choose_final_weights(config, splits, optimization.schedule)
+    final_weights = choose_final_weights(parts, optimization.schedule)
     on_test = {"was_chosen_on_test": monitors_test_split(config, splits)}
     cadence = Cadence(
         log=Interval(config.log.every_steps),
@@ -108,13 +114,17 @@ def build_optimization(
     )
 
 
-def build_batches(stage_name: str, parts: Parts) -> IndexedBatches:
+def build_batches(stage_name: str, parts: Parts) -> BatchSource:
     config, dataset, batch_size = parts.config, parts.splits.train, parts.batch_size
     assert dataset is not None, "a run that trains has a training split"
     order = build_order(config, dataset, batch_size, stage_name)
     plan = BatchPlan(order, batch_size, config.train.shards)
     loader = build_loader(config, parts.group.device)
-    return IndexedBatches(dataset, plan, parts.task.collate, loader)
+    batches = IndexedBatches(dataset, plan, parts.task.collate, loader)
+    if views := parts.splits.unlabelled:
+        seed = derive_seed(config.seed, stage_name)
+        return WithUnlabelled(batches, plan, views, config.unlabelled.ratio, seed, loader)
+    return batches
 
 
 def build_parallelism(config: ResolvedConfig, device: torch.device) -> Parallelism:

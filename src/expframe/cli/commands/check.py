@@ -24,8 +24,11 @@ def check(args: Arguments) -> None:
     if args.out:  # before all the data is read
         require_replaceable(args.out, "sheet of samples", _is_sheet, args.overwrite)
 
-    def show_samples(scans: Mapping[str, Any], sheet: Image.Image) -> None:
+    def show_samples(scans: Mapping[str, Any], sheet: Image.Image | None) -> None:
         show_scans(scans)
+        if sheet is None:
+            show("The task draws no pictures, so there is no sheet of samples.")
+            return
         output_dir = args.composer.output_dir(args.overrides, sweep=False)
         path = args.out or create_output_dir(output_dir) / "samples.png"
         require_replaceable(path, "sheet of samples", _is_sheet, args.overwrite)

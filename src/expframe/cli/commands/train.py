@@ -1,4 +1,4 @@
-"""The verbs that start runs: plain `expframe` and `script`, `eval` and `resume`."""
+"""The verbs that start runs: plain `expframe` and `script`, `eval`, `resume` and `fork`."""
 
 from expframe import api
 from expframe.cli.arguments import Arguments
@@ -21,6 +21,11 @@ def evaluate(args: Arguments) -> None:
 def resume(args: Arguments) -> None:
     folder, overrides = args.split_path("resume DIR [overrides]")
     show_and_raise(api.resume(folder, overrides, args.composer, args.trust))
+
+
+def fork(args: Arguments) -> None:
+    path, overrides = args.split_path("fork RUN [overrides]")
+    show_and_raise(api.fork(path, overrides, args.composer.catalog, args.trust, args.multirun))
 
 
 def show_and_raise(result: Result | SweepResult) -> None:

@@ -13,7 +13,7 @@ from expframe.errors import InputError, abridge
 log = logging.getLogger(__name__)
 
 
-def _list_images(folder: Path) -> list[Path]:
+def list_images(folder: Path) -> list[Path]:
     """The images under a folder, sorted, without hidden files such as macOS's `._*`. Any other file
     causes a warning."""
     found = list_files(folder)
@@ -44,7 +44,7 @@ def single_images(paths: Sequence[Path]) -> UnlabelledImages:
     """One sample for each file, and for each image under a folder."""
     samples: dict[str, dict[str, Path]] = {}
     for path in paths:
-        files = _list_images(path) if path.is_dir() else [path]
+        files = list_images(path) if path.is_dir() else [path]
         if not path.exists() or not files:
             raise InputError(f"There is no image at {path}. Check the path.")
         samples |= {str(file): {"image": file} for file in files}

@@ -58,6 +58,8 @@ class Layout(ABC):
         self._buffers_at_start, self.sample_losses = self._copy_buffers(), []
         self.objective.zero_grad()
         self._sum_gradients(batch, loss_scale / batch.size)
+        for parameter in self.objective.turn.idle:  # an optimiser passes over those without one
+            parameter.grad = None
         if self._buffers_after_first:
             self._set_buffers(self._buffers_after_first)
         self.group.broadcast_tensors(list(self.objective.buffers()))

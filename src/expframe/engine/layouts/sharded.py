@@ -23,6 +23,7 @@ from expframe.engine.layouts.base import Layout
 from expframe.engine.layouts.blocks import blocks_of, plan_of
 from expframe.engine.layouts.dtensors import ShardedStateDicts, count_shards, is_on_mesh_axis
 from expframe.engine.objective import Objective
+from expframe.engine.optimizers import parts_of
 from expframe.engine.runtime import Runtime
 from expframe.engine.stage import Stage
 from expframe.engine.weights import Weights, count_parameters
@@ -58,12 +59,15 @@ class Sharded(Layout):
     def __init__(self, stage: Stage, runtime: Runtime) -> None:
         super().__init__(stage, runtime)
         self._optimization, optimizer = stage.optimization, stage.optimization.optimizer
-        if isinstance(optimizer, _NEED_WHOLE_TENSORS):
-            raise InputError(
-                f"{type(optimizer).__name__} needs whole tensors, and this layout cuts them up. "
-                "Use AdamW or SGD, or parallel=ddp alone.",
-                "optimizer",
-            )
+        for part in parts_of(optimizer):
+            if isinstance(part, _NEED_WHOLE_TENSORS):
+                raise InputError(
+                    f"{type(part).__name__} needs whole tensors, and this layout cuts them up. "
+                    "Use AdamW or SGD, or parallel=ddp alone.",
+                    "optimizer",
+                )
+        if terms := stage.objective.terms_that_want("moving_average"):
+            raise InputError(f"loss.{terms[0]} needs the whole moving average. Use parallel=ddp.")
         shape = (self._replicas, self.parallelism.pipeline_size, self.parallelism.tensor_size)
         with self.group.heartbeat.waiting_for_others():
             self._mesh = _device_mesh(self.group.device.type, shape)

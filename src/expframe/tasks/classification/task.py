@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Protocol
 
 import torch
 from PIL import Image, ImageDraw, ImageOps
@@ -11,7 +12,7 @@ from torch.utils.data import default_collate
 
 from expframe import Batch, ExportSpec, InputError, Sample, Terms
 from expframe.data.dataset import class_facts
-from expframe.data.drawing import to_picture
+from expframe.data.drawing import is_picture, to_picture
 from expframe.data.io.images import single_images
 from expframe.data.io.predictions import write_predictions_file
 from expframe.data.pixels import ByteImageTask, stack_images
@@ -21,6 +22,11 @@ from expframe.tasks.classification.mixing import mix
 
 _PICTURE_SIDE = 192
 _LINE_HEIGHT = 16
+
+
+class Classifier(Protocol):
+    def forward(self, images: Tensor) -> Tensor | Mapping[str, Tensor]:
+        """The logits (N, classes), or a dict with them as `logits`."""
 
 
 class Classification(ByteImageTask):
@@ -34,6 +40,9 @@ class Classification(ByteImageTask):
     ) -> None:
         self.classes, self.mixup, self.cutmix = classes, mixup, cutmix
 
+    def name_of(self, label: int) -> str:
+        return self.classes[label]
+
     def check_sample(self, sample: Sample) -> None:
         if not 0 <= sample["label"] < len(self.classes):
             raise InputError(
@@ -42,7 +51,7 @@ class Classification(ByteImageTask):
             )
 
     def classes_in(self, sample: Sample) -> Sequence[str]:
-        return [self.classes[int(sample["label"])]]
+        return [self.name_of(int(sample["label"]))]
 
     def collate_bytes(self, samples: Sequence[Sample]) -> Batch:
         if isinstance(images := stack_images([sample["image"] for sample in samples]), list):
@@ -73,15 +82,17 @@ class Classification(ByteImageTask):
     def summarize(self, records: Sequence[int]) -> dict[str, float]:
         return accuracies(records)
 
-    def draw(self, prediction: Tensor | None, sample: Sample) -> Image.Image:
+    def draw(self, prediction: Tensor | None, sample: Sample) -> Image.Image | None:
+        if not is_picture(sample["image"]):
+            return None
         lines = []
         label = int(sample["label"]) if "label" in sample else None
         if prediction is not None:
             predicted = int(prediction.argmax())
             colour = "white" if label is None else "lightgreen" if predicted == label else "salmon"
-            lines.append((f"{self.classes[predicted]} {prediction[predicted]:.0%}", colour))
+            lines.append((f"{self.name_of(predicted)} {prediction[predicted]:.0%}", colour))
         if label is not None:
-            lines.append((f"label: {self.classes[label]}", "white"))
+            lines.append((f"label: {self.name_of(label)}", "white"))
         picture = Image.new("RGB", (_PICTURE_SIDE, _PICTURE_SIDE + _LINE_HEIGHT * len(lines) + 4))
         picture.paste(ImageOps.pad(to_picture(sample["image"]), (_PICTURE_SIDE, _PICTURE_SIDE)))
         for number, (text, colour) in enumerate(lines):
@@ -99,8 +110,8 @@ class Classification(ByteImageTask):
         rows = []
         for name, probabilities in predictions.items():
             best = torch.argsort(probabilities, descending=True, stable=True)[:5].tolist()
-            top5 = {self.classes[index]: float(probabilities[index]) for index in best}
-            rows.append({"input": name, "class": self.classes[best[0]], "top5": top5})
+            top5 = {self.name_of(index): float(probabilities[index]) for index in best}
+            rows.append({"input": name, "class": self.name_of(best[0]), "top5": top5})
         write_predictions_file(folder, rows)
 
     def _checked_logits(self, output: Tensor | Mapping[str, Tensor]) -> Tensor:

@@ -18,7 +18,7 @@ class MultiScale(nn.Module):
     over valid pixels times the number of all pixels. `level_weights` begin with the coarsest.
 
     The true flow is downsampled to each level. With `upsample`, which suits sparse flow, each level
-    is upsampled to its image instead. A model that returns a plain flow has one level.
+    is upsampled to its image instead. A plain flow counts as the finest level.
     """
 
     def __init__(
@@ -31,7 +31,8 @@ class MultiScale(nn.Module):
 
     def forward(self, output: Sequence[Estimate] | Tensor, batch: Batch, step: int) -> Tensor:
         if isinstance(output, Tensor):
-            output = [Estimate(output.float(), batch["flow"].shape[2:])]
+            finest = Estimate(output.float(), batch["flow"].shape[2:])
+            return self.level_weights[-1] * self._level_loss(finest, batch)
         if len(output) != len(self.level_weights):
             raise InputError(
                 f"The model has {len(output)} levels. Give as many level_weights.", "loss"

@@ -90,6 +90,16 @@ class DenseMatching(ByteImageTask):
     def measure(self, prediction: Prediction, sample: Sample) -> Record | None:
         return measure_flow(prediction["flow"], prediction.get("confidence"), *flow_of(sample))
 
+    def metric_inputs(self, prediction: Prediction, sample: Sample) -> tuple[Any, Any] | None:
+        """The flows (pixels, 2) where the truth is known."""
+        flow, valid = flow_of(sample)
+        predicted = prediction["flow"]
+        return (
+            (predicted[:, valid].T.contiguous(), flow[:, valid].T.contiguous())
+            if valid.any()
+            else None
+        )
+
     def summarize(self, records: Sequence[Record | None]) -> dict[str, float]:
         if not any(records):
             raise InputError(f"None of the {len(records)} pairs has a known flow. Check the data.")

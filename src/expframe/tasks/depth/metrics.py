@@ -35,20 +35,11 @@ class EvalProtocol:
 
     def errors(self, prediction: Tensor, target: Tensor) -> dict[str, float] | None:
         """Each metric for one image. None if no pixel is valid."""
-        if self.size is not None:
-            target = F.interpolate(target[None, None], self.size, mode="nearest-exact")[0, 0]
-        prediction = resize_map(prediction, target.shape)
-        valid = torch.zeros_like(target, dtype=torch.bool)
-        valid[crop_window(self.crop, *target.shape)] = True
-        valid &= (target > self.min_depth) & (target <= self.max_depth)
-        if not valid.any():
+        prediction, target = self._at_one_size(prediction, target)
+        if (pixels := self.scored_pixels(prediction, target)) is None:
             return None
-        prediction, target = prediction.double(), target.double()
+        (predicted, truth), prediction, target = pixels, prediction.double(), target.double()
         relative_error = ((prediction - target).abs() / target)[target > 0]
-        predicted, truth = prediction[valid], target[valid]
-        if self.median_scaling:
-            predicted = predicted * _median(truth) / _median(predicted).clamp(min=self.min_depth)
-        predicted = predicted.clamp(self.min_depth, self.max_depth)
         error, log_error = predicted - truth, (predicted / truth).log()
         ratio = torch.maximum(predicted / truth, truth / predicted)
         metrics = {
@@ -61,6 +52,24 @@ class EvalProtocol:
             "rel_error_percent": 100 * relative_error.mean(),  # without crop, cap or scaling
         }
         return {name: float(value) for name, value in metrics.items()}
+
+    def scored_pixels(self, prediction: Tensor, target: Tensor) -> tuple[Tensor, Tensor] | None:
+        """The predicted and the true depths that count, scaled and capped."""
+        prediction, target = self._at_one_size(prediction, target)
+        valid = torch.zeros_like(target, dtype=torch.bool)
+        valid[crop_window(self.crop, *target.shape)] = True
+        valid &= (target > self.min_depth) & (target <= self.max_depth)
+        if not valid.any():
+            return None
+        predicted, truth = prediction[valid].double(), target[valid].double()
+        if self.median_scaling:
+            predicted = predicted * _median(truth) / _median(predicted).clamp(min=self.min_depth)
+        return predicted.clamp(self.min_depth, self.max_depth), truth
+
+    def _at_one_size(self, prediction: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        if self.size is not None:
+            target = F.interpolate(target[None, None], self.size, mode="nearest-exact")[0, 0]
+        return resize_map(prediction, target.shape), target
 
 
 def crop_window(crop: Crop, height: int, width: int) -> tuple[slice, slice]:

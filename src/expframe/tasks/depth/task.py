@@ -10,7 +10,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from PIL import Image
@@ -38,6 +38,11 @@ Record = tuple[EvalProtocol, dict[str, float] | None]
 
 _MAX_LEVEL = 2**16 - 2  # of a PNG, in which 0 and the largest value mean missing
 _DEFAULT_FORMAT = LabelFormat(units_per_metre=256, is_whole=True)  # for data that has no files
+
+
+class DepthEstimator(Protocol):
+    def forward(self, images: Tensor) -> Tensor | Mapping[str, Tensor]:
+        """Metres (N, H, W), at any resolution, or a dict with them as `depth`."""
 
 
 class Depth(ByteImageTask):
@@ -98,14 +103,12 @@ class Depth(ByteImageTask):
         maps = zip(depth_of(model(batch["image"])), batch["frame"], strict=True)
         return [{"depth": depth, "frame": frame} for depth, frame in maps]
 
+    def metric_inputs(self, prediction: Prediction, sample: Sample) -> tuple[Any, Any] | None:
+        pixels = self._protocol(sample).scored_pixels(prediction["depth"], sample_depth(sample))
+        return pixels and (pixels[0].float(), pixels[1].float())
+
     def measure(self, prediction: Prediction, sample: Sample) -> Record:
-        protocol = EvalProtocol(
-            self.min_depth,
-            self.max_depth or sample.get("max_depth", 80.0),
-            self.crop or sample.get("crop", "none"),
-            self.median_scaling,
-            self.size,
-        )
+        protocol = self._protocol(sample)
         return protocol, protocol.errors(prediction["depth"], sample_depth(sample))
 
     def summarize(self, records: Sequence[Record]) -> dict[str, float]:
@@ -159,3 +162,12 @@ class Depth(ByteImageTask):
             write_atomically(paths[name], content.getvalue())
         rows = [{"input": name, "depth": path.name} for name, path in paths.items()]
         write_predictions_file(folder, rows, units_per_metre=scale)
+
+    def _protocol(self, sample: Sample) -> EvalProtocol:
+        return EvalProtocol(
+            self.min_depth,
+            self.max_depth or sample.get("max_depth", 80.0),
+            self.crop or sample.get("crop", "none"),
+            self.median_scaling,
+            self.size,
+        )

@@ -23,6 +23,8 @@ from expframe.data.dataset import class_facts
 from expframe.data.io.images import single_images
 from expframe.data.io.predictions import write_predictions_file
 from expframe.data.pixels import ByteImageTask, size_of, stack_images
+from expframe.interfaces.task import Term
+from expframe.tasks.detection.losses import MultiBox
 from expframe.tasks.detection.metrics import METRICS, Record, as_coco, coco_metrics
 from expframe.tasks.detection.pictures import draw_boxes
 from expframe.tasks.detection.samples import boxes_of, flags_of, in_frame
@@ -34,7 +36,8 @@ from expframe.utils.files import write_atomically
 
 @runtime_checkable
 class Detector(Protocol):
-    def detect(self, images: Any) -> Sequence[Detections]: ...
+    def detect(self, images: Tensor | list[Tensor]) -> Sequence[Detections]:
+        """For each image, `boxes` (n, 4) as corners in its pixels, `scores` and `labels` (n,)."""
 
 
 class Detection(ByteImageTask):
@@ -85,6 +88,9 @@ class Detection(ByteImageTask):
             return terms(model(batch["image"], batch["boxes"], batch["labels"]), batch, step)
         return terms(model(batch["image"]), batch, step)
 
+    def default_terms(self) -> Mapping[str, Term]:
+        return {"multibox": MultiBox()}
+
     def predict(self, model: nn.Module, batch: Batch) -> Sequence[Detections]:
         if not isinstance(model, Detector):
             raise InputError(f"{type(model).__name__} needs a method detect(images). Add one.")
@@ -106,6 +112,14 @@ class Detection(ByteImageTask):
             predicted_labels=prediction["labels"].numpy(),
             predicted_scores=prediction["scores"].double().numpy(),
         )
+
+    def metric_inputs(self, prediction: Detections, sample: Sample) -> tuple[Any, Any]:
+        """As torchmetrics' `MeanAveragePrecision` takes them."""
+        return prediction, {
+            "boxes": in_frame(boxes_of(sample), sample.get("from_frame")),
+            "labels": torch.as_tensor(sample["labels"], dtype=torch.long),
+            "iscrowd": flags_of(sample, "crowd").long(),
+        }
 
     def summarize(self, records: Sequence[Record]) -> dict[str, float]:
         return coco_metrics(records, self.classes)[0]

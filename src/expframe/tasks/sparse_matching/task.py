@@ -25,16 +25,19 @@ from expframe import Batch, ExportSpec, InputError, Sample, Task, Terms
 from expframe.data.drawing import to_picture
 from expframe.data.io.image_pairs import image_pairs
 from expframe.data.io.predictions import write_predictions_file
+from expframe.interfaces.task import Term
 from expframe.tasks.sparse_matching.assignment import Matches
 from expframe.tasks.sparse_matching.batches import pad_pairs
 from expframe.tasks.sparse_matching.features import Extractor, Features, Kind
 from expframe.tasks.sparse_matching.geometry import Array, Tolerances, geometry_of
+from expframe.tasks.sparse_matching.losses import Assignment
 from expframe.tasks.sparse_matching.metrics import DIRECTIONS, Record, measure_pair, summarize_pairs
 from expframe.tasks.sparse_matching.pictures import draw_matches
 
 Prediction = dict[str, Tensor]
 """`keypoints0` and `keypoints1` in pixels, `matches` (n, 2) as indices, and their `confidence`."""
 
+_TRUTH = ("homography", "pose", "K0", "K1", "labels0")
 _PREPROCESSING = {
     "image": "Upright and grey, by Pillow's convert('L'). Beyond max_side, shrink by INTER_AREA.",
     "keypoints": "OpenCV's, from the best response down, in the image's own pixels.",
@@ -47,7 +50,9 @@ _PREPROCESSING = {
 
 @runtime_checkable
 class Matcher(Protocol):
-    def match(self, batch: Batch) -> Matches: ...
+    def match(self, batch: Batch) -> Matches:
+        """Two tensors (pairs, N): for each keypoint of the first image, its partner in the second
+        or -1, and the confidence."""
 
 
 class SparseMatching(Task):
@@ -91,6 +96,9 @@ class SparseMatching(Task):
             )
         return terms(model(batch | {"step": step}), batch, step)
 
+    def default_terms(self) -> Mapping[str, Term]:
+        return {"assignment": Assignment()}
+
     def predict(self, model: nn.Module, batch: Batch) -> Sequence[Prediction]:
         if not isinstance(model, Matcher):
             raise InputError(f"{type(model).__name__} needs a method match(batch). Add one.")
@@ -116,6 +124,9 @@ class SparseMatching(Task):
         labels = np.asarray(sample["labels0"]) if "labels0" in sample else None
         record = measure_pair(geometry, *_arrays(prediction), labels)
         return replace(record, has_given_features="features0" in sample)
+
+    def metric_inputs(self, prediction: Prediction, sample: Sample) -> tuple[Any, Any]:
+        return prediction, {key: sample[key] for key in _TRUTH if key in sample}
 
     def summarize(self, records: Sequence[Record]) -> dict[str, float]:
         return summarize_pairs(records)

@@ -1,0 +1,3 @@
+# Every image under a folder, without labels: +dataset@unlabelled.dataset=images
+_target_: expframe.data.unlabelled.Images
+root: null

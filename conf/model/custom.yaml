@@ -1,0 +1,2 @@
+# Any module of yours: model=custom model._target_=mine.Net +model.width=32
+_target_: ???

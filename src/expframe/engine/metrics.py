@@ -1,0 +1,73 @@
+"""The config's metrics. Each sees all samples at once, so the ranks cannot change its figure."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from expframe.errors import InputError, suggest
+from expframe.runs.result import Direction
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    compute: Any
+    """A function of (predictions, targets), or an object with torchmetrics' three methods."""
+    direction: Direction = "higher"
+    key: str | None = None  # the entry to take, if it gives a dict
+
+    def __call__(self, pairs: Sequence[tuple[Any, Any]]) -> float:
+        if not pairs:
+            raise InputError(f"metrics.{self.name}: no sample has a truth. Check the data.")
+        predictions, targets = (_stacked(column) for column in zip(*pairs, strict=True))
+        if is_stateful(self.compute):
+            value = self._accumulate(predictions, targets)
+        elif next(iter(inspect.signature(self.compute).parameters), None) == "y_true":
+            value = self.compute(targets, predictions)  # scikit-learn's order
+        else:
+            value = self.compute(predictions, targets)
+        return self._as_number(value, len(pairs))
+
+    def _accumulate(self, predictions: Any, targets: Any) -> Any:
+        self.compute.reset()
+        if isinstance(predictions, list) and isinstance(predictions[0], Tensor):
+            for prediction, target in zip(predictions, targets, strict=True):  # of many shapes
+                self.compute.update(prediction[None], target[None])
+        else:
+            self.compute.update(predictions, targets)
+        return self.compute.compute()
+
+    def _as_number(self, value: Any, samples: int) -> float:
+        key = f"metrics.{self.name}"
+        if isinstance(value, Mapping):
+            if self.key not in value:
+                hint = suggest(self.key or "", value)
+                raise InputError(f"{key} gives a dict. Name an entry with +{key}.key=NAME. {hint}")
+            value = value[self.key]
+        elif self.key is not None:
+            raise InputError(f"{key} gives no dict. Drop {key}.key.", f"{key}.key")
+        values = np.asarray(value.double() if isinstance(value, Tensor) else value, np.float64)
+        if values.size != 1 and (is_stateful(self.compute) or values.shape != (samples,)):
+            raise InputError(
+                f"{key} gives shape {values.shape} for {samples} samples. Let it give one number, "
+                "or as a function one for each sample.",
+                key,
+            )
+        return float(values.mean())
+
+
+def is_stateful(metric: object) -> bool:
+    return all(hasattr(metric, method) for method in ("reset", "update", "compute"))
+
+
+def _stacked(values: Sequence[Any]) -> Any:
+    """One tensor whose first axis is the samples', or a list where the shapes differ."""
+    if not all(isinstance(v, Tensor | np.ndarray | np.generic | int | float) for v in values):
+        return list(values)
+    tensors = list(map(torch.as_tensor, values))
+    return torch.stack(tensors) if len({tensor.shape for tensor in tensors}) == 1 else tensors
