@@ -1,5 +1,6 @@
 """The examples of today's manual and of each release's, made small by further overrides."""
 
+import inspect
 import pkgutil
 import re
 import shutil
@@ -23,6 +24,7 @@ from harness import (
 from release.manuals import RELEASED, TODAY, commands_in, distinct_manuals, for_each_wording
 from safetensors.torch import load_file
 
+import expframe.tasks
 from expframe.cli.main import VERBS
 from expframe.config.catalog import Catalog
 from expframe.config.compose import Composer
@@ -162,6 +164,19 @@ def test_the_page_of_keys_is_current():
     assert (ROOT / "docs/keys.md").read_text() == generated, "run `make docs`"
 
 
+def test_the_contracts_in_the_manual_are_the_codes():
+    shown = TODAY.examples["protocols"].strip().split("\n\n\n")
+    names = [re.match(r"class (\w+)", text)[1] for text in shown]
+    sources = [inspect.getsource(getattr(expframe.tasks, name)) for name in names]
+    assert [source.removeprefix("@runtime_checkable\n").strip() for source in sources] == shown
+    assert len(shown) == 5
+
+
+def test_no_example_of_own_code_is_longer_than_30_lines():
+    files = {name: text for name, text in TODAY.examples.items() if name.endswith((".py", ".yaml"))}
+    assert [name for name, text in files.items() if text.count("\n") > 30] == []
+
+
 def test_links_between_pages_lead_somewhere():
     pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
     links = [(p, t) for p in pages for t in re.findall(r"\]\((?!http)([^)#]+)", p.read_text())]
@@ -172,9 +187,11 @@ def test_links_between_pages_lead_somewhere():
 PUBLIC_NAMES = {
     "expframe": "Batch BatchTransform Callback Context ExpframeError ExportSpec GateFailed "
     "InputError Interrupted ParallelPlan Plugin RunFailed Sample SampleTransform Sampler Settings "
-    "Task Terms build_dataset build_sampler compose run",
-    "expframe.data": "class_facts draw_scene generator image_tensor open_image read_image "
-    "reading_on to_picture",
+    "Task Terms build_dataset build_sampler compose fit run sweep",
+    "expframe.data": "class_facts draw_scene generator image_tensor open_image output_paths "
+    "read_image reading_on single_images to_picture",
+    "expframe.tasks": "Classification Classifier DenseMatching Depth DepthEstimator Detection "
+    "Detector FlowEstimator Matcher SparseMatching",
     "expframe.models": "conv_bn_relu",
     "expframe.tasks.depth.transforms": "RandomCrop RandomFlip RandomRotation RandomScale Resize",
     "expframe.tasks.depth.task": "Depth",
@@ -187,7 +204,9 @@ def test_every_public_name_imports(module):
         assert callable(pkgutil.resolve_name(f"{module}:{name}"))
 
 
-@pytest.mark.parametrize("module", ["expframe", "expframe.data", "expframe.models"])
+@pytest.mark.parametrize(
+    "module", ["expframe", "expframe.data", "expframe.models", "expframe.tasks"]
+)
 def test_nothing_else_is_public(module):
     assert sorted(pkgutil.resolve_name(module).__all__) == sorted(PUBLIC_NAMES[module].split())
 
@@ -201,14 +220,16 @@ def every_command():
 def test_every_command_in_the_manual_is_understood(tmp_path, monkeypatch):
     """Most need data or hours, so their verbs, keys and values are checked without a run."""
     monkeypatch.setenv("PW", "made-up")
-    TODAY.save(tmp_path, "conf/model/linear.yaml", "conf/dataset/brightness.yaml")
+    TODAY.save(tmp_path, *(name for name in TODAY.examples if re.match("conf/.*/", name)))
     composer, commands = Composer(Catalog([tmp_path / "conf"])), every_command()
     assert len(commands) > 50
-    for words in (own for own in commands if "experiment=segments" not in own):  # a plugin's
+    for words in (
+        own for own in commands if not {"experiment=segments", "paths.data=."} & {*own}
+    ):  # these need more files
         assert "=" in words[0] or words[0].startswith("-") or words[0] in VERBS
         overrides = [word for word in words if "=" in word and not word.startswith("-")]
         is_open = words == ["check", "dataset.root=DIR"] or "hydra/sweeper=optuna" in words
-        if words[0] in ("eval", "export", "resume") or is_open:
+        if words[0] in ("eval", "export", "fork", "resume") or is_open:
             assert len(composer.parse(overrides)) == len(overrides)  # the rest depends on a run
         else:
             assert composer.config(composer.expand_grid(overrides)[0]).task

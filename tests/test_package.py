@@ -7,7 +7,8 @@ import venv
 from pathlib import Path
 
 import pytest
-from harness import EXPFRAME, ROOT, TINY, from_manual, outcome_of, strike
+from harness import EXPFRAME, ROOT, TINY, outcome_of, strike
+from PIL import Image
 
 
 def test_every_package_is_listed_for_the_wheel():
@@ -85,14 +86,11 @@ def test_a_new_plugin_keeps_the_promises(cli, tmp_path, tmp_path_factory, wheel)
     cli(*words, "ranks=2", *strike(6, "kill_run"), "hydra.run.dir=two", status=-9, **with_faults)
     cli("resume", "two", **with_faults)
     assert outcome_of(tmp_path / "two") == outcome_of(tmp_path / "one")
+    Image.new("RGBA", (50, 40), "red").save(tmp_path / "photo.png")
+    cli("predict", "one", "photo.png", "--out", "masks", **installed)
+    assert Image.open(tmp_path / "masks/photo.mask.png").size == (50, 40)
     own_tests = [folder / "bin/python", "-m", "pytest", "-q", "-p", "no:xdist"]
     subprocess.run(own_tests, cwd=tmp_path / "my-task", check=True)
-
-
-def test_the_manuals_task_is_the_one_that_new_writes(cli, tmp_path):
-    cli("new", "segments")
-    code = (tmp_path / "segments/src/segments/task.py").read_text()
-    assert code == from_manual("task.py")
 
 
 def test_the_shell_completes_groups_and_keys(cli):

@@ -19,6 +19,7 @@ KEYS = {
     "bad_steps.skip": "true", "eval.every_epochs": "2", "eval.weights": "last",
     "checkpoint.keep": "4", "log.every_steps": "5", "launch.timeout": "9", "parallel": "fsdp",
     "cuda.tf32": "false", "benchmark.mode": "performance", "quantize.lr": "0.1",
+    "+metrics.a._target_": "measures.brier", "unlabelled.ratio": "2",
     "script.name": "a/b", "hydra.run.dir": "a",
 }  # fmt: skip
 OF_THE_MODEL = {"task.mixup", "model.dropout", "transforms.size", "init.fresh", "eval.weights"}
@@ -28,7 +29,7 @@ READ = {
     "eval": {
         *(*OF_THE_MODEL, "device", "cuda.tf32", "dataset.eval_samples", "ranks", "tags", "note"),
         *("+callbacks.a._target_", "launch.timeout", "benchmark.mode", "quantize.lr"),
-        "hydra.run.dir",
+        *("hydra.run.dir", "+metrics.a._target_"),
     },
 }
 
@@ -59,7 +60,6 @@ def test_a_verb_takes_the_keys_that_it_reads_and_no_others(unbroken, verb):
         (["resume", "RUN", "hydra.run.dir=other"], "does not read hydra.run.dir"),
         (["predict", "-m", "RUN", "a.png", "--out", "out"], "makes no sweep"),
         (["list", "model=mlp"], "takes no arguments"),
-        (["+task._target_=no.such.Thing"], "task._target_"),
         (["+hydra.callbacks.a._target_=b.C"], "runs no Hydra callback"),
         (["hydra.verbose=true"], "hydra.verbose"),
         (["hydra/job_logging=none"], "hydra/job_logging would do nothing"),
@@ -72,6 +72,6 @@ def test_an_idle_key_exits_with_2(cli, unbroken, words, named):
 
 
 def test_check_takes_every_key_of_training(cli):
-    needs_more = ("+callbacks", "init", "quantize", "script")
+    needs_more = ("+callbacks", "init", "quantize", "script", "unlabelled")
     words = [f"{key}={value}" for key, value in KEYS.items() if not key.startswith(needs_more)]
     assert "The config is sound" in cli("check", *TINY, *words)

@@ -49,6 +49,9 @@ class Strike(expframe.Callback):
     def kill_rank(self, context):
         os.kill(os.getpid(), signal.SIGKILL)
 
+    def interrupt(self, context):
+        os.kill(os.getpid(), signal.SIGINT)
+
     def terminate(self, context):
         os.kill(os.getpid(), signal.SIGTERM)
 

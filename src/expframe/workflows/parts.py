@@ -1,14 +1,15 @@
 """The parts that a run's stages are made from: data, model and validation. They need no folder."""
 
+import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from expframe.config.instantiate import instantiate
+from expframe.config.instantiate import instantiate, locate
 from expframe.config.resolve import ResolvedConfig
-from expframe.data.splits import Splits
+from expframe.data.splits import Facts, Splits
 from expframe.distributed.group import Group
 from expframe.engine.evaluator import Evaluator
 from expframe.engine.objective import Objective, WeightedTerms
@@ -80,9 +81,10 @@ def build_splits_and_weights(
 
 
 def build_terms(parts: Parts) -> WeightedTerms:
-    build = partial(instantiate, if_accepted=parts.splits.facts, not_passed=["weight"])
-    nodes = parts.config.loss.items()
-    terms = {name: (node.get("weight", 1.0), build(f"loss.{name}", node)) for name, node in nodes}
+    facts, nodes = parts.splits.facts, parts.config.loss.items()
+    terms = {
+        name: (n.get("weight", 1.0), _build_term(f"loss.{name}", n, facts)) for name, n in nodes
+    }
     return WeightedTerms(
         terms or {k: (1.0, term) for k, term in parts.task.default_terms().items()}
     )
@@ -93,3 +95,13 @@ def build_objective(parts: Parts, terms: WeightedTerms) -> Objective:
     objective = Objective(parts.model, parts.task.loss, terms, in_precision)
     place_on_device(objective, parts.config, parts.group.device)
     return objective
+
+
+def _build_term(key: str, node: Mapping[str, Any], facts: Facts) -> Any:
+    """A function is the term itself if it needs three arguments that the config does not give."""
+    target = locate(key, node["_target_"])
+    first = list(inspect.signature(target).parameters.values())[:3]
+    open_count = sum(p.default is p.empty and p.name not in {*node, *facts} for p in first)
+    is_term = inspect.isfunction(target) and open_count == 3
+    node = {**node, "_partial_": True} if is_term else node
+    return instantiate(key, node, if_accepted=facts, not_passed=["weight"])
