@@ -46,7 +46,7 @@ def test_the_manuals_config_folder(cli, tmp_path, make_photos):
         ["+paths.data=/x", "note=${paths.data}"],
         ["+data.dir=/x", "note=${data.dir}"],
         ["+a.b=/x", "+a.c=${.b}", "note=${oc.select:a.c,no}"],
-        ["+which=one", "+roots={one:/x,two:/y}", "note=${roots.${which}}"],
+        ["+which=one", "+roots={one:/x,two:/y}", "note='${roots.${which}}'"],
     ],
 )
 def test_a_key_of_ones_own_is_accepted_when_it_is_used(compose, words):

@@ -75,7 +75,7 @@ def test_a_script_is_swept_and_gated(cli, tmp_path):
     cli(*gate, "benchmark=epoch_accuracy", "hydra.run.dir=first")
     assert list(result_of(tmp_path / "first")["stages"]) == ["teacher"]
     cli(*gate, "benchmark=full_accuracy")
-    cli(*gate, "benchmark=full_accuracy", "optimizer.lr=20", status=3)
+    cli(*gate, "benchmark=full_accuracy", "script.options.temperature=0.01", status=3)
 
 
 def test_the_manuals_script_resumes_and_an_edit_is_never_silent(cli, tmp_path, write):

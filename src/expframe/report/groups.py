@@ -24,6 +24,7 @@ from expframe.runs.sweep_file import SWEEP_FILE, read_sweep_file
 from expframe.utils.nested import flatten
 
 _BEYOND_RECIPE: list[Part] = ["paths", "code", "data", "initial weights", "accepted changes"]
+_FOLDED = ("train", "val", "unlabelled")  # the splits that differ between folds
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Record:
         del by_part["recipe"]["data.fold"]  # folds repeat one setting, as seeds do
         if (whole := identity.data.get("folds")) is not None:
             cut = f"{whole.partition('+')[0]} {config.data.folds} {config.data.holdout_seed}"
-            own = {split: d for split, d in identity.data.items() if split != "unlabelled"}
+            own = {name: d for name, d in identity.data.items() if name.split()[-1] not in _FOLDED}
             identity = replace(identity, data=own | {"train": whole, "val": cut})
         return cls(folder, by_part["recipe"], by_part["paths"], identity, result)
 

@@ -13,7 +13,7 @@ from expframe.config.resolve import ResolvedConfig
 from expframe.config.schema import Config
 from expframe.config.task_node import task_node
 from expframe.data.content import Content
-from expframe.data.dataset import DataSource, SplitDataset
+from expframe.data.dataset import DataSource, SplitDataset, class_facts
 from expframe.data.io.accounting import FileDataset, StartFlaw
 from expframe.data.io.paths import Split
 from expframe.data.leaks import require_unseen_by_weights, without_copies_of_scored
@@ -202,7 +202,14 @@ def build_pipeline(config: Config, purpose: Literal["train", "eval"]) -> Pipelin
 
 
 def read_facts(config: Config, dataset: Any) -> Facts:
-    return task_class(config).read_facts(dataset)
+    """A plugin names all its facts. A local task that names none gets any classes."""
+    task = task_class(config)
+    is_default = "_target_" in config.task and task.read_facts is Task.read_facts
+    return (
+        class_facts(dataset)
+        if is_default and hasattr(dataset, "classes")
+        else task.read_facts(dataset)
+    )
 
 
 def task_class(config: Config) -> type[Task]:
