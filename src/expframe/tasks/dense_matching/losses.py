@@ -1,5 +1,6 @@
 """The loss term for dense matching."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -18,7 +19,8 @@ class MultiScale(nn.Module):
     over valid pixels times the number of all pixels. `level_weights` begin with the coarsest.
 
     The true flow is downsampled to each level. With `upsample`, which suits sparse flow, each level
-    is upsampled to its image instead. A plain flow counts as the finest level.
+    is upsampled to its image instead. A plain flow is one level. Unless there is just one weight,
+    its loss is the mean error, which suits any size of image.
     """
 
     def __init__(
@@ -31,8 +33,10 @@ class MultiScale(nn.Module):
 
     def forward(self, output: Sequence[Estimate] | Tensor, batch: Batch, step: int) -> Tensor:
         if isinstance(output, Tensor):
-            finest = Estimate(output.float(), batch["flow"].shape[2:])
-            return self.level_weights[-1] * self._level_loss(finest, batch)
+            output = [Estimate(output.float(), batch["flow"].shape[2:])]
+            if len(self.level_weights) > 1:
+                grid = output[0].image_size if self.upsample else output[0].flow.shape[2:]
+                return self._level_loss(output[0], batch) / math.prod(grid)
         if len(output) != len(self.level_weights):
             raise InputError(
                 f"The model has {len(output)} levels. Give as many level_weights.", "loss"
