@@ -101,7 +101,7 @@ def test_a_finished_run_is_left_alone(cli, train):
     files = {file: file.stat().st_mtime_ns for file in run.rglob("*")}
     assert "is not trained again" in cli(*TINY, "hydra.run.dir=run")
     assert "accuracy" in cli("resume", run)
-    assert "start a new one with init.weights=" in cli("resume", run, "train.epochs=3", status=2)
+    assert f"expframe fork {run} train.epochs=N" in cli("resume", run, "train.epochs=3", status=2)
     assert {file: file.stat().st_mtime_ns for file in run.rglob("*")} == files
 
 

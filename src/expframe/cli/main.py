@@ -32,20 +32,29 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # names may not fit the locale
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        _dispatch(sys.argv[1:])
-        sys.stdout.flush()
+        status = _exit_status_of(sys.argv[1:])
     except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)
+        status = 128 + signal.SIGINT
+    if status:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # one more Ctrl-C would print a traceback
+        sys.exit(status)
+
+
+def _exit_status_of(argv: list[str]) -> int:
+    try:
+        _dispatch(argv)
+        sys.stdout.flush()
     except BrokenPipeError:  # as with `expframe list | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(128 + signal.SIGPIPE)
+        return 128 + signal.SIGPIPE
     except Interrupted as error:
         log.info("The run was %s. %s", error, " ".join(getattr(error, "__notes__", [])))
-        sys.exit(error.exit_status)
+        return error.exit_status
     except Exception as error:
         explained = explain_error(error, "expframe")
         log.error("%s", explained)
-        sys.exit(explained.exit_status)
+        return explained.exit_status
+    return 0
 
 
 def _dispatch(argv: list[str]) -> None:

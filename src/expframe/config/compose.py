@@ -267,7 +267,7 @@ class Composer:
         if model_task not in (None, choices.get("task")):
             raise InputError(f"model={model} is for {model_task}. Drop task={choices['task']}.")
         for key, node in config.datasets().items():
-            if node.get("task", task) != task:
+            if node.get("task", task) != task and key != "unlabelled.dataset":
                 raise InputError(
                     f"The model is for {task}, and {key} is for {node['task']}.\n"
                     f"Data sets for {task}: {self._choices_for_task('dataset', task)}.\n"

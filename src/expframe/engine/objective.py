@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from expframe.engine.turns import Turn
+from expframe.engine.turns import ONLY_TURN, Turn
 from expframe.errors import InputError
 from expframe.interfaces.task import Batch, Terms
 
@@ -32,7 +32,7 @@ class WeightedTerms(nn.Module):
                 self._modules[name] = term  # `add_module` refuses a name such as "half"
 
     def forward(
-        self, output: Any, batch: Batch, step: int, turn: Turn, networks: Mapping[str, Any]
+        self, output: Any, batch: Batch, step: int, turn: Turn = ONLY_TURN, **networks: nn.Module
     ) -> SampleLosses:
         return {
             name: weight * term(output, batch, step, **{n: networks[n] for n in self.wanted[name]})
@@ -78,7 +78,7 @@ class Objective(nn.Module):
         super().__init__()
         self.model, self.loss = model, terms or WeightedTerms({})
         self.loss_function, self.autocast = loss_function, autocast
-        self.turn = Turn()
+        self.turn = ONLY_TURN
         # In dicts, so that they are no submodules.
         self._compiled: dict[nn.Module, Any] = {}
         self._average: dict[str, nn.Module] = {}
@@ -98,7 +98,7 @@ class Objective(nn.Module):
         if not self._average and (names := self.terms_that_want("moving_average")):
             raise InputError(f"loss.{names[0]} takes the moving_average. Set train.ema=0.99.")
         model = self._compiled.get(self.model, self.model)
-        weighted = partial(self.loss, turn=self.turn, networks={"model": model, **self._average})
+        weighted = partial(self.loss, turn=self.turn, model=model, **self._average)
         with self.autocast():
             terms = self.loss_function(model, batch, step, weighted)
         terms = self.turn.select(terms or {}, declared=list(self.loss.wanted))

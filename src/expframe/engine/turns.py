@@ -11,8 +11,6 @@ from expframe.errors import InputError, suggest
 
 @dataclass(frozen=True)
 class Turn:
-    """The default is that of a step with one update."""
-
     terms: frozenset[str] = frozenset()
     others_terms: frozenset[str] = frozenset()
     is_last: bool = True  # the last turn also takes the terms that no group names
@@ -34,6 +32,9 @@ class Turn:
                 "parameters. Put those into a group that names its terms, or freeze them."
             )
         return selected
+
+
+ONLY_TURN = Turn()
 
 
 def turns_of(groups: Sequence[Mapping[str, Any]]) -> list[Turn]:

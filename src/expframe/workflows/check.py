@@ -40,7 +40,7 @@ def check_experiment(
     device = set_up_device(config)
     with collecting_data_errors():
         parts = build_parts(config, Group(device=device))
-        objective = build_objective(parts, build_terms(parts))
+        objective = build_objective(parts, build_terms(config, parts.splits.facts))
         data = Identity() if config.script.name else parts.data_identity
         check_baseline(describe_platform(device), data)
         build_callbacks(config, is_main=True)

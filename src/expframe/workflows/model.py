@@ -85,7 +85,7 @@ def load_model(
     return TrainedModel(config, task, facts, model, group.device, quantization, origin)
 
 
-def build_task(config: ResolvedConfig, facts: Facts) -> Task:
+def build_task(config: Config, facts: Facts) -> Task:
     known = {**facts, "dataset_config": config.dataset}
     task: Task = instantiate("task", task_node(config), if_accepted=known)
     return task

@@ -9,6 +9,7 @@ from typing import Any
 
 from expframe.config.instantiate import instantiate, locate
 from expframe.config.resolve import ResolvedConfig
+from expframe.config.schema import Config
 from expframe.data.splits import Facts, Splits
 from expframe.distributed.group import Group
 from expframe.engine.evaluator import Evaluator
@@ -19,7 +20,7 @@ from expframe.utils.device import Precision, autocast
 from expframe.workflows.datasets import FirstStart, build_splits
 from expframe.workflows.device_setup import build_loader
 from expframe.workflows.metrics import build_metrics, build_monitor
-from expframe.workflows.model import TrainedModel, load_model, place_on_device
+from expframe.workflows.model import TrainedModel, build_task, load_model, place_on_device
 from expframe.workflows.weight_files import StoredWeights, read_initial_weights
 
 BaselineCheck = Callable[[str, Identity], None]
@@ -80,13 +81,16 @@ def build_splits_and_weights(
     return group.run_on_main_first(build), weights
 
 
-def build_terms(parts: Parts) -> WeightedTerms:
-    facts, nodes = parts.splits.facts, parts.config.loss.items()
-    terms = {
-        name: (n.get("weight", 1.0), _build_term(f"loss.{name}", n, facts)) for name, n in nodes
-    }
+def build_terms(config: Config, facts: Facts) -> WeightedTerms:
+    """The config's, or the task's if it has none."""
+    if not config.loss:
+        defaults = build_task(config, facts).default_terms()
+        return WeightedTerms({name: (1.0, term) for name, term in defaults.items()})
     return WeightedTerms(
-        terms or {k: (1.0, term) for k, term in parts.task.default_terms().items()}
+        {
+            name: (node.get("weight", 1.0), _build_term(f"loss.{name}", node, facts))
+            for name, node in config.loss.items()
+        }
     )
 
 

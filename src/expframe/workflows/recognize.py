@@ -37,7 +37,8 @@ def fitting_datasets(catalog: Catalog, root: Path) -> list[Fit]:
 
 def _fits(catalog: Catalog, root: Path) -> Iterator[Fit]:
     for choice in catalog.choices("dataset"):
-        if "root" in (node := catalog.values_under("dataset", f"dataset/{choice}")):
+        node = catalog.values_under("dataset", f"dataset/{choice}")
+        if "root" in node and node.get("task") != "unlabelled":
             fits = (_try(choice, node | {"root": root}, split) for split in ("train", "val"))
             if fit := next(filter(None, fits), None):
                 yield fit

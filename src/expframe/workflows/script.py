@@ -139,7 +139,7 @@ class Settings:
         facts = with_normalization_of(model, splits.facts)
         trained = TrainedModel(config, self._task, facts, model, group.device)
         parts = Parts(trained, splits, group, config.train.batch_size, config.train.precision)
-        terms = arguments.weighted_terms() or build_terms(parts)
+        terms = arguments.weighted_terms() or build_terms(config, self.facts)
         objective = build_objective(parts, terms)
         is_resume = group.broadcast_from_main(lambda: bool(runtime.folder.checkpoint_files(name)))
         verify_and_record(parts, runtime, is_resume)

@@ -37,7 +37,7 @@ def run_workflow(
     if config.init.checkpoint and not is_resume:
         first_start = first_start_of(parent_of(config))
     parts = build_parts(config, group, first_start)
-    objective = build_objective(parts, build_terms(parts))
+    objective = build_objective(parts, build_terms(config, parts.splits.facts))
     group.broadcast_from_main(lambda: check_baseline(platform, parts.data_identity))
     runtime = start_run(config, folder, group, command, parts.trained.facts)
     verify_and_record(parts, runtime, is_resume)
