@@ -39,3 +39,12 @@ def test_a_searchs_command_loses_train_fused():
 def test_what_cannot_be_upgraded_is_refused_by_name(content, message):
     with pytest.raises(InputError, match=rf"config\.yaml .*{message}"):
         upgrade("config", content, "config.yaml", "")
+
+
+def test_a_task_target_that_had_no_effect_still_has_none(cli, unbroken, tmp_path):
+    file = shutil.copytree(unbroken, tmp_path / "run") / "config.yaml"
+    file.with_name("identity.json").unlink()
+    config = yaml.safe_load(file.read_text())
+    config["format"], config["task"]["_target_"] = 1, "no.such.Task"
+    file.write_text(yaml.safe_dump(config))
+    assert "accuracy" in cli("eval", "run")

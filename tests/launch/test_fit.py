@@ -6,7 +6,8 @@ import sys
 
 import pytest
 import torch
-from harness import outcome_of, result_of, strike
+from device_at_hand import HAS_GPU
+from harness import ROOT, USER_CODE, outcome_of, result_of, strike
 from release.manuals import TODAY
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
@@ -23,7 +24,7 @@ TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--np
 @pytest.fixture(autouse=True)
 def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(__file__.replace("launch/test_fit.py", "user_code"))
+    monkeypatch.syspath_prepend(USER_CODE)
     for name in ("handlers", "level", "propagate"):
         monkeypatch.setattr(log, name, getattr(log, name))
 
@@ -221,3 +222,13 @@ def test_the_manuals_run_and_sweep(cli, tmp_path):
     jobs = [result_of(file.parent) for file in sorted(tmp_path.glob("multirun/*/*/?/result.json"))]
     for rate, job in zip(("0.001", "0.01"), jobs, strict=True):
         assert f"['optimizer.lr={rate}'] {job['metrics']}" in output
+
+
+@pytest.mark.long
+def test_on_the_device(cli, tmp_path):
+    prelude = "" if HAS_GPU else "import standin; standin.install()\n"
+    ending = "print('on', next(model.parameters()).device.type != 'cpu')"
+    (tmp_path / "port.py").write_text(prelude + TODAY.examples["port.py"] + ending)
+    for expected in ("epoch 1/1", "is not trained again"):
+        output = cli("train.epochs=1", launcher=PYTHON, env={"PYTHONPATH": str(ROOT / "tests")})
+        assert expected in output and "on True" in output

@@ -265,3 +265,11 @@ def test_the_plugin_that_new_wrote_still_trains(cli, work):
     result = result_of(work / "run")
     assert result["history"][-1]["loss"] < result["history"][0]["loss"]
     assert list(result["metrics"]) == ["mean_iou", "pixel_accuracy"]
+
+
+def test_a_stored_run_is_forked(cli, work, stored):
+    parent = result_of(stored / "unbroken")
+    cli("fork", "unbroken", f"train.epochs={len(parent['history']) + 1}", "hydra.run.dir=longer")
+    *inherited, own = result_of(work / "longer")["history"]
+    assert inherited == parent["history"]
+    assert own["loss"] < parent["history"][0]["loss"]

@@ -5,6 +5,7 @@ import time
 
 import pytest
 from harness import EXPFRAME, outcome_of, result_of
+from release.manuals import TODAY
 
 pytestmark = pytest.mark.slow
 
@@ -146,3 +147,13 @@ def test_qat_beats_calibration_at_four_bits(score):
     assert (
         score("qat", *words, "quantize=qat", "quantize.epochs=10")["accuracy"] > calibrated + 0.03
     )
+
+
+def test_unlabelled_images_beat_500_labels_alone(score, tmp_path):
+    TODAY.save(tmp_path, "fixmatch.py", "conf/experiment/fixmatch.yaml")
+    alone = ["loss.pseudo_labels=null", "unlabelled.ratio=1"]
+    alone += ["unlabelled.views.weak=null", "unlabelled.views.strong=null"]
+    for seed in range(3):
+        words = ["experiment=fixmatch", f"seed={seed}", "train.threads=1"]
+        with_them = score(f"with{seed}", *words, on=CIFAR)["accuracy"]
+        assert with_them > score(f"without{seed}", *words, *alone, on=CIFAR)["accuracy"]

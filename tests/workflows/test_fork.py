@@ -74,3 +74,11 @@ def test_a_damaged_or_missing_checkpoint_is_refused(cli, tmp_path, unbroken):
     newest.write_bytes(newest.read_bytes()[:-9])
     assert "its checksum is wrong" in cli("fork", "run", "train.epochs=3", status=2)
     assert newest.name in cli("fork", "run/checkpoints/other.pt", status=2)
+
+
+def test_on_the_device_with_a_metric(on_device, tmp_path):
+    words = [*TINY, "train.exact=true", "+metrics.brier._target_=measures.brier", *CONSTANT]
+    on_device(*words, "train.epochs=1", "hydra.run.dir=short")
+    on_device("fork", "short", "train.epochs=2", "hydra.run.dir=long")
+    on_device(*words, "hydra.run.dir=whole")
+    assert outcome_of(tmp_path / "long") == outcome_of(tmp_path / "whole")

@@ -173,3 +173,15 @@ def test_a_mistake_in_a_script_is_named(cli, write, source, told):
 
 def test_an_unknown_script_gets_a_suggestion(cli):
     assert "Did you mean 'dense/two_stages'" in cli("script", "dense/two_stage", status=2)
+
+
+def test_a_stage_has_its_own_batch_size_and_scaled_rate(cli, tmp_path, write):
+    write(
+        "def run(settings):\n"
+        "    settings.fit('small', model := settings.build_model(), epochs=1)\n"
+        "    settings.fit('large', model, epochs=1, batch_size=48)\n"
+    )
+    words = ["schedule=constant", "+optimizer.reference_batch=48", "hydra.run.dir=run"]
+    cli("script", "mine/study", *TINY, *words)
+    rates = [(line["stage"], line["lr"]) for line in logged(tmp_path / "run") if "lr" in line]
+    assert rates == [("small", pytest.approx(0.1))] * 5 + [("large", pytest.approx(0.2))] * 3
