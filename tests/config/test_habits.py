@@ -71,6 +71,10 @@ def test_a_typo_is_still_caught(compose, words, told):
 def test_a_key_may_serve_a_choice_that_is_not_picked(compose):
     files = {"config": "paths:\n  other: ???\n", "dataset__other": "root: ${paths.other}\n"}
     assert compose(**files).dataset["task"] == "classification"
+    with pytest.raises(expframe.InputError, match="no interpolation here uses it"):
+        compose("paths.other=/typed")
+    with pytest.raises(expframe.InputError, match=r"Unknown key 'paths\.other'"):
+        compose(config="paths: {other: /x}", dataset__other="# root: ${paths.other}\n")
 
 
 def test_ones_own_config_beats_the_model_and_loses_to_the_experiment(compose):

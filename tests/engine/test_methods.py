@@ -148,7 +148,7 @@ def test_views_show_the_same_images_and_each_image_comes_equally_often():
     views = {"plain": "", "mirrored": flip % 1, "a": flip % 0.5, "b": flip % 0.5}
     words = [f"+unlabelled.views.{name}=[{steps}]" for name, steps in views.items()]
     words += ["data.labelled=55", "train.batch_size=11", "unlabelled.ratio=4", "train.shards=3"]
-    parts, batches = batches_of(*words, shards=range(3))
+    parts, batches = batches_of(*words, "+loss.a._target_=mine.Term", shards=range(3))
     micro_batches = [micro.batch for batch in batches for micro in batch.micro_batches]
     assert all(len(b["unlabelled"]["a"]) == 4 * len(b["label"]) for b in micro_batches)
     plain, mirrored, a, b = (torch.cat([m["unlabelled"][v] for m in micro_batches]) for v in views)
@@ -163,6 +163,7 @@ def test_a_folder_of_unlabelled_images_loses_its_copies_of_scored_ones(cli, make
     shutil.copy(photos / "val/cat/0.png", other)
     words = ["model=mlp", "dataset=image_folder", "dataset.root=photos", "train.epochs=1"]
     words += ["+dataset@unlabelled.dataset=images", "+unlabelled.views.a=${transforms.eval}"]
+    words += ["+loss.a={_target_:measures.Tempered,temperature:1}"]
     assert "unlabelled 36" in cli(*words, "unlabelled.dataset.root=other", "hydra.run.dir=run")
     assert result_of(tmp_path / "run")["dropped"] == {"unlabelled": {"copies of scored samples": 1}}
     assert "are in the unlabelled images too" in cli(
@@ -192,6 +193,7 @@ def test_the_labelled_samples_keep_each_classes_share(cifar_root):
         ("muon", ["+parameter_groups.matrices.optimizer.lrr=1"], "optimizer.lr'?"),
         ("muon", ["parameter_groups.matrices.dimensions=4"], "has other dimensions"),
         ("muon", ["parallel=fsdp"], "Muon needs whole tensors"),
+        ("muon", ["+unlabelled.views.a=[]"], "no built-in task or loss term reads them"),
         ("fixmatch", ["train.ema=null"], "takes the moving_average. Set train.ema"),
         ("fixmatch", ["parallel=fsdp"], "needs the whole moving average"),
         ("fixmatch", ["data.labelled=111"], "more than the 110 training samples"),

@@ -66,6 +66,7 @@ def test_each_task_gives_metrics_what_it_scores_itself(cli, tmp_path, recipe, fu
     ("word", "told"),
     [
         ("accuracy._target_=measures.brier", "the task has a metric of that name"),
+        ("a={_target_:sklearn.metrics.f1_score,average:macro}", "predictions.argmax(dim=1)"),
         ("loss._target_=measures.brier", "another meaning"),
         ("a={_target_:measures.brier,direction:up}", "higher or lower"),
         ("a={_target_:measures.brier,key:x}", "gives no dict"),

@@ -195,6 +195,7 @@ def test_a_mistake_is_named(overrides, options, told):
         fit(network(), *overrides, **options)
 
 
+@pytest.mark.long
 def test_verbs_on_its_folder(cli, tmp_path):
     TODAY.save(tmp_path, "mine.py")
     cell = in_a_notebook(TODAY.examples["mine.py"])
@@ -232,3 +233,25 @@ def test_on_the_device(cli, tmp_path):
     for expected in ("epoch 1/1", "is not trained again"):
         output = cli("train.epochs=1", launcher=PYTHON, env={"PYTHONPATH": str(ROOT / "tests")})
         assert expected in output and "on True" in output
+
+
+def test_an_optimisers_moments_are_part_of_the_call():
+    optimizer = torch.optim.Adam((model := network()).parameters(), 0.1)
+    fit(model, optimizer=optimizer)
+    twin = copy.deepcopy(model)
+    kept = fit(model, "train.epochs=1", optimizer=optimizer)
+    fresh = fit(twin, "train.epochs=1", optimizer=torch.optim.Adam(twin.parameters(), 0.1))
+    assert kept["weights_sha256"] != fresh["weights_sha256"]
+
+
+def test_what_an_old_loop_leaves_behind_is_named():
+    optimizer = torch.optim.SGD((model := network()).parameters(), 0.1)
+    torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: step / 10)
+    with pytest.raises(expframe.InputError, match="schedulers, which would never be stepped"):
+        fit(model, optimizer=optimizer)
+    with pytest.raises(expframe.InputError, match="lazy parameters"):
+        fit(nn.LazyLinear(2))
+    for keys, missing in {("x", "y"): "image", ("image", "target"): "label"}.items():
+        train, val = ([dict(zip(keys, pair, strict=True)) for pair in points(8, n)] for n in (0, 1))
+        with pytest.raises(expframe.InputError, match=f"'{keys[1]}', and no '{missing}'"):
+            expframe.fit(model, train, val, *QUICK, loss=nn.CrossEntropyLoss())

@@ -151,8 +151,7 @@ def test_qat_beats_calibration_at_four_bits(score):
 
 def test_unlabelled_images_beat_500_labels_alone(score, tmp_path):
     TODAY.save(tmp_path, "fixmatch.py", "conf/experiment/fixmatch.yaml")
-    alone = ["loss.pseudo_labels=null", "unlabelled.ratio=1"]
-    alone += ["unlabelled.views.weak=null", "unlabelled.views.strong=null"]
+    alone = ["loss.pseudo_labels=null", "~unlabelled"]
     for seed in range(3):
         words = ["experiment=fixmatch", f"seed={seed}", "train.threads=1"]
         with_them = score(f"with{seed}", *words, on=CIFAR)["accuracy"]

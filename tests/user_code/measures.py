@@ -68,3 +68,12 @@ class WritesToFolder(expframe.Callback):
 
     def on_end(self, context, result):
         self.file.write_text(str(result["seed"]))
+
+
+class Tempered(torch.nn.Module):
+    def __init__(self, temperature):
+        super().__init__()
+        self.register_buffer("temperature", torch.tensor(float(temperature)))
+
+    def forward(self, output, batch, step):
+        return F.cross_entropy(output / self.temperature, batch["label"])

@@ -6,7 +6,10 @@ import signal
 import pytest
 import torch
 from harness import TINY, checkpoints_of, logged, outcome_of, result_of, strike
+from projects import ON_PHOTOS, write_project
 from release.manuals import TODAY
+
+from expframe.report.tables import build_report
 
 CONSTANT = ["schedule=constant", "train.ema=0.9", "train.shards=2"]
 
@@ -59,9 +62,9 @@ def test_rates_are_swept_from_the_middle(cli, tmp_path, unbroken):
         ([], "Raise train.epochs"),
         (["train.epochs=3", "train.batch_size=12"], "cannot change train.batch_size"),
         (["train.epochs=3", "optimizer=adam"], "cannot change optimizer._target_"),
-        (["train.epochs=3", "model.width=8"], "size mismatch"),
+        (["train.epochs=3", "model.width=8"], "model.width would change the model's tensors"),
         (["train.epochs=3", "dataset.seed=1"], "The data (train, val)"),
-        (["train.epochs=3", "data.holdout=0.2"], "The data (train, val)"),
+        (["train.epochs=3", "data.folds=2", "data.accept_change=true"], "cannot change data.folds"),
         (["train.epochs=3", "+loss.a._target_=measures.Distil"], "other groups"),
     ],
 )
@@ -82,3 +85,38 @@ def test_on_the_device_with_a_metric(on_device, tmp_path):
     on_device("fork", "short", "train.epochs=2", "hydra.run.dir=long")
     on_device(*words, "hydra.run.dir=whole")
     assert outcome_of(tmp_path / "long") == outcome_of(tmp_path / "whole")
+
+
+def test_a_terms_new_argument_acts_although_it_is_a_buffer(train, cli, tmp_path):
+    train("short", "+loss.a={_target_:measures.Tempered,temperature:1}", "train.max_steps=1")
+    cli(
+        "fork",
+        "short",
+        "train.max_steps=2",
+        "loss.a.temperature=50",
+        "model.dropout=0",
+        "hydra.run.dir=long",
+    )
+    assert torch.load(checkpoints_of(tmp_path / "long")[-1])["loss"]["a.temperature"] == 50
+
+
+def test_a_fork_is_not_scored_on_what_its_parent_trained_on(cli, tmp_path):
+    write_project(tmp_path)
+    cli(*ON_PHOTOS, "hydra.run.dir=short")
+    for old, new in [("train", "was"), ("val", "train"), ("was", "val")]:
+        (tmp_path / "photos" / old).rename(tmp_path / "photos" / new)
+    output = cli("fork", "short", "train.epochs=3", "data.accept_change=true", status=2)
+    assert "short was trained on 16 of the 16 samples of val" in output
+
+
+@pytest.mark.long
+def test_a_report_pools_the_forks_of_seeds_and_marks_those_of_one_run(cli, tmp_path):
+    cli("-m", *TINY, "train.max_steps=1", "seed=0,1", "hydra.sweep.dir=short")
+    for job in "01":
+        cli("fork", f"short/{job}", "train.max_steps=2", f"hydra.run.dir=long/{job}")
+    report = build_report([tmp_path / "long"])
+    assert ([len(group.runs) for group in report.tables[0].groups], report.warnings) == ([2], [])
+    cli("fork", "short/0", "-m", "train.max_steps=2", "seed=5,6", "hydra.sweep.dir=long/branches")
+    report = build_report([tmp_path / "long"])
+    assert [len(group.runs) for group in report.tables[0].groups] == [2, 2]
+    assert ["has forks of one run" in warning for warning in report.warnings] == [True]

@@ -2,6 +2,7 @@
 
 import runpy
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from importlib.resources import files
 from pathlib import Path, PurePosixPath
@@ -22,7 +23,7 @@ from expframe.config.primary import built_in_text
 from expframe.config.schema import Config
 from expframe.config.sweeps import Search, Slurm
 from expframe.errors import InputError
-from expframe.utils.files import read_text
+from expframe.utils.files import read_text, read_yaml
 
 RESOLVERS_FILE = "resolvers.py"
 
@@ -60,10 +61,11 @@ class Catalog:
             if (file := Path(folder, RESOLVERS_FILE)).is_file():
                 _run_once(file)
 
-    def user_texts(self) -> Iterator[str]:
-        """Those of all YAML files in the user's folders."""
-        found = (file for folder in self.config_dirs for file in Path(folder).rglob("*.yaml"))
-        return (read_text(file) for file in found if file.is_file())
+    def user_configs(self) -> Iterator[Any]:
+        """The content of each sound YAML file in the user's folders."""
+        for file in (file for folder in self.config_dirs for file in Path(folder).rglob("*.yaml")):
+            with suppress(InputError):
+                yield read_yaml(file)
 
     def is_built_in_primary(self, config_name: str) -> bool:
         """A clone's own conf/ counts too."""

@@ -115,13 +115,14 @@ class Composer:
         return [*resets, *overrides]
 
     def config(self, overrides: Sequence[str], job_number: int = 0) -> Config:
+        typed = frozenset(self.keys_of(overrides))
         with (
             self._composed(overrides, RunMode.RUN, job_number) as composed,
             secrets.recording_env_vars() as env_vars,
         ):
             unresolved: Any = OmegaConf.to_container(composed)
             with self.adding_error_origin(overrides):
-                dropped = ["hydra", *own_keys(unresolved, self.catalog.user_texts())]
+                dropped = ["hydra", *own_keys(unresolved, typed, self.catalog.user_configs())]
             plain: Any = {
                 key: OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
                 if OmegaConf.is_config(value := composed[key])
@@ -141,7 +142,7 @@ class Composer:
         config = secrets.with_secrets_marked(config, unresolved, env_vars, self._stored)
         config = config.with_metadata(
             yaml_files=self.catalog.files_of(self.config_name, choices),
-            typed_keys=frozenset(self.keys_of(overrides)),
+            typed_keys=typed,
         )
         secrets.hide_secrets_in_logs(config := with_absolute_paths(config))
         return with_script_checksum(config)

@@ -1,7 +1,7 @@
 """Keys of the user's own, such as `paths.data`, which exist only to be interpolated."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from pydantic import BaseModel
@@ -12,22 +12,33 @@ from expframe.utils.nested import flatten, is_under, walk
 
 # The key in `${a.b}` and `${oc.select:a.b,0}`, and as much of it as is fixed in `${a.${b}}`.
 _REFERENCE = re.compile(r"\$\{\s*(?:oc\.[\w.]+:)?\s*(\.*)([\w.-]+)(?![\w.:-])")
+_ECHOES = ("hydra.overrides.", "hydra.job.override_dirname")  # they repeat the command
 
 
-def own_keys(unresolved: Mapping[str, Any], other_configs: Iterable[str]) -> list[str]:
-    """The keys and sections that the schema lacks and an interpolation uses. That may stand in the
-    text of `other_configs`, so that one file can serve several choices."""
+def own_keys(
+    unresolved: Mapping[str, Any], typed: Collection[str], other_configs: Iterable[Any]
+) -> list[str]:
+    """The keys and sections that the schema lacks and an interpolation uses. For one that was not
+    `typed`, that may stand in one of `other_configs`, so that a file can serve several choices."""
     if not (unknown := dict(_unknown_keys(unresolved, Config))):
         return []
-    texts = [*walk(unresolved), *(("", text) for text in other_configs)]
-    used = {key for at, text in texts if isinstance(text, str) for key in _references(at, text)}
-    found = [key for key in unknown if any(is_under(reference, key) for reference in used)]
+    here = _references_in(unresolved)
+    anywhere = here.union(*map(_references_in, other_configs))
+    found = [key for key in unknown if any(is_under(reference, key) for reference in anywhere)]
     for key in flatten({key: unknown[key] for key in found}):
+        used = here if any(is_under(key, override) for override in typed) else anywhere
         if not any(is_under(key, other) or is_under(other, key) for other in used):
             near = [other for other in used if any(is_under(other, own) for own in found)]
-            message = f"Unknown key '{key}': no interpolation uses it. {suggest(key, near)}"
-            raise InputError(message, key)
+            hint = suggest(key, near) or "Set the key that it should act on."
+            raise InputError(f"Unknown key '{key}': no interpolation here uses it. {hint}", key)
     return found
+
+
+def _references_in(config: Any) -> set[str]:
+    texts = ((key, text) for key, text in walk(config) if not key.startswith(_ECHOES))
+    return {
+        found for key, text in texts if isinstance(text, str) for found in _references(key, text)
+    }
 
 
 def _unknown_keys(

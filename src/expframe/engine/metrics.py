@@ -25,13 +25,24 @@ class Metric:
         if not pairs:
             raise InputError(f"metrics.{self.name}: no sample has a truth. Check the data.")
         predictions, targets = (_stacked(column) for column in zip(*pairs, strict=True))
-        if is_stateful(self.compute):
-            value = self._accumulate(predictions, targets)
-        elif next(iter(inspect.signature(self.compute).parameters), None) == "y_true":
-            value = self.compute(targets, predictions)  # scikit-learn's order
-        else:
-            value = self.compute(predictions, targets)
+        try:
+            value = self._compute(predictions, targets)
+        except (ValueError, RuntimeError) as error:
+            tensors = (x for x in (predictions, targets) if isinstance(x, Tensor))
+            given = " and ".join(f"{x.dtype} {list(x.shape)}" for x in tensors) or "lists"
+            raise InputError(
+                f"metrics.{self.name} refuses its inputs ({given}): {error}\n"
+                "Check its arguments, or wrap it in a function that converts them. A classifier's "
+                "predictions are probabilities, and predictions.argmax(dim=1) are its classes."
+            ) from error
         return self._as_number(value, len(pairs))
+
+    def _compute(self, predictions: Any, targets: Any) -> Any:
+        if is_stateful(self.compute):
+            return self._accumulate(predictions, targets)
+        if next(iter(inspect.signature(self.compute).parameters), None) == "y_true":
+            return self.compute(targets, predictions)  # scikit-learn's order
+        return self.compute(predictions, targets)
 
     def _accumulate(self, predictions: Any, targets: Any) -> Any:
         self.compute.reset()

@@ -103,7 +103,8 @@ class Objective(nn.Module):
             terms = self.loss_function(model, batch, step, weighted)
         terms = self.turn.select(terms or {}, declared=list(self.loss.wanted))
         if not terms:
-            raise InputError("There is no loss to train on. Add a term under loss.", "loss")
+            remedy = "Add a term under loss, or in Python pass loss=."
+            raise InputError(f"There is no loss to train on. {remedy}", "loss")
         for name, values in terms.items():
             if not isinstance(values, Tensor) or values.shape not in ((), (batch_size,)):
                 found = f"shape {tuple(values.shape)}" if isinstance(values, Tensor) else values

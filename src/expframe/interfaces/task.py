@@ -43,6 +43,15 @@ class ExportSpec:
     """Whether to try to leave the images' height and width free. They stay fixed if that fails."""
 
 
+def entry_of(sample: Sample, key: str) -> Any:
+    if key not in sample:
+        raise InputError(
+            f"A sample has {', '.join(map(repr, sample))}, and no '{key}'. Let the data set give "
+            "(x, y) pairs or dicts with 'image' and 'label', or write a task that reads its keys."
+        )
+    return sample[key]
+
+
 class Task:
     """Built once, from the config's `task` keys and the facts that its constructor names. As it is,
     it trains on the config's terms and is scored by the config's metrics. Override what differs."""
@@ -72,7 +81,7 @@ class Task:
 
     def loss(self, model: nn.Module, batch: Batch, step: int, terms: Terms) -> dict[str, Tensor]:
         """Named terms, each with one value a sample, or a single value if it pools the batch."""
-        return terms(model(batch["image"]), batch, step)
+        return terms(model(entry_of(batch, "image")), batch, step)
 
     def default_terms(self) -> Mapping[str, Term]:
         """The loss of a config that has no terms."""
@@ -80,7 +89,7 @@ class Task:
 
     def predict(self, model: nn.Module, batch: Batch) -> Sequence[Any]:
         """One prediction a sample."""
-        output = model(batch["image"])
+        output = model(entry_of(batch, "image"))
         if not isinstance(output, Tensor):
             raise InputError(
                 f"The model gives a {type(output).__name__}, and no tensor. Give your task a "
@@ -106,12 +115,7 @@ class Task:
     def metric_inputs(self, prediction: Any, sample: Sample) -> tuple[Any, Any] | None:
         """What the config's metrics compare for one sample: the prediction and the truth. None
         leaves the sample out."""
-        if "label" not in sample:
-            raise InputError(
-                f"The config's metrics need a sample's 'label', and this one has "
-                f"{', '.join(sample)}. Give your task a metric_inputs(prediction, sample)."
-            )
-        return prediction, sample["label"]
+        return prediction, entry_of(sample, "label")
 
     def draw(self, prediction: Any | None, sample: Sample) -> Image | None:
         """A picture of a sample, with the prediction if there is one."""

@@ -46,6 +46,8 @@ class Record:
         by_part: dict[Part, dict[str, Any]] = defaultdict(dict)
         for key, value in (values | {"tags": stored["tags"]}).items():
             by_part[part_of_key(key, config)][key] = value
+        if parent := result.get("parent"):
+            by_part["recipe"]["init.checkpoint"] = parent["setting"]
         del by_part["recipe"]["data.fold"]  # folds repeat one setting, as seeds do
         if (whole := identity.data.get("folds")) is not None:
             cut = f"{whole.partition('+')[0]} {config.data.folds} {config.data.holdout_seed}"

@@ -161,6 +161,9 @@ def _protocol_warnings(table: Table, usual: Sequence[Record]) -> Iterator[str]:
         causes = (" and ".join(run.scoring_differences(usual[0])) for run in group.runs)
         for cause in filter(None, dict.fromkeys(causes)):
             yield f"{table.name_of(row)} was scored {cause}, so it is not compared."
+        parents = [parent["id"] for run in group.runs if (parent := run.result.get("parent"))]
+        if len(set(parents)) < len(parents):
+            yield f"{table.name_of(row)} has forks of one run, whose spread is that after the fork."
         if group.folds and (missing := {run.fold for run in usual} - {None, *group.folds}):
             folds = ", ".join(sorted(map(str, missing)))
             yield f"{table.name_of(row)} lacks these folds, so it is not compared: {folds}."

@@ -34,7 +34,6 @@ SETTING_PARTS: tuple[Part, ...] = ("recipe", "code", "data", "initial weights", 
 _PART_OF_KEY: dict[str, Part] = {
     "seed": "noise",
     "train.threads": "noise",
-    "model.start": "noise",  # a hash of the weights that were passed to `expframe.fit`
     "eval.at_start": "evaluation times",
     "eval.epochs": "evaluation times",
 }
@@ -84,8 +83,9 @@ def part_of_key(key: str, config: Config) -> Part:
     if key in _paths_of(config):
         return "paths"
     is_timed = config.benchmark.mode == "performance" and key == "train.threads"
-    is_argument = key == "model.start" and config.model["_target_"] != GIVEN
-    return "recipe" if is_timed or is_argument else _PART_OF_KEY.get(key, "recipe")
+    if key in ("model.start", "optimizer.start") and config.model["_target_"] == GIVEN:
+        return "noise"  # hashes of the state that was passed to `expframe.fit`
+    return "recipe" if is_timed else _PART_OF_KEY.get(key, "recipe")
 
 
 def listed(found: Sequence[Difference]) -> str:

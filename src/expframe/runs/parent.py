@@ -6,14 +6,16 @@ from pathlib import Path
 from expframe.config.identity import result_changes
 from expframe.config.instantiate import GIVEN
 from expframe.config.schema import Config
+from expframe.config.verb_keys import HOLDOUT
 from expframe.errors import InputError
 from expframe.runs.folder import CheckpointFile, RunFolder
 from expframe.runs.stored_config import read_config
 from expframe.utils.terminal import override
 
 _FIRST_STAGES = ("train", "float")
-# The step number, or the optimiser's state, would mean something else.
+# The step, the optimiser's state or the validation samples would mean something else.
 _FIXED_KEYS = (
+    *(*HOLDOUT, "*optimizer.amsgrad", "*optimizer.centered"),
     *("train.batch_size", "train.epoch_fraction", "sampler._target_", "sampler.times"),
     *("*optimizer._target_", "train.decay_biases_and_norms", "parameter_groups"),
     *(f"parameter_groups.*.{key}" for key in ("match", "exclude", "dimensions", "frozen", "terms")),
@@ -45,6 +47,6 @@ def require_forkable(parent: Config, fork: Config) -> None:
     changed = result_changes(parent, fork)
     if fixed := [key for key in changed if any(fnmatchcase(key, k) for k in _FIXED_KEYS)]:
         raise InputError(
-            f"A fork goes on with its parent's step and optimiser state, so it cannot change "
+            f"A fork goes on with its parent's step, splits and optimiser, so it cannot change "
             f"{', '.join(fixed)}. To take only the weights, start a run with init.weights=RUN."
         )

@@ -86,6 +86,7 @@ class Parent(TypedDict):
     id: str | None
     checkpoint: str
     step: int
+    setting: str  # the same for the forks of one recipe's seeds, which a report pools
 
 
 class Result(StageResult, total=False):

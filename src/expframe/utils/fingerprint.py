@@ -32,7 +32,7 @@ def fingerprint(value: Any, by_shape: Collection[Tensor] = (), with_files: bool 
     """The values of the tensors `by_shape` do not count. `with_files` adds the bytes of each file
     whose path the value holds."""
     digest, shaped = hashlib.sha256(), set(map(id, by_shape))
-    seen: dict[int, Any] = {}  # holds on to each object, so that its id is not used again
+    seen: dict[int, tuple[int, Any]] = {}  # holds on to each object, so that its id stays its own
     texts, pending = [], [value]
     while pending:
         item = pending.pop()
@@ -41,13 +41,13 @@ def fingerprint(value: Any, by_shape: Collection[Tensor] = (), with_files: bool 
         if isinstance(item, (str, PurePath, *_SCALARS)):
             digest.update(f"{item!r},".encode())
         elif id(item) in seen:
-            digest.update(b"again,")
+            digest.update(f"as {seen[id(item)][0]},".encode())
         elif isinstance(item, Tensor | np.ndarray) and item.dtype != object:
-            seen[id(item)] = item
+            seen[id(item)] = len(seen), item
             digest.update(f"{item.dtype}{tuple(item.shape)},".encode())
             digest.update(b"" if id(item) in shaped else _bytes_of(item))
         else:
-            seen[id(item)] = item
+            seen[id(item)] = len(seen), item
             pending += reversed(parts := _parts_of(item))
             digest.update(f"{len(parts)}:".encode())
     if with_files:
@@ -90,8 +90,8 @@ def _parts_of(item: Any) -> list[Any]:
     if not isinstance(item, _INCIDENTAL):
         with suppress(Exception):  # an open file or a lock, which is known by its kind alone
             reduced = item.__reduce_ex__(4)
-            if isinstance(reduced, str):
-                return [reduced]
+            if isinstance(reduced, str):  # it is known by its name, as a cached function is
+                return [reduced, getattr(item, "__wrapped__", None)]
             return [kind, *(list(p) if isinstance(p, Iterator) else p for p in reduced[1:])]
     return [kind]
 
@@ -112,14 +112,25 @@ def _function_parts(function: FunctionType) -> Iterator[Any]:
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # not assigned yet
             yield cell.cell_contents
-    yield from map(function.__globals__.get, _global_names(function.__code__))
+    values = map(function.__globals__.get, _names(function.__code__, "LOAD_GLOBAL"))
+    attributes = list(_names(function.__code__, "LOAD_ATTR", "LOAD_METHOD"))
+    for value in values:
+        yield from _with_attributes(value, attributes)
 
 
-def _global_names(code: CodeType) -> Iterator[str]:
-    yield from (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
+def _with_attributes(value: Any, names: list[str]) -> Iterator[Any]:
+    """Of a module of the user's, also what the code may read from it."""
+    yield value
+    if isinstance(value, ModuleType) and _is_users(value.__name__):
+        for name in filter(vars(value).__contains__, names):
+            yield from _with_attributes(vars(value)[name], [n for n in names if n != name])
+
+
+def _names(code: CodeType, *operations: str) -> Iterator[str]:
+    yield from (step.argval for step in dis.get_instructions(code) if step.opname in operations)
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
-            yield from _global_names(inner)
+            yield from _names(inner, *operations)
 
 
 def _attributes(of_module: Mapping[str, Any]) -> Iterator[Any]:

@@ -130,4 +130,6 @@ class Given:
             "+".join(kind.__name__ for kind in kinds),
             fingerprint([kinds, groups, rates[1:]]),
         )
-        return {"_target_": GIVEN, "class": names, "lr": rates[0], "code": code}
+        node = {"_target_": GIVEN, "class": names, "lr": rates[0], "code": code}
+        state = [sorted(optimizer.state.get(tensor, {}).items()) for tensor in places]
+        return node | ({"start": fingerprint(state)} if any(state) else {})

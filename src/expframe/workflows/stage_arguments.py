@@ -12,7 +12,7 @@ from expframe.engine.objective import WeightedTerms
 from expframe.engine.optimizers import combined
 from expframe.engine.schedules import Position
 from expframe.errors import InputError
-from expframe.interfaces.task import Batch, Term
+from expframe.interfaces.task import Batch, Term, entry_of
 
 Optimizers = Optimizer | Sequence[Optimizer]
 Schedule = Callable[[Position], float]
@@ -27,7 +27,7 @@ class Criterion(nn.Module):
         self.function = function
 
     def forward(self, output: Any, batch: Batch, step: int) -> Tensor:
-        return self.function(output, batch["label"])
+        return self.function(output, entry_of(batch, "label"))
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,13 @@ class StageArguments:
             problem = "the model must be a torch.nn.Module"
         elif optimizer is not None and not all(isinstance(o, Optimizer) for o in optimizers):
             problem = "the optimiser must be built, as in torch.optim.Adam(model.parameters())"
+        elif any(map(nn.parameter.is_lazy, model.parameters())):
+            problem = "the model has lazy parameters without a shape. Call it on a batch first"
+        elif optimizer is not None and any(map(_has_scheduler, optimizers)):
+            problem = (
+                "the optimiser has one of torch's schedulers, which would never be stepped. Drop "
+                "that, and add schedule=cosine or the like, or pass a function as schedule="
+            )
         elif schedule is not None and not callable(schedule):
             problem = "the schedule must be a function, such as lambda at: 1 - at.share"
         elif not (isinstance(loss, Mapping | None) or _is_criterion(loss)):
@@ -62,6 +69,10 @@ class StageArguments:
         if self.loss is None:
             return None
         return WeightedTerms({name: (1.0, term) for name, term in self.loss.items()})
+
+
+def _has_scheduler(optimizer: Optimizer) -> bool:
+    return any("initial_lr" in group for group in optimizer.param_groups)
 
 
 def _is_criterion(loss: Any) -> bool:

@@ -8,8 +8,9 @@ from functools import partial
 
 import torch
 
-from expframe.config.instantiate import instantiate
+from expframe.config.instantiate import GIVEN, instantiate
 from expframe.config.resolve import ResolvedConfig
+from expframe.config.task_node import task_node
 from expframe.data.batches import BatchSource, IndexedBatches
 from expframe.data.order import BatchPlan
 from expframe.data.unlabelled import WithUnlabelled
@@ -122,6 +123,7 @@ def build_batches(stage_name: str, parts: Parts) -> BatchSource:
     loader = build_loader(config, parts.group.device)
     batches = IndexedBatches(dataset, plan, parts.task.collate, loader)
     if views := parts.splits.unlabelled:
+        _require_reader_of_views(config)
         seed = derive_seed(config.seed, stage_name)
         return WithUnlabelled(batches, plan, views, config.unlabelled.ratio, seed, loader)
     return batches
@@ -164,6 +166,15 @@ def _evaluate_only(name: str, parts: Parts, runtime: Runtime) -> StageResult:
     if origin and origin.was_chosen_on_test and monitors_test_split(parts.config, parts.splits):
         raise chosen_on_test("Taking that run's best weights")
     return evaluate_once(name, parts, runtime) | (origin.scored if origin else StageResult())
+
+
+def _require_reader_of_views(config: ResolvedConfig) -> None:
+    targets = [node["_target_"] for node in (task_node(config), *config.loss.values())]
+    if not config.script.name and all(t.startswith("expframe.") and t != GIVEN for t in targets):
+        raise InputError(
+            "unlabelled.views: no built-in task or loss term reads them. Add a term of your own, "
+            "or drop them with '~unlabelled'."
+        )
 
 
 def _require_listed_epochs_reached(config: ResolvedConfig, stage: Stage) -> None:

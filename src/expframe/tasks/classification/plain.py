@@ -10,6 +10,7 @@ from torch.utils.data import default_collate
 from expframe import Batch, InputError, Sample
 from expframe.data.dataset import class_facts
 from expframe.data.pixels import image_tensor
+from expframe.interfaces.task import entry_of
 from expframe.tasks.classification.losses import logits_of
 from expframe.tasks.classification.task import Classification
 
@@ -33,7 +34,7 @@ class PlainClassification(Classification):
 
     def collate(self, samples: Sequence[Sample]) -> Batch:
         """As a `DataLoader` does, which cannot stack PIL images."""
-        if isinstance(samples[0]["image"], Image):
+        if isinstance(entry_of(samples[0], "image"), Image):
             samples = [sample | {"image": image_tensor(sample["image"])} for sample in samples]
         batch: Batch = default_collate(list(samples))
         return batch
