@@ -93,7 +93,7 @@ def test_muon_has_the_matrices_and_adamw_the_rest(example, cli, tmp_path):
         for n in group["params"]
     ]
     muon, adam = ["momentum_buffer"], ["exp_avg", "exp_avg_sq", "step"]
-    assert found[:2] == [(0.01, muon, (16, 3072)), (0.01, muon, (16, 16))]
+    assert found[:2] == [(0.01, muon, (16, 768)), (0.01, muon, (16, 16))]
     assert sorted(found[2:]) == [(0.001, adam, shape) for shape in [(8,), (8, 16), (16,), (16,)]]
 
 
