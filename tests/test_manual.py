@@ -191,7 +191,7 @@ PUBLIC_NAMES = {
     "expframe.data": "class_facts draw_scene generator image_tensor open_image output_paths "
     "read_image reading_on single_images to_picture",
     "expframe.tasks": "Classification Classifier DenseMatching Depth DepthEstimator Detection "
-    "Detector FlowEstimator Matcher SparseMatching",
+    "Detector DetectorFreeMatcher FlowEstimator Matcher SparseMatching",
     "expframe.models": "conv_bn_relu",
     "expframe.tasks.depth.transforms": "RandomCrop RandomFlip RandomRotation RandomScale Resize",
     "expframe.tasks.depth.task": "Depth",

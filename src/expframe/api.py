@@ -37,6 +37,7 @@ from expframe.sweeps import manifest
 from expframe.sweeps.manifest import SweepJob, expand_candidates, expand_grid, expand_seeds
 from expframe.sweeps.runner import SweepResult, check_jobs, run_grid, run_sweep
 from expframe.utils.system import restrict_visible_gpus
+from expframe.workflows.load import FinishedRun
 
 if TYPE_CHECKING:
     from torch import nn
@@ -121,6 +122,23 @@ def fork(
     for job in expand_grid(composer, overrides):
         require_forkable(stored, job.config)
     return start(composer, overrides, multirun)
+
+
+def evaluate(
+    runs: Sequence[str], overrides: Sequence[str], catalog: Catalog, trust: bool, multirun: bool
+) -> Result | SweepResult:
+    """Each of `runs` is a folder, or the name of a model that does not train."""
+    has_grid = any(override.is_sweep_override() for override in Composer(catalog).parse(overrides))
+    if len(runs) == 1:
+        return start(*_evaluation_of(runs[0], overrides, catalog, trust), multirun or has_grid)
+    jobs: list[SweepJob] = []
+    for run in runs:
+        composer, own = _evaluation_of(run, overrides, catalog, trust)
+        if composer.search(own):
+            raise InputError("A search is of one run. Name one, or drop hydra/sweeper.")
+        jobs += (SweepJob([run, *job.overrides], job.config) for job in expand_grid(composer, own))
+    output_dir = composer.output_dir(own, sweep=True)
+    return run_grid(expand_candidates(jobs), output_dir, composer.slurm(own))
 
 
 def start(composer: Composer, overrides: Sequence[str], multirun: bool) -> Result | SweepResult:
@@ -217,6 +235,19 @@ def run_baseline_seeds(composer: Composer, overrides: Sequence[str]) -> SweepRes
         config = _with_first_epoch_evaluated(setting.config)
         jobs += expand_seeds(SweepJob(setting.overrides, config), config.benchmark.seeds)
     return run_grid(jobs, composer.output_dir(overrides, sweep=True), composer.slurm(overrides))
+
+
+def _evaluation_of(
+    run: str, overrides: Sequence[str], catalog: Catalog, trust: bool
+) -> tuple[Composer, list[str]]:
+    if (path := Path(run).expanduser().resolve()).exists() or run not in catalog.choices("model"):
+        finished = FinishedRun(path, overrides, catalog, trust, "eval")
+        return finished.composer, finished.evaluation_overrides()
+    if catalog.values_under("train", f"model/{run}").get("epochs") != 0:
+        raise InputError(f"model={run} must be trained first. Name the folder of its run.")
+    composer = Composer(catalog)
+    verb_keys.require_read("eval", composer.keys_of(overrides), verb_keys.EVAL, "Drop it.")
+    return composer, [f"model={run}", *overrides]
 
 
 def _composer(config_dir: str | Path | None) -> Composer:

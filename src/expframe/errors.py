@@ -12,6 +12,7 @@ _EXTRAS = {
     "formats": ["OpenEXR", "pillow_heif"],
     "hdf5": ["h5py"],
     "onnx": ["onnx", "onnxruntime", "onnxscript"],
+    "poselib": ["poselib"],
     "optuna": ["optuna"],
     "slurm": ["submitit"],
 }

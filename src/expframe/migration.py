@@ -129,6 +129,30 @@ def _drop_task_target(config: Content) -> None:
     config["task"].pop("_target_", None)
 
 
+_PAIRS = ("expframe.tasks.sparse_matching.benchmarks.", "expframe.matching.pairs.")
+_SCORING = {"homography_ransac_pixels": None, "protocol": None, "estimator": "opencv", "orders": 1}
+_TASK_KEYS_OF_FORMAT_7: dict[str, Content] = {
+    "depth": {"align": None, "flip": False, "intrinsics": None},
+    "sparse_matching": _SCORING,
+    "dense_matching": {
+        **{"matches": 5000, "min_confidence": 0.1, "pixel_tolerance": 3.0},
+        **{"epipolar_tolerance": 0.005, "pose_ransac_pixels": None, **_SCORING},
+    },
+}
+
+
+def _share_pairs_between_matchers(config: Content) -> None:
+    """A RANSAC threshold of 1 is what null gives outside the benchmarks, which bring their own."""
+    task, data = config["task"], config["data"]
+    for key, default in _TASK_KEYS_OF_FORMAT_7.get(task["name"], {}).items():
+        task.setdefault(key, default)
+    if task["name"] == "sparse_matching" and task.get("pose_ransac_pixels") == 1:
+        task["pose_ransac_pixels"] = None
+    for node in (config["dataset"], *data["mix"].values(), *data["eval"].values()):
+        if node["_target_"].startswith(_PAIRS[0]):
+            node |= {"_target_": node["_target_"].replace(*_PAIRS), "matches_file": None}
+
+
 # Each step changes its content in place. The first leads from format 1 to 2. The configs inside a
 # sweep or a baseline carry versions of their own.
 _STEPS: dict[Kind, list[Callable[[Content], object]]] = {
@@ -138,6 +162,7 @@ _STEPS: dict[Kind, list[Callable[[Content], object]]] = {
         _keep_dataset_defaults,
         _find_unused_parameters,
         _drop_task_target,
+        _share_pairs_between_matchers,
     ],
     "study": [_move_fused_override],
     "checkpoint": [

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from tasks.sparse_matching.test_sparse_data import write_offline_pairs
 
 from expframe import InputError
+from expframe.matching.pairs import HPatches, PosePairs
 from expframe.tasks.classification.image_folder import ImageFolder
 from expframe.tasks.dense_matching.benchmarks import FlowPairs, HPatchesFlow, KittiFlow, Middlebury
 from expframe.tasks.depth.kitti import KittiDepth
@@ -21,7 +22,6 @@ from expframe.tasks.detection.coco import Coco
 from expframe.tasks.detection.labelme import Labelme
 from expframe.tasks.detection.voc import Voc
 from expframe.tasks.detection.yolo import Yolo
-from expframe.tasks.sparse_matching.benchmarks import HPatches, PosePairs
 from expframe.tasks.sparse_matching.offline_pairs import OfflinePairs
 
 BOTH, VAL = ("train", "val"), ("val",)

@@ -14,11 +14,11 @@ from PIL import Image
 from expframe import InputError
 from expframe.data import read_image
 from expframe.data.pixels import pixels_of
+from expframe.matching.pairs import PosePairs
 from expframe.tasks.dense_matching.benchmarks import FlowPairs
 from expframe.tasks.depth.pairs import DepthPairs
 from expframe.tasks.depth.task import Depth
 from expframe.tasks.detection.voc import Voc
-from expframe.tasks.sparse_matching.benchmarks import PosePairs
 
 
 def rgbd(root, *maps, **keys):

@@ -13,6 +13,7 @@ from PIL import Image
 
 from expframe import InputError
 from expframe.data.io.decoding import open_image
+from expframe.data.posed.cameras import size_defect
 from expframe.tasks.classification.image_folder import ImageFolder
 from expframe.tasks.dense_matching.warps import Warps
 from expframe.tasks.depth.kitti import KittiDepth
@@ -21,7 +22,6 @@ from expframe.tasks.detection.coco import Coco
 from expframe.tasks.detection.labelme import Labelme
 from expframe.tasks.detection.voc import Voc
 from expframe.tasks.detection.yolo import Yolo
-from expframe.tasks.sparse_matching.cameras import size_defect
 from expframe.tasks.sparse_matching.homographies import Homographies
 
 ROW = "0 .5 .5 .2 .2"

@@ -9,7 +9,7 @@ from harness import TINY, TINY_SPARSE, result_of
 from projects import ON_PHOTOS, write_project
 
 from expframe.gate.rules import is_beyond_reach
-from expframe.tasks.sparse_matching.geometry import Homography, Tolerances
+from expframe.matching.scoring import Scorer
 from expframe.tasks.sparse_matching.metrics import measure_pair, summarize_pairs
 
 BRIEF = [*TINY, "train.max_steps=1", "launch.jobs=1"]
@@ -41,10 +41,10 @@ def test_a_limit_must_lie_before_an_untrained_model(limit, expected, better, unt
 
 
 def test_pairs_without_keypoints_count_in_recall():
-    identity = Homography(np.eye(3), (64, 64), Tolerances(3, 0.005, 1))
+    pair = {"image0": np.zeros((64, 64)), "image1": np.zeros((64, 64)), "homography": np.eye(3)}
     points = np.array([[5.0, 5], [50, 9], [9, 50], [40, 40]])
-    perfect = measure_pair(identity, points, points, np.stack([np.arange(4)] * 2, 1), None)
-    blank = measure_pair(identity, points[:0], points[:0], np.zeros((0, 2), int), None)
+    perfect = measure_pair(Scorer(), pair, (points, points), np.indices((4, 2))[0], np.ones(4))
+    blank = measure_pair(Scorer(), pair, (points[:0],) * 2, np.zeros((0, 2), int), np.ones(0))
     metrics = summarize_pairs([perfect, blank, blank, blank])
     assert [metrics[name] for name in ("precision", "recall", "f1")] == pytest.approx([0.25] * 3)
 

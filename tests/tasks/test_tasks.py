@@ -18,6 +18,7 @@ from harness import (
 
 import expframe
 from expframe.config.resolve import resolve
+from expframe.config.schema import tasks_of
 from expframe.data.dataset import SeededIndex
 from expframe.distributed.group import Group
 from expframe.launch.preflight import _check_components
@@ -57,7 +58,7 @@ def test_a_recipe_names_only_arguments_that_its_parts_take(name):
     root = [] if name.startswith("demo_") else ["dataset.root=."]
     config = expframe.compose(f"experiment={name}", *root)
     _check_components(config)
-    assert config.dataset["task"] == config.task["name"]
+    assert config.task["name"] in tasks_of(config.dataset)
 
 
 def test_a_recipes_own_model_and_data_settings_go_with_them():

@@ -1,4 +1,4 @@
-"""The command line's flags: Hydra's, and four of expframe's."""
+"""The command line's flags: Hydra's, and those of expframe."""
 
 import argparse
 import sys
@@ -23,7 +23,7 @@ expframe trains, sweeps and regression-checks vision experiments.
   expframe resume DIR [overrides]          go on with a run or a sweep
   expframe fork RUN [overrides]            a new run from another's state, or from a checkpoint
   expframe check [overrides]               check the config and read all the data
-  expframe eval RUN [overrides]            score a finished run, in a new folder
+  expframe eval RUN... [overrides]         score finished runs, in a new folder
   expframe predict RUN INPUT... --out DIR  predictions for your files, as data and pictures
   expframe export RUN [--check]            write RUN/model.onnx or --out FILE, or only check it
   expframe baseline FILE [overrides]       run several seeds and write a baseline for the gate
@@ -39,6 +39,9 @@ An override picks a group's choice (model=mlp) or sets a key (optimizer.lr=0.1).
   --trust             let a stored run name code that this account has not run
   --overwrite         replace a file that expframe did not write
   --hydra-help        Hydra's other flags, and shell completion
+  --metrics A,B       report writes a paper's table of these, each as [TITLE=]METRIC
+  --benchmarks A,B    its columns, each as [TITLE=]NAME
+  --row TITLE=RUN     a row of it
   --version
 
 Exit status: 0 done, 1 the run failed, 2 bad config or data, 3 the gate failed, 128 + a signal.
@@ -56,6 +59,10 @@ class Arguments(argparse.Namespace):
         return Composer(
             Catalog(self._config_dirs()), (self.config_name or "config").removesuffix(".yaml")
         )
+
+    @property
+    def wants_paper_table(self) -> bool:
+        return bool(self.metrics or self.benchmarks or self.row)
 
     def _config_dirs(self) -> list[Path]:
         if named := [folder for folder in (self.config_path, self.config_dir) if folder]:
@@ -103,6 +110,9 @@ def parse_arguments(verb: str | None, argv: list[str]) -> Arguments:
     parser.add_argument("--overwrite", action="store_true", help="Replace a foreign file")
     parser.add_argument("--check", action="store_true", help="export only checks its file")
     parser.add_argument("--trust", action="store_true", help="Run any code that a run names")
+    parser.add_argument("--metrics", help="The metrics of a paper's table")
+    parser.add_argument("--benchmarks", help="The benchmarks of a paper's table")
+    parser.add_argument("--row", action="append", help="A row of a paper's table")
     args = parser.parse_intermixed_args(argv, Arguments(parser=parser, verb=verb))
     if args.experimental_rerun:
         raise InputError("expframe has no --experimental-rerun. Use: expframe resume DIR")
@@ -110,6 +120,8 @@ def parse_arguments(verb: str | None, argv: list[str]) -> Arguments:
         raise InputError("This command takes no --out. A run's folder is hydra.run.dir=FOLDER.")
     if args.overwrite and verb not in ("baseline", "check", "export", "predict", "report"):
         raise InputError("This command never overwrites. Drop --overwrite, and name a new folder.")
+    if args.wants_paper_table and verb != "report":
+        raise InputError("Only report takes --metrics, --benchmarks and --row. Drop them.")
     if args.check and verb != "export":
         raise InputError("Only export takes --check. For a config and its data: expframe check")
     if args.multirun and verb in ("check", "export", "list", "new", "predict", "report", "resume"):

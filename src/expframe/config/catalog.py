@@ -20,7 +20,7 @@ from pydantic import BaseModel
 from expframe.config import hydra_compat
 from expframe.config.plugins import installed_plugins
 from expframe.config.primary import built_in_text
-from expframe.config.schema import Config
+from expframe.config.schema import Config, tasks_of
 from expframe.config.sweeps import Search, Slurm
 from expframe.errors import InputError
 from expframe.utils.files import read_text, read_yaml
@@ -117,18 +117,19 @@ class Catalog:
             ancestors |= self._with_parents(path, depth - 1)
         return ancestors | {config_path: loaded}
 
-    def task_of(self, group: str, choice: str) -> str | None:
-        """The task that a model, data set or experiment belongs to; None if it fits any."""
-        has_task = group in ("model", "dataset", "experiment")
-        if not has_task or (loaded := self.load(f"{group}/{choice}")) is None:
-            return None
+    def tasks_of(self, group: str, choice: str) -> list[str]:
+        """The tasks that a model, data set or experiment is for. With none, it fits any."""
         if group == "dataset":
-            task: str | None = OmegaConf.select(loaded.config, "task")
-            return task
-        chosen = self.default_choices(f"{group}/{choice}")
+            return tasks_of(self.values_under(group, f"{group}/{choice}"))
+        chosen = (
+            self.default_choices(f"{group}/{choice}") if group in ("model", "experiment") else {}
+        )
         if isinstance(model := chosen.get("/model"), str):
-            return self.task_of("model", model)
-        return str(chosen["/task"]) if "/task" in chosen else None
+            return self.tasks_of("model", model)
+        return [str(chosen["/task"])] if "/task" in chosen else []
+
+    def choices_for(self, group: str, task: str) -> list[str]:
+        return [choice for choice in self.choices(group) if task in self.tasks_of(group, choice)]
 
 
 @cache

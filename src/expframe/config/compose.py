@@ -27,7 +27,7 @@ from expframe.config.messages import unknown_key_message
 from expframe.config.own_keys import own_keys
 from expframe.config.paths import OUTPUT_DIR, with_absolute_paths
 from expframe.config.plugins import is_built_in_task
-from expframe.config.schema import Config
+from expframe.config.schema import Config, tasks_of
 from expframe.config.scripts import script_defaults, with_script_checksum
 from expframe.config.sweeps import S, Search, Slurm, validate_section
 from expframe.config.validate import check_config
@@ -264,20 +264,16 @@ class Composer:
         if not is_built_in_task(config.task):
             return
         task, model = config.task["name"], str(choices.get("model"))
-        model_task = self.catalog.task_of("model", model)
-        if model_task not in (None, choices.get("task")):
+        for model_task in set(self.catalog.tasks_of("model", model)) - {choices.get("task")}:
             raise InputError(f"model={model} is for {model_task}. Drop task={choices['task']}.")
         for key, node in config.datasets().items():
-            if node.get("task", task) != task and key != "unlabelled.dataset":
+            if task not in (others := tasks_of(node) or [task]) and key != "unlabelled.dataset":
+                datasets = ", ".join(self.catalog.choices_for("dataset", task)) or "none"
+                models = ", ".join(self.catalog.choices_for("model", others[0])) or "none"
                 raise InputError(
-                    f"The model is for {task}, and {key} is for {node['task']}.\n"
-                    f"Data sets for {task}: {self._choices_for_task('dataset', task)}.\n"
-                    f"Models for {node['task']}: {self._choices_for_task('model', node['task'])}."
+                    f"The model is for {task}, and {key} is for {' or '.join(others)}.\n"
+                    f"Data sets for {task}: {datasets}.\nModels for {others[0]}: {models}."
                 )
-
-    def _choices_for_task(self, group: str, task: str) -> str:
-        choices = self.catalog.choices(group)
-        return ", ".join(c for c in choices if self.catalog.task_of(group, c) == task) or "none"
 
 
 def _refuse_unused_hydra_keys(hydra: DictConfig, sweep: bool) -> None:

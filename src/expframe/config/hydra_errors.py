@@ -15,6 +15,7 @@ from expframe.config.catalog import RESOLVERS_FILE, Catalog, file_of
 from expframe.config.hydra_compat import config_at_failure
 from expframe.config.launchers import foreign_launcher_error
 from expframe.config.messages import unknown_key_message
+from expframe.config.schema import tasks_of
 from expframe.errors import InputError, suggest
 from expframe.utils.nested import all_keys, is_under
 
@@ -76,7 +77,7 @@ def _unknown_override(key: str, catalog: Catalog, composed: Container) -> InputE
             choice
             for choice in catalog.choices("dataset")
             if "root" in (node := catalog.values_under("dataset", f"dataset/{choice}"))
-            and node.get("task", task) == task
+            and task in (tasks_of(node) or [task])
         )
         return InputError(f"This data set takes no dataset.root. Pick one that does: {choices}.")
     keys = all_keys(OmegaConf.to_container(composed))

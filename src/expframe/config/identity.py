@@ -20,7 +20,7 @@ _RESULT_NEUTRAL_KEYS = {
     "data.": ["cache_mb", "accept_change"],
     "init.": ["ignore"],
     "dataset.": ["download", "url"],
-    "task.": ["png_scale"],
+    "task.": ["png_scale", "intrinsics"],
     "eval.": ["batch_size"],
     "parallel.": ["layout", "tensor", "pipeline", "activation_checkpointing", "host", "port"],
     "cuda.": ["devices", "pin_memory"],
@@ -30,7 +30,7 @@ _RESULT_NEUTRAL_KEYS = {
 }
 _NEUTRAL_PREFIXES = tuple(f"{s}{key}." for s, keys in _RESULT_NEUTRAL_KEYS.items() for key in keys)
 # These decide only whether a data set is refused, and never what its samples are.
-_PERMISSIONS = ("accept", "bad_boxes")
+_PERMISSIONS = ("accept", "bad_boxes", "task")
 # Under benchmark=performance the result is a speed, which these do change.
 _SPEED_PREFIXES = ("ranks.", "parallel.", "train.workers.", "eval.batch_size.", "data.cache_mb.")
 

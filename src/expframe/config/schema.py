@@ -60,6 +60,11 @@ RESERVED_METRIC_KEYS = ("direction", "key")
 MAX_QAT_EPOCHS = 25
 
 
+def tasks_of(dataset: Mapping[str, Any]) -> list[str]:
+    """Those that a data set's node says it is for. With none, it fits any."""
+    return list(_as_list(dataset.get("task") or []))
+
+
 class Section(BaseModel):
     model_config = ConfigDict(
         extra="forbid",

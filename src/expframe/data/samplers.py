@@ -7,8 +7,8 @@ from pydantic import PositiveFloat, PositiveInt
 
 from expframe.data.dataset import DataSource, Indices
 from expframe.errors import InputError
-from expframe.interfaces.dataset import HasAspectRatios, HasLabels
-from expframe.interfaces.protocols import describe_misspelling
+from expframe.interfaces.dataset import HasAspectRatios, HasHoldoutGroups, HasLabels
+from expframe.interfaces.protocols import describe_misspelling, offers
 
 
 class Sampler(ABC):
@@ -47,6 +47,24 @@ class Balanced(Sampler):
             np.resize(rng.permutation(np.flatnonzero(labels == label)), per_class + (n < extra))
             for n, label in enumerate(classes)
         ]
+        return rng.permutation(np.concatenate(drawn))
+
+
+class PerGroup(Sampler):
+    """So many samples of each group, such as a scene. None repeats before the rest of its group."""
+
+    def __init__(self, samples: PositiveInt = 300) -> None:
+        self.samples = samples
+
+    def order(self, dataset: DataSource, rng: np.random.Generator) -> Indices:
+        if not offers(own := dataset.dataset, HasHoldoutGroups):
+            raise InputError(
+                f"sampler=per_group needs each sample's group, and {dataset.key} has no "
+                f"'holdout_groups' attribute. {_remedy(dataset, HasHoldoutGroups)}"
+            )
+        groups = np.unique(np.asarray(own.holdout_groups)[dataset.indices], return_inverse=True)[1]
+        members = np.split(np.argsort(groups, kind="stable"), np.bincount(groups).cumsum()[:-1])
+        drawn = [np.resize(rng.permutation(group), self.samples) for group in members]
         return rng.permutation(np.concatenate(drawn))
 
 

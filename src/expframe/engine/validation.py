@@ -18,13 +18,19 @@ class Monitor:
     name: str
     directions: dict[str, Direction]
     """For every validation metric, whether higher or lower is better."""
+    is_default: bool = False
+
+    def name_among(self, metrics: Metrics) -> str:
+        """Data that lacks the metric, as a pose lacks recall, has the first that it gives."""
+        return next((name for name in (self.name, *self.directions) if name in metrics), self.name)
 
     def signed_value(self, metrics: Metrics) -> float:
         """The monitored metric, signed so that higher is better."""
-        if self.name not in metrics:
-            hint = suggest(self.name, metrics)
-            raise InputError(f"train.monitor: this data gives no '{self.name}'. {hint}")
-        return metrics[self.name] * (1 if self.directions[self.name] == "higher" else -1)
+        if (name := self.name_among(metrics) if self.is_default else self.name) not in metrics:
+            raise InputError(
+                f"train.monitor: this data gives no '{name}'. {suggest(name, metrics)}"
+            )
+        return metrics[name] * (1 if self.directions[name] == "higher" else -1)
 
 
 @dataclass(frozen=True)

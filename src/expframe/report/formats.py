@@ -10,21 +10,9 @@ from typing import Any
 from expframe.errors import InputError
 from expframe.report.page import as_html
 from expframe.report.tables import Report, Table
-from expframe.runs.markup import markdown_list, markdown_table, markdown_text
+from expframe.runs.markup import latex_text, markdown_list, markdown_table, markdown_text
 from expframe.runs.overwriting import require_replaceable
 from expframe.utils.files import read_text, write_atomically
-
-_LATEX = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "±": r"$\pm$",
-    **{char: f"{{{char}}}" for char in "[]*"},  # after a line break, these would be its options
-    **{char: f"\\{char}" for char in "&%$#_{}"},
-}
 
 
 def as_markdown(report: Report) -> str:
@@ -48,13 +36,13 @@ def as_csv(report: Report) -> str:
 
 def as_latex(report: Report) -> str:
     def line(texts: list[str]) -> str:
-        return " & ".join(map(_latex_text, texts)) + r" \\"
+        return " & ".join(map(latex_text, texts)) + r" \\"
 
     lines = [r"% Needs \usepackage{booktabs}."]
     lines += [f"% {' '.join(note.split())}" for note in [*report.warnings, *report.problems]]
     for table in report.tables:
         aligned = "l" * len(table.keys) + "r" * (len(table.columns) - len(table.keys))
-        lines += [r"\begin{table}", r"\centering", rf"\caption{{{_latex_text(table.caption)}}}"]
+        lines += [r"\begin{table}", r"\centering", rf"\caption{{{latex_text(table.caption)}}}"]
         lines += [rf"\begin{{tabular}}{{{aligned}}}", r"\toprule", line(table.columns), r"\midrule"]
         lines += [line([cell.text for cell in row]) for row in table.cells]
         lines += [r"\bottomrule", r"\end{tabular}", r"\end{table}"]
@@ -103,7 +91,3 @@ def _escape_formula(value: Any) -> Any:
     """A spreadsheet would run text that begins like a formula."""
     is_formula = isinstance(value, str) and re.match(r"[\t\r]|\s*[=+\-@]", value)
     return f"'{value}" if is_formula else value
-
-
-def _latex_text(text: str) -> str:
-    return "".join(_LATEX.get(char, char) for char in " ".join(text.split()))

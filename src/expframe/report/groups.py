@@ -19,12 +19,13 @@ from expframe.redaction import without_paths
 from expframe.runs.folder import RunFolder
 from expframe.runs.identity import Difference, Identity, Part, differences, part_of_key
 from expframe.runs.identity_file import read_identity
-from expframe.runs.result import Result, protocol_of
+from expframe.runs.result import Result
 from expframe.runs.sweep_file import SWEEP_FILE, read_sweep_file
 from expframe.utils.nested import flatten
 
 _BEYOND_RECIPE: list[Part] = ["paths", "code", "data", "initial weights", "accepted changes"]
 _FOLDED = ("train", "val", "unlabelled")  # the splits that differ between folds
+_METHOD_FILES = ("dataset.features_file", "dataset.matches_file")  # a method's output, and no data
 
 
 @dataclass(frozen=True)
@@ -76,16 +77,51 @@ class Record:
     def is_completed(self) -> bool:
         return self.result.get("status") == "completed"
 
+    @property
+    def weights_path(self) -> Path | None:
+        """Whose weights it scored, if it trained none."""
+        path = None if self.result.get("steps") else self.paths.get("init.weights")
+        return Path(path) if path else None
+
+    @property
+    def method_settings(self) -> dict[str, Any]:
+        """What makes its predictions, beside the weights."""
+        return {
+            key: value
+            for key, value in self.settings.items()
+            if key != "model.pretrained"
+            and (verb_keys.is_read(key, verb_keys.MODEL) or (key in _METHOD_FILES and value))
+        }
+
+    @property
+    def data_name(self) -> str:
+        root, target = self.paths.get("dataset.root"), self.recipe["dataset._target_"]
+        return self._report.get("benchmark") or (Path(root).name if root else target.split(".")[-1])
+
+    @property
+    def scoring_protocol(self) -> dict[str, Any]:
+        return dict(self._report.get("scored_on", self._report).get("protocol", {}))
+
     def scoring_differences(self, other: "Record") -> list[str]:
-        """Metrics are comparable only on the same validation data, and under one protocol."""
-        splits = [
-            difference.name for difference in differences(other.identity, self.identity, ["data"])
-        ]
-        own, others = (protocol_of(run.result).get("val", {}) for run in (self, other))
-        causes = ["on other data"] if "val" in splits else []
+        """Metrics are comparable only on the same validation data, and under one protocol. A task
+        that says what it has `scored_on` leaves out what belongs to the method."""
+        reports = [self._report, other._report]
+        if all("scored_on" in report for report in reports):
+            reports = [report["scored_on"] for report in reports]
+        if all(samples := [report.get("samples") for report in reports]):
+            is_other_data = samples[0] != samples[1]
+        else:
+            splits = differences(other.identity, self.identity, ["data"])
+            is_other_data = any(difference.name == "val" for difference in splits)
+        own, others = (report.get("protocol", {}) for report in reports)
+        causes = ["on other data"] if is_other_data else []
         if keys := [key for key in own | others if own.get(key) != others.get(key)]:
             causes.append(f"under another protocol ({', '.join(keys)})")
         return causes
+
+    @property
+    def _report(self) -> dict[str, Any]:
+        return self.result.get("reports", {}).get("val", {})
 
 
 @dataclass
@@ -162,9 +198,22 @@ def group_runs(records: Sequence[Record], warnings: list[str]) -> list[Group]:
         return alike[-1][1]
 
     names: dict[str, list[Record]] = defaultdict(list)
+    untrained: list[Record] = []
+
+    def source_of(record: Record) -> Record | None:
+        """The run that trained its weights, or else the first of its method on another data set."""
+        if not record.is_completed or record.result.get("steps"):
+            return None
+        if source := trained.get(record.result["weights_sha256"]):
+            return source
+        earlier = [run for run in untrained if _is_one_method(run, record)]
+        if earlier and _dataset_of(earlier[0]) != _dataset_of(record):
+            return earlier[0]
+        untrained.append(record)
+        return None
+
     for record in records:
-        is_evaluation = record.is_completed and not record.result.get("steps")
-        if is_evaluation and (source := trained.get(record.result["weights_sha256"])):
+        if source := source_of(record):
             name = _evaluation_name(record, source, names)
             group_of(source).evaluations.setdefault(name, {})[source.repetition] = record
         elif not record.is_completed:
@@ -178,6 +227,17 @@ def group_runs(records: Sequence[Record], warnings: list[str]) -> list[Group]:
     for alike in by_recipe.values():
         _tell_apart(alike)
     return [group for alike in by_recipe.values() for _, group in alike]
+
+
+def _is_one_method(first: Record, second: Record) -> bool:
+    is_alike = not differences(first.identity, second.identity, ["code", "weights"])
+    is_timed = "performance" in (run.recipe["benchmark.mode"] for run in (first, second))
+    has_same_settings = first.method_settings == second.method_settings
+    return is_alike and has_same_settings and first.repetition == second.repetition and not is_timed
+
+
+def _dataset_of(record: Record) -> tuple[str, str | None]:
+    return record.recipe["dataset._target_"], record.paths.get("dataset.root")
 
 
 def _recipe_key(record: Record) -> str:
@@ -213,18 +273,18 @@ def _evaluation_name(record: Record, source: Record, names: dict[str, list[Recor
         and key != "model.pretrained"
         and source.settings.get(key) != value
     }
-    if changed.get("dataset.root"):
-        words = [Path(changed["dataset.root"]).name]
-    elif "dataset._target_" in changed:
-        words = [changed["dataset._target_"].rpartition(".")[2]]
+    of_method = {key: value for key, value in changed.items() if key in record.method_settings}
+    if changed.get("dataset.root") or "dataset._target_" in changed:
+        words = [record.data_name]
     else:
-        words = [f"{key}={value}" for key, value in changed.items() if key.startswith("dataset.")]
-    words += [f"{key}={value}" for key, value in changed.items() if not key.startswith("dataset.")]
+        words = [f"{key}={value}" for key, value in changed.items() if key not in of_method]
+    words += [f"{key}={value}" for key, value in of_method.items()]
     name = without_paths(" ".join(words)) or "eval"
 
     def is_alike(other: Record) -> bool:
         is_same_code = not differences(other.identity, record.identity, ["code"])
-        return is_same_code and not record.scoring_differences(other)
+        files, others = ([run.paths.get(key) for key in _METHOD_FILES] for run in (record, other))
+        return is_same_code and files == others and not record.scoring_differences(other)
 
     if not any(map(is_alike, names[name])):
         names[name].append(record)

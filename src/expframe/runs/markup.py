@@ -1,10 +1,22 @@
-"""Formatting numbers for tables, and escaping users' text for Markdown."""
+"""Formatting numbers for tables, and escaping users' text for Markdown and LaTeX."""
 
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from expframe.utils.terminal import printable
+
+_LATEX = {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "±": r"$\pm$",
+    **{char: f"{{{char}}}" for char in "[]*"},  # after a line break, these would be its options
+    **{char: f"\\{char}" for char in "&%$#_{}"},
+}
 
 
 def format_cell(value: Any) -> str:
@@ -26,3 +38,7 @@ def markdown_list(items: Iterable[str]) -> str:
 def markdown_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     header, *lines = (f"| {' | '.join(map(markdown_text, row))} |" for row in [columns, *rows])
     return "\n".join([header, "|---" * len(columns) + "|", *lines, ""])
+
+
+def latex_text(text: str) -> str:
+    return "".join(_LATEX.get(char, char) for char in " ".join(text.split()))

@@ -13,14 +13,14 @@ if TYPE_CHECKING:
     from expframe.tasks.dense_matching.task import DenseMatching, FlowEstimator
     from expframe.tasks.depth.task import Depth, DepthEstimator
     from expframe.tasks.detection.task import Detection, Detector
-    from expframe.tasks.sparse_matching.task import Matcher, SparseMatching
+    from expframe.tasks.sparse_matching.task import DetectorFreeMatcher, Matcher, SparseMatching
 
 _EXPORTS = {
     "classification": ["Classification", "Classifier"],
     "dense_matching": ["DenseMatching", "FlowEstimator"],
     "depth": ["Depth", "DepthEstimator"],
     "detection": ["Detection", "Detector"],
-    "sparse_matching": ["Matcher", "SparseMatching"],
+    "sparse_matching": ["DetectorFreeMatcher", "Matcher", "SparseMatching"],
 }
 _PACKAGE_OF = {name: package for package, names in _EXPORTS.items() for name in names}
 if not TYPE_CHECKING:

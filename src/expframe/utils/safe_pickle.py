@@ -4,8 +4,9 @@ import pickle
 from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import IO, Any
 
+import numpy as np
 import torch
 
 _NUMPY_GLOBALS = {
@@ -26,15 +27,28 @@ _TENSOR_GLOBALS = {
 
 class _ArrayUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
+        if name == "scalar" and module in ("numpy.core.multiarray", "numpy._core.multiarray"):
+            return _scalar
         if (module, name) not in _NUMPY_GLOBALS:
             raise pickle.UnpicklingError(f"it would call {module}.{name}")
         return super().find_class(module.replace("numpy.core", "numpy._core"), name)
 
 
-def read_pickled_arrays(path: Path) -> Any:
+def _scalar(dtype: np.dtype[Any], content: bytes | str) -> Any:
+    """In place of NumPy's own, since `frombuffer` refuses to make an object."""
+    return np.frombuffer(content.encode("latin1") if isinstance(content, str) else content, dtype)[
+        0
+    ]
+
+
+def load_arrays(file: IO[bytes]) -> Any:
     """A pickle of plain containers and NumPy arrays. Anything else is an `UnpicklingError`."""
+    return _ArrayUnpickler(file, encoding="latin1").load()
+
+
+def read_pickled_arrays(path: Path) -> Any:
     with path.open("rb") as file:
-        return _ArrayUnpickler(file, encoding="latin1").load()
+        return load_arrays(file)
 
 
 class _Placeholder:

@@ -27,6 +27,7 @@ def finalize_run(
         fields["directions"] = PERFORMANCE_DIRECTIONS
         fields["monitor"] = next(iter(last_stage["metrics"]))
     else:
+        fields["monitor"] = parts.validation.monitor.name_among(last_stage["metrics"])
         if parts.splits.test is not None:
             test_metrics = evaluator.score(model, parts.splits.test, "test/")
             logger.log_scalars(last_stage["steps"], len(last_stage["history"]), test_metrics)

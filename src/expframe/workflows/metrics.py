@@ -30,7 +30,8 @@ def build_monitor(config: Config, task: Task, metrics: Sequence[Metric]) -> Moni
         hint = suggest(config.train.monitor, directions) or "Add one under metrics."
         message = f"train.monitor: there is no metric '{config.train.monitor}'. {hint}"
         raise InputError(message, "train.monitor")
-    return Monitor(config.train.monitor or next(iter(directions), "loss"), directions)
+    name = config.train.monitor or next(iter(directions), "loss")
+    return Monitor(name, directions, is_default=not config.train.monitor)
 
 
 def _build_metric(name: str, node: Mapping[str, Any], facts: Facts) -> Metric:

@@ -8,7 +8,7 @@ from typing import Any
 
 from expframe.config.catalog import Catalog
 from expframe.config.instantiate import instantiate
-from expframe.config.schema import RESERVED_DATASET_KEYS
+from expframe.config.schema import RESERVED_DATASET_KEYS, tasks_of
 from expframe.errors import InputError
 from expframe.utils.problems import collecting_data_errors
 
@@ -59,4 +59,4 @@ def _try(choice: str, node: dict[str, Any], split: str) -> Fit | None:
         return None
     has_label_files = needs_key or getattr(dataset, "has_label_files", None)
     evidence = 0 if has_label_files is None else 1 + has_label_files
-    return Fit(choice, node.get("task", "any task"), split, len(dataset), problem, evidence)
+    return Fit(choice, [*tasks_of(node), "any task"][0], split, len(dataset), problem, evidence)

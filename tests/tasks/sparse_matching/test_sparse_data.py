@@ -14,10 +14,11 @@ from PIL import Image
 
 from expframe import InputError
 from expframe.data.cache import Cache
-from expframe.tasks.sparse_matching.benchmarks import HPatches, PosePairs
-from expframe.tasks.sparse_matching.features import Extractor, stored_features
+from expframe.matching.metrics import exact_auc
+from expframe.matching.pairs import HPatches, PosePairs
+from expframe.matching.stored import stored_features
+from expframe.tasks.sparse_matching.features import Extractor
 from expframe.tasks.sparse_matching.homographies import Homographies, ShapePairs
-from expframe.tasks.sparse_matching.metrics import exact_auc
 from expframe.tasks.sparse_matching.nearest_neighbour import NearestNeighbour
 from expframe.tasks.sparse_matching.offline_pairs import OfflinePairs
 from expframe.tasks.sparse_matching.task import SparseMatching

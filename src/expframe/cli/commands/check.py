@@ -66,7 +66,7 @@ def _show_fitting_datasets(args: Arguments, root: Path) -> None:
             "for its task, to learn what it misses. `expframe list` has the choices."
         )
     for fit in fits:
-        models = [m for m in catalog.choices("model") if catalog.task_of("model", m) == fit.task]
+        models = catalog.choices_for("model", fit.task)
         found = f", with {fit.samples} samples in {fit.split}" if fit.samples else ""
         show(f"dataset={fit.choice} fits{found}. Models for {fit.task}: {', '.join(models)}.")
     if fits[0].problem:

@@ -12,7 +12,8 @@ def list_choices(args: Arguments) -> None:
     by_task: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for group in catalog.groups():
         for choice in catalog.choices(group):
-            by_task[catalog.task_of(group, choice) or "any task"][group].append(choice)
+            for task in catalog.tasks_of(group, choice) or ["any task"]:
+                by_task[task][group].append(choice)
     for task in sorted(by_task, key=lambda task: (task == "any task", task)):
         show(task)
         for group, choices in by_task[task].items():

@@ -1,11 +1,13 @@
 """The verbs that start runs: plain `expframe` and `script`, `eval`, `resume` and `fork`."""
 
+from itertools import takewhile
+from pathlib import Path
+
 from expframe import api
 from expframe.cli.arguments import Arguments
 from expframe.cli.tables import show_run, show_sweep
 from expframe.runs.result import Result
 from expframe.sweeps.runner import SweepResult
-from expframe.workflows.load import FinishedRun
 
 
 def train(args: Arguments) -> None:
@@ -13,9 +15,10 @@ def train(args: Arguments) -> None:
 
 
 def evaluate(args: Arguments) -> None:
-    folder, overrides = args.split_path("eval RUN [overrides]")
-    run = FinishedRun(folder, overrides, args.composer.catalog, args.trust, "eval")
-    show_and_raise(api.start(run.composer, run.evaluation_overrides(), args.multirun))
+    args.split_path("eval RUN... [overrides]")
+    runs = list(takewhile(_is_no_override, args.overrides))
+    overrides = args.overrides[len(runs) :]
+    show_and_raise(api.evaluate(runs, overrides, args.composer.catalog, args.trust, args.multirun))
 
 
 def resume(args: Arguments) -> None:
@@ -34,3 +37,8 @@ def show_and_raise(result: Result | SweepResult) -> None:
     elif result:  # under torchrun or srun, only the first rank has one
         show_run(result)
     api.raise_on_failure(result)
+
+
+def _is_no_override(word: str) -> bool:
+    is_deletion = word.startswith("~") and "/" not in word
+    return Path(word).exists() or not ("=" in word or is_deletion)

@@ -1,5 +1,7 @@
 """Reading arrays such as depth maps and flow, whose values must not be converted or rescaled."""
 
+import math
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from io import BytesIO
@@ -15,6 +17,7 @@ from PIL import Image, UnidentifiedImageError
 
 from expframe.data.io.extras import exr_size, read_exr
 from expframe.errors import InputError, require_extra
+from expframe.utils.files import read_text
 from expframe.utils.limits import require_pixels
 
 _SIZE_CHECKED_FORMATS = ["PNG", "BMP", "JPEG", "PPM", "TIFF", "WEBP"]  # OpenCV limits others
@@ -48,6 +51,16 @@ def read_array(path: Path) -> NDArray[Any]:
     if decoded is None:
         raise InputError(f"{path} is cut off, or is no PNG, TIFF, PFM, EXR or .npy. Replace it.")
     return decoded[..., 2::-1] if decoded.ndim == 3 else decoded
+
+
+def read_matrix(path: Path, sides: Sequence[int]) -> NDArray[np.float64]:
+    """A text file with a square matrix of one of these `sides`, row by row."""
+    text = re.sub(r"[\[\];]", " ", re.sub(r"#.*", "", read_text(path)))
+    for fields in (text.replace(",", " ").split(), text.replace(",", ".").split()):
+        with suppress(ValueError):  # the second reading takes commas for decimal points
+            if (side := math.isqrt(len(fields))) in sides:
+                return np.array(fields, np.float64).reshape(side, side)
+    raise InputError(f"{path} is no matrix. Write {sides[0] ** 2} numbers, row by row.")
 
 
 def array_size(path: Path) -> tuple[int, int]:

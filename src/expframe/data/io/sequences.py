@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from expframe.data.io.accounting import FileDataset
+from expframe.data.io.arrays import read_matrix
 from expframe.data.io.paths import is_image, walk
 from expframe.errors import InputError
-from expframe.utils.files import read_text
 from expframe.utils.problems import read_each
 
 _HOMOGRAPHY = re.compile(r"(?:H_1_(\d+)|H1to(\d+)p)(?:\.txt)?", re.IGNORECASE)
@@ -68,12 +68,8 @@ def _numbered(files: list[Path], pattern: re.Pattern[str]) -> dict[int, Path]:
 
 
 def _read_homography(file: Path) -> NDArray[np.float64]:
-    text = re.sub(r"[\[\];]", " ", re.sub(r"#.*", "", read_text(file)))
-    fields = text.replace(",", " ").split()
-    if len(fields) != 9:  # then the commas are decimal points
-        fields = text.replace(",", ".").split()
-    with suppress(ValueError), np.errstate(all="ignore"):
-        matrix = np.array(fields, np.float64).reshape(3, 3)
+    with suppress(InputError, ValueError), np.errstate(all="ignore"):
+        matrix = read_matrix(file, [3])
         # Rounding hides that a matrix is singular. This condition number ignores the pixels' size.
         condition = abs(np.linalg.eigvals(abs(np.linalg.inv(matrix)) @ abs(matrix))).max()
         if condition < 1e4 and np.linalg.cond(matrix) < 1e11 and matrix[2, 2]:

@@ -18,6 +18,7 @@ from expframe.data.io.listed import TableDataset
 from expframe.data.io.paths import Split, find_child, fingerprint_files, list_files, list_folder
 from expframe.data.io.sequences import SequenceDataset
 from expframe.data.io.tables import Columns, Row
+from expframe.data.posed.cameras import resize_matrix
 from expframe.data.transforms import Size, height_and_width
 from expframe.tasks.dense_matching.flow_files import flow_size, read_flow
 from expframe.utils.problems import read_each
@@ -159,8 +160,8 @@ class HPatchesFlow(SequenceDataset):
         pair = self._pairs[index]
         source, target = open_image(pair.first), open_image(pair.second)
         size = self._size[::-1] if self._size else target.size
-        to_target = _resize_matrix(target, size) @ pair.homography
-        to_source = _resize_matrix(source, size) @ np.linalg.inv(to_target)
+        to_target = resize_matrix(target.size, size) @ pair.homography
+        to_source = resize_matrix(source.size, size) @ np.linalg.inv(to_target)
         grid = np.stack(np.meshgrid(*map(np.arange, size)), axis=-1)
         points = project(grid, to_source)
         valid = ((points >= 0) & (points <= np.array(size) - 1)).all(axis=-1)
@@ -171,9 +172,3 @@ class HPatchesFlow(SequenceDataset):
             "flow": torch.from_numpy(flow).permute(2, 0, 1).float(),
             "valid": torch.from_numpy(valid),
         }
-
-
-def _resize_matrix(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
-    """The 3 x 3 matrix that takes the image's pixels to those of it resized to `size`."""
-    scale_x, scale_y = size[0] / image.width, size[1] / image.height
-    return np.array([[scale_x, 0, (scale_x - 1) / 2], [0, scale_y, (scale_y - 1) / 2], [0, 0, 1]])

@@ -21,7 +21,7 @@ _STEPS = 50
 
 
 @dataclass(frozen=True)
-class Record:
+class FlowRecord:
     pixels: int
     counts: dict[str, int]
     """Pixel counts, which are summed over the data set."""
@@ -31,7 +31,7 @@ class Record:
 
 def measure_flow(
     flow: Tensor, confidence: Tensor | None, truth: Tensor, valid: Tensor
-) -> Record | None:
+) -> FlowRecord | None:
     """None if no pixel is valid."""
     if not valid.any():
         return None
@@ -45,7 +45,7 @@ def measure_flow(
         oracle = _sparsification_curve(errors, errors)
         means["ause"] = float(abs(np.trapezoid(curve - oracle, dx=1 / _STEPS)) / (oracle[0] or 1))
         means["aepe_confident_half"] = float(curve[_STEPS // 2])
-    return Record(len(errors), counts, means)
+    return FlowRecord(len(errors), counts, means)
 
 
 def _sparsification_curve(errors: NDArray[Any], uncertainty: NDArray[Any]) -> NDArray[Any]:
@@ -57,7 +57,7 @@ def _sparsification_curve(errors: NDArray[Any], uncertainty: NDArray[Any]) -> ND
     return np.append(errors[order].cumsum()[kept - 1] / kept, 0)
 
 
-def summarize_flows(records: Sequence[Record]) -> dict[str, float]:
+def summarize_flows(records: Sequence[FlowRecord]) -> dict[str, float]:
     pixels, first = sum(record.pixels for record in records), records[0]
     metrics = {name: sum(r.counts[name] for r in records) / pixels for name in first.counts}
     metrics |= {name: statistics.fmean(r.means[name] for r in records) for name in first.means}

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from expframe import InputError, Sample
 from expframe.data.pixels import image_tensor, size_of
+from expframe.data.posed.reprojection import Reprojection
 
 
 def require_pair(sample: Sample) -> None:
@@ -17,10 +18,17 @@ def images_of(sample: Sample) -> tuple[Tensor, Tensor]:
     return image_tensor(sample["image0"]), image_tensor(sample["image1"])
 
 
+def has_flow(sample: Sample) -> bool:
+    return "flow" in sample or {"depth0", "depth1", "pose", "K0", "K1"} <= sample.keys()
+
+
 def flow_of(sample: Sample) -> tuple[Tensor, Tensor]:
     """The true flow, with 0 where it is unknown, and the mask of known pixels."""
     if "flow" not in sample:
-        raise InputError(f"A sample needs its true 'flow', and has {', '.join(sample)}.")
+        if (reprojection := Reprojection.of(sample)) is None:
+            raise InputError(f"A sample needs its true 'flow', and has {', '.join(sample)}.")
+        flow, valid = map(torch.from_numpy, reprojection.flow())
+        return flow, valid
     flow, (width, height) = torch.as_tensor(sample["flow"]).float(), size_of(sample["image0"])
     if flow.shape != (2, height, width):
         raise InputError(

@@ -1,7 +1,8 @@
 """The dense matching task.
 
 A sample has the target `image0`, the source `image1`, and the `flow` (2, H, W) as flow.py defines
-it. It may have a mask `valid` (H, W).
+it. It may have a mask `valid` (H, W). In place of the flow it may have a `pose` with `K0`, `K1`,
+`depth0` and `depth1`. Under a pose or a `homography`, the flow's confident matches are scored too.
 
 The loss terms get `model(target, source)`. For evaluation, the model must be a `FlowEstimator`.
 It always gets the source resized to the target's size.
@@ -10,12 +11,14 @@ It always gets the source resized to the target's size.
 import io
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import torch
 from PIL import Image
+from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from expframe import Batch, ExportSpec, InputError, Sample, Terms
@@ -23,14 +26,26 @@ from expframe.data.io.image_pairs import image_pairs
 from expframe.data.io.predictions import output_paths, write_predictions_file
 from expframe.data.pixels import ByteImageTask, size_of, stack_images
 from expframe.data.transforms import Resize
+from expframe.matching import metrics as matching
+from expframe.matching.estimators import Estimator
+from expframe.matching.geometry import MatchedPoints
+from expframe.matching.pictures import draw_matches
+from expframe.matching.scoring import PairScore, Scorer, Thresholds
 from expframe.models.layers import resize_map
 from expframe.tasks.dense_matching.dis import Dis
 from expframe.tasks.dense_matching.flow import flow_to_resized_source, resize_flow
 from expframe.tasks.dense_matching.flow_files import write_flo
-from expframe.tasks.dense_matching.metrics import DIRECTIONS, Record, measure_flow, summarize_flows
+from expframe.tasks.dense_matching.matches import confident_matches
+from expframe.tasks.dense_matching.metrics import (
+    DIRECTIONS,
+    FlowRecord,
+    measure_flow,
+    summarize_flows,
+)
 from expframe.tasks.dense_matching.networks import PdcNet
 from expframe.tasks.dense_matching.pictures import draw_flow
-from expframe.tasks.dense_matching.samples import flow_of, images_of, require_pair
+from expframe.tasks.dense_matching.samples import flow_of, has_flow, images_of, require_pair
+from expframe.utils.constraints import Probability
 from expframe.utils.files import write_atomically
 
 log = logging.getLogger(__name__)
@@ -44,6 +59,13 @@ _WAY_BACK = (
 )
 
 
+@dataclass(frozen=True)
+class Record:
+    flow: FlowRecord | None
+    score: PairScore | None
+    is_left_out: bool  # for want of a pixel whose flow is known
+
+
 @runtime_checkable
 class FlowEstimator(Protocol):
     def estimate(self, target: Tensor, source: Tensor) -> dict[str, Tensor]:
@@ -51,12 +73,37 @@ class FlowEstimator(Protocol):
 
 
 class DenseMatching(ByteImageTask):
-    metrics = DIRECTIONS
+    metrics = DIRECTIONS | matching.DIRECTIONS
     has_spatial_labels = True
+
+    def __init__(
+        self,
+        matches: PositiveInt = 5000,
+        min_confidence: Probability = 0.1,
+        pixel_tolerance: PositiveFloat = 3,
+        epipolar_tolerance: PositiveFloat = 0.005,
+        pose_ransac_pixels: Thresholds | None = None,
+        homography_ransac_pixels: Thresholds | None = None,
+        protocol: str | None = None,
+        estimator: Estimator = "opencv",
+        orders: PositiveInt = 1,
+    ) -> None:
+        self.matches, self.min_confidence = matches, min_confidence
+        ransac = pose_ransac_pixels, homography_ransac_pixels
+        self.scorer = Scorer(
+            pixel_tolerance, epipolar_tolerance, protocol, estimator, *ransac, orders
+        )
 
     def check_sample(self, sample: Sample) -> None:
         require_pair(sample)
-        flow_of(sample)
+        if sample.keys() & {"features0", "matches"}:
+            raise InputError("A dense matcher takes no features. Drop dataset.features_file.")
+        if not self._scores_matches(sample):
+            if self.scorer.protocol:
+                raise InputError(
+                    "task.protocol is for a pose or a homography, not a flow. Drop it."
+                )
+            flow_of(sample)
 
     def collate_bytes(self, samples: Sequence[Sample]) -> Batch:
         """Each key is one tensor, or a list if the pairs differ in size."""
@@ -70,7 +117,7 @@ class DenseMatching(ByteImageTask):
     def loss(self, model: nn.Module, batch: Batch, step: int, terms: Terms) -> dict[str, Tensor]:
         if not isinstance(batch.get("flow"), Tensor):
             raise InputError(
-                "Training needs each pair's 'flow', all in one size. "
+                "Training needs each pair's 'flow', or its pose and depth, all in one size. "
                 "Use transforms=flow_cropped or transforms=flow_resized."
             )
         batch = batch | {"target": batch["image0"], "source": batch["image1"]}
@@ -80,18 +127,28 @@ class DenseMatching(ByteImageTask):
         if not isinstance(model, FlowEstimator):
             raise InputError(f"{type(model).__name__} needs estimate(target, source). Add it.")
         predictions = []
-        pairs = zip(batch["image0"], batch["image1"], batch["source_size"], strict=True)
-        for target, source, size in pairs:
+        for target, source, sizes in zip(
+            batch["image0"], batch["image1"], batch["sizes"], strict=True
+        ):
             found = {k: v[0].float() for k, v in model.estimate(target[None], source[None]).items()}
-            flow = flow_to_resized_source(found["flow"], target.shape[1:], size.tolist())
-            predictions.append(found | {"flow": flow})
+            predictions.append(_at_sizes(found, *sizes.tolist()))
         return predictions
 
-    def measure(self, prediction: Prediction, sample: Sample) -> Record | None:
-        return measure_flow(prediction["flow"], prediction.get("confidence"), *flow_of(sample))
+    def measure(self, prediction: Prediction, sample: Sample) -> Record:
+        self.check_sample(sample)
+        flow = score = None
+        if has_flow(sample):
+            flow = measure_flow(prediction["flow"], prediction.get("confidence"), *flow_of(sample))
+        if self._scores_matches(sample):
+            score = self.scorer.score(self._matches(prediction, sample), sample)
+        return Record(flow, score, is_left_out=has_flow(sample) and flow is None)
 
     def metric_inputs(self, prediction: Prediction, sample: Sample) -> tuple[Any, Any] | None:
         """The flows (pixels, 2) where the truth is known."""
+        if not has_flow(sample):
+            raise InputError(
+                "The config's metrics need a true flow. Set each to null for this data."
+            )
         flow, valid = flow_of(sample)
         predicted = prediction["flow"]
         return (
@@ -100,27 +157,31 @@ class DenseMatching(ByteImageTask):
             else None
         )
 
-    def summarize(self, records: Sequence[Record | None]) -> dict[str, float]:
-        if not any(records):
+    def summarize(self, records: Sequence[Record]) -> dict[str, float]:
+        if all(record.is_left_out for record in records):
             raise InputError(f"None of the {len(records)} pairs has a known flow. Check the data.")
-        return summarize_flows([record for record in records if record])
+        flows, scores = [r.flow for r in records if r.flow], [r.score for r in records if r.score]
+        metrics = summarize_flows(flows) if flows else {}
+        return metrics | (matching.summarize_scores(scores) if scores else {})
 
-    def final_report(self, records: Sequence[Record | None], folder: Path) -> dict[str, Any]:
-        if left_out := records.count(None):
+    def final_report(self, records: Sequence[Record], folder: Path) -> dict[str, Any]:
+        if left_out := sum(record.is_left_out for record in records):
             log.warning(
                 "%d of %d pairs have no known flow and are left out.", left_out, len(records)
             )
-        return {"pairs_left_out": left_out}
+        scores = [record.score for record in records if record.score]
+        report = matching.report_scores(scores, self.scorer) if scores else {}
+        return report | {"pairs_left_out": left_out}
 
     def draw(self, prediction: Prediction | None, sample: Sample) -> Image.Image:
         target, source = images_of(sample)
         if prediction is not None and prediction["flow"].shape[1:] != target.shape[1:]:
             # The pipeline has resized both images, and the sample is as it was read.
-            size = target.shape[1:]
-            flow = resize_flow(prediction["flow"][None], size)[0]
-            prediction = {k: resize_map(v, size) for k, v in prediction.items() if k != "flow"}
-            prediction["flow"] = flow_to_resized_source(flow, size, source.shape[1:])
-        return draw_flow(target, source, flow_of(sample) if "flow" in sample else None, prediction)
+            prediction = _at_sizes(prediction, target.shape[1:], source.shape[1:])
+        if prediction is not None and not has_flow(sample) and self._scores_matches(sample):
+            matches = self._matches(prediction, sample)
+            return draw_matches(sample, matches, self.scorer.is_right(matches, sample))
+        return draw_flow(target, source, flow_of(sample) if has_flow(sample) else None, prediction)
 
     def export_spec(self, model: nn.Module, batch: Batch) -> ExportSpec:
         refusal = f"{type(model).__name__} cannot be exported or quantised"
@@ -156,13 +217,33 @@ class DenseMatching(ByteImageTask):
                 rows[-1]["confidence"] = confidences[name].name
         write_predictions_file(folder, rows)
 
+    def _scores_matches(self, sample: Sample) -> bool:
+        return "flow" not in sample and self.scorer.protocol_of(sample) is not None
+
+    def _matches(self, prediction: Prediction, sample: Sample) -> MatchedPoints:
+        flow, confidence = prediction["flow"], prediction.get("confidence")
+        size = size_of(sample["image1"])
+        return confident_matches(flow, confidence, size, self.min_confidence, self.matches)
+
     def _resize_source(self, sample: Sample) -> Sample:
+        """`sizes` has the (height, width) that the target and the source have in the sample."""
         require_pair(sample)
-        size, source_size = (size_of(sample[key])[::-1] for key in ("image0", "image1"))
+        sizes = [size_of(sample[key])[::-1] for key in ("image0", "image1")]
         pair = {"image0": sample["image0"], "image1": sample["image1"]}
-        if source_size != size:
-            pair["image1"] = Resize(size)({"image": sample["image1"]})["image"]
-        if "flow" in sample:
+        if has_flow(sample):
             flow, pair["valid"] = flow_of(sample)
-            pair["flow"] = flow_to_resized_source(flow, source_size, size)
-        return pair | {"source_size": torch.tensor(source_size)}
+            pair["flow"] = flow_to_resized_source(flow, sizes[1], sizes[0])
+        else:
+            target_alone = {key: value for key, value in sample.items() if key != "image1"}
+            pair["image0"] = self.scorer.resized(target_alone)["image0"]
+        if (size := size_of(pair["image0"])[::-1]) != sizes[1]:
+            pair["image1"] = Resize(size)({"image": sample["image1"]})["image"]
+        return pair | {"sizes": torch.tensor(sizes)}
+
+
+def _at_sizes(found: Prediction, target: Sequence[int], source: Sequence[int]) -> Prediction:
+    """From a prediction for two images of one size, to one for them at these."""
+    if found["flow"].shape[1:] != tuple(target):
+        others = {key: resize_map(value, target) for key, value in found.items() if key != "flow"}
+        found = {"flow": resize_flow(found["flow"][None], target)[0], **others}
+    return found | {"flow": flow_to_resized_source(found["flow"], target, source)}

@@ -13,20 +13,26 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
+import torch
 from PIL import Image
 from pydantic import PositiveFloat
 from torch import Tensor, nn
 from torch.utils.data import default_collate
 
 from expframe import Batch, ExportSpec, InputError, Sample, Terms
+from expframe.data.drawing import to_picture
+from expframe.data.io.decoding import read_image
 from expframe.data.io.images import single_images
 from expframe.data.io.predictions import output_paths, write_predictions_file
 from expframe.data.pixels import ByteImageTask, image_keys, size_of, stack_images
+from expframe.data.posed.cameras import Array, camera_matrix, size_defect
+from expframe.data.posed.reprojection import DepthMap
 from expframe.data.transforms import Size, height_and_width
 from expframe.models.layers import resize_map
 from expframe.tasks.depth.losses import depth_of
-from expframe.tasks.depth.metrics import DIRECTIONS, Crop, EvalProtocol
+from expframe.tasks.depth.metrics import DIRECTIONS, Alignment, Crop, EvalProtocol, inverse
 from expframe.tasks.depth.pictures import Colormap, draw_depth
+from expframe.tasks.depth.point_cloud import as_ply
 from expframe.tasks.depth.samples import LabelFormat, sample_depth
 from expframe.utils.files import write_atomically
 
@@ -59,7 +65,13 @@ class Depth(ByteImageTask):
         colormap: Colormap = "plasma",
         png_scale: PositiveFloat | None = None,
         label_format: LabelFormat = _DEFAULT_FORMAT,
+        align: Alignment | None = None,
+        flip: bool = False,
+        intrinsics: tuple[PositiveFloat, PositiveFloat, float, float] | None = None,
     ) -> None:
+        if align and median_scaling:
+            raise InputError("task.align finds the scale itself. Set task.median_scaling=false.")
+        self.align, self.flip, self.intrinsics = align, flip, intrinsics
         self.min_depth, self.max_depth, self.crop = min_depth, max_depth, crop
         self.median_scaling, self.size = median_scaling, height_and_width(size) if size else None
         self.colormap, self.label_format = colormap, label_format
@@ -100,7 +112,11 @@ class Depth(ByteImageTask):
         return terms(model(batch["image"]), batch, step)
 
     def predict(self, model: nn.Module, batch: Batch) -> Sequence[Prediction]:
-        maps = zip(depth_of(model(batch["image"])), batch["frame"], strict=True)
+        depths = depth_of(model(batch["image"]))
+        if self.flip:
+            both = torch.stack([depths, depth_of(model(batch["image"].flip(-1))).flip(-1)])
+            depths = inverse(inverse(both).mean(0)) if self.align == "disparity" else both.mean(0)
+        maps = zip(depths, batch["frame"], strict=True)
         return [{"depth": depth, "frame": frame} for depth, frame in maps]
 
     def metric_inputs(self, prediction: Prediction, sample: Sample) -> tuple[Any, Any] | None:
@@ -127,7 +143,10 @@ class Depth(ByteImageTask):
             log.warning(
                 "%d of %d images have no valid depth and are left out.", left_out, len(records)
             )
-        return {"protocol": asdict(records[0][0]), "images_left_out": left_out}
+        protocol = asdict(records[0][0])
+        if self.align is None:  # as baselines hold it
+            del protocol["align"]
+        return {"protocol": protocol, "images_left_out": left_out}
 
     def draw(self, prediction: Prediction | None, sample: Sample) -> Image.Image:
         return draw_depth(
@@ -140,6 +159,8 @@ class Depth(ByteImageTask):
 
     def export_spec(self, model: nn.Module, batch: Batch) -> ExportSpec:
         way_back = "Resize depth to the image's size, as OpenCV's INTER_LINEAR does."
+        if self.flip:
+            way_back += " Average it with the mirrored depth of the mirrored image."
         metadata = {"unit": "metre", "way_back": way_back}
         return ExportSpec({"image": batch["image"]}, ["depth"], metadata=metadata, free_size=True)
 
@@ -147,20 +168,23 @@ class Depth(ByteImageTask):
         return single_images(paths)
 
     def write_predictions(self, predictions: Mapping[str, Prediction], folder: Path) -> None:
-        """As 16-bit PNG if the data set has whole numbers and all depths fit, or as floats."""
+        """As the data set stores depth, which is 16-bit PNG if all depths fit, and in metres."""
         scale = self.label_format["units_per_metre"]
         fits = all(p["depth"].max() * scale <= _MAX_LEVEL for p in predictions.values())
         is_png = self.label_format["is_whole"] and fits
-        paths = output_paths(predictions, folder, "depth.png" if is_png else "depth.npy")
+        endings = {"depth": "depth.png" if is_png else "depth.npy"}
+        endings["metres"] = "metres.npy" if is_png or scale != 1 else "depth.npy"
+        endings |= {"points": "points.ply"} if self.intrinsics else {}
+        paths = {key: output_paths(predictions, folder, ending) for key, ending in endings.items()}
         for name, prediction in predictions.items():
-            values = (resize_map(prediction["depth"], prediction["frame"][::-1]) * scale).numpy()
-            content = io.BytesIO()
-            if is_png:
-                Image.fromarray(values.round().clip(1).astype(np.uint16)).save(content, "PNG")
-            else:
-                np.save(content, values)
-            write_atomically(paths[name], content.getvalue())
-        rows = [{"input": name, "depth": path.name} for name, path in paths.items()]
+            metres = resize_map(prediction["depth"], prediction["frame"][::-1]).numpy()
+            contents = {"metres": _as_npy(metres)}
+            contents["depth"] = _as_png(metres * scale) if is_png else _as_npy(metres * scale)
+            if self.intrinsics:
+                contents["points"] = _point_cloud(name, metres, camera_matrix(*self.intrinsics))
+            for key, content in contents.items():
+                write_atomically(paths[key][name], content)
+        rows = [{"input": n, **{key: paths[key][n].name for key in paths}} for n in predictions]
         write_predictions_file(folder, rows, units_per_metre=scale)
 
     def _protocol(self, sample: Sample) -> EvalProtocol:
@@ -170,4 +194,22 @@ class Depth(ByteImageTask):
             self.crop or sample.get("crop", "none"),
             self.median_scaling,
             self.size,
+            self.align,
         )
+
+
+def _as_npy(values: Array) -> bytes:
+    np.save(content := io.BytesIO(), values)
+    return content.getvalue()
+
+
+def _as_png(values: Array) -> bytes:
+    Image.fromarray(values.round().clip(1).astype(np.uint16)).save(content := io.BytesIO(), "PNG")
+    return content.getvalue()
+
+
+def _point_cloud(name: str, metres: Array, camera: Array) -> bytes:
+    image = to_picture(read_image(Path(name)))
+    if defect := size_defect(image.size, camera):
+        raise InputError(f"task.intrinsics does not fit {name}: {defect}")
+    return as_ply(DepthMap(metres, camera), image)

@@ -14,31 +14,27 @@ from torch import Tensor
 
 from expframe import Batch, InputError, Sample
 from expframe.data.io.image_pairs import project
-from expframe.tasks.sparse_matching.features import Features
-from expframe.tasks.sparse_matching.geometry import (
-    UNKNOWN,
-    Homography,
-    Tolerances,
-    geometry_of,
-    label_by_homography,
-)
+from expframe.matching.scoring import Scorer
+from expframe.matching.stored import Features
+from expframe.tasks.sparse_matching.labels import UNKNOWN, Transfer
 
 _MIN_KEYPOINTS = 2
 """Padding included, so that a ratio test always has a second nearest neighbour."""
 
 
 def pad_pairs(
-    samples: Sequence[Sample], features: Sequence[Sequence[Features]], tolerances: Tolerances
+    samples: Sequence[Sample], features: Sequence[Sequence[Features]], scorer: Scorer
 ) -> Batch:
     if len(widths := {view["descriptors"].shape[1] for pair in features for view in pair}) > 1:
         raise InputError(f"The descriptors differ in length: {sorted(widths)}. Use one kind.")
     geometries, images = [], []
     for sample, (first, second) in zip(samples, features, strict=True):
-        geometries.append(geometry := geometry_of(sample, first["size"], tolerances))
+        geometries.append(geometry := scorer.geometry_of(sample))
         one, other = _tensors(sample, first, 0), _tensors(sample, second, 1)
-        if isinstance(geometry, Homography) and "labels0" not in sample:
-            keypoints, descriptors = ((one[k], other[k]) for k in ("keypoints", "descriptors"))
-            one["labels"], other["labels"] = label_by_homography(geometry, keypoints, descriptors)
+        keypoints = one["keypoints"].numpy(), other["keypoints"].numpy()
+        if "labels0" not in sample and (transfer := Transfer.of(sample, geometry, *keypoints)):
+            descriptors = one["descriptors"], other["descriptors"]
+            one["labels"], other["labels"] = transfer.labels(scorer.pixel_tolerance, descriptors)
         images += [one, other]
     length = max(_MIN_KEYPOINTS, *(len(image["mask"]) for image in images))
     batch: Batch = {

@@ -1,9 +1,8 @@
-"""An image's keypoints and descriptors: from OpenCV through a cache, or from the user's HDF5."""
+"""An image's keypoints and descriptors, from OpenCV through a cache."""
 
 import hashlib
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any, Literal
 
 import cv2
@@ -11,13 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from expframe import InputError
 from expframe.data.cache import cache
+from expframe.matching.stored import Features
 
 Kind = Literal["rootsift", "sift", "orb"]
-Features = dict[str, NDArray[Any]]
-"""`keypoints` (n, 2) in pixels, `descriptors` (n, C), `scores` (n,) from the best down, and the
-image's `size` as (width, height)."""
 
 
 @dataclass(frozen=True)
@@ -64,29 +60,3 @@ class Extractor:
             "descriptors": descriptors[best].astype(np.uint8),  # SIFT's are whole numbers too
             "scores": scores[best],
         }
-
-
-def stored_features(group: Any, size: Any, where: Path | str) -> Features:
-    """From an HDF5 group with `keypoints` (n, 2), or (n, 3) with their scores, and `descriptors`
-    (n, C), or (C, n) as hloc writes them."""
-    points = np.asarray(group["keypoints"], np.float32)
-    descriptors = np.asarray(group["descriptors"], np.float32)
-    if points.ndim != 2 or points.shape[1] < 2 or descriptors.ndim != 2:
-        raise InputError(f"{where}: store keypoints as (n, 2), and descriptors as (n, C).")
-    fallback = points[:, 2] if points.shape[1] > 2 else np.ones(len(points))
-    stored_scores = group.get("scores", group.get("keypoint_scores", fallback))
-    scores = np.asarray(stored_scores, np.float32).ravel()
-    layouts = [rows for rows in (descriptors, descriptors.T) if len(rows) == len(points)]
-    if not layouts or len(scores) != len(points):
-        raise InputError(
-            f"{where} has {len(points)} keypoints, {len(scores)} scores and descriptors of "
-            f"{descriptors.shape}. Store one of each a keypoint."
-        )
-    if len(layouts) == 2 and len(points):  # square: pick the layout whose rows have equal norms
-        layouts.sort(key=lambda rows: float(np.linalg.norm(rows, axis=1).std()))
-    return {
-        "keypoints": points[:, :2],
-        "descriptors": layouts[0],
-        "scores": scores,
-        "size": np.asarray(size).reshape(2),
-    }

@@ -15,9 +15,9 @@ from expframe import Sample
 from expframe.data.io.decoding import read_image
 from expframe.data.io.image_pairs import SQUARE_CORNERS, PhotoFolder
 from expframe.data.io.paths import Split, fingerprint_files
+from expframe.data.posed.cameras import Array
 from expframe.data.synthetic import GeneratedDataset, draw_scene
 from expframe.data.transforms import Size, height_and_width
-from expframe.tasks.sparse_matching.geometry import Array
 from expframe.utils.seeding import generator
 
 Difficulty = Annotated[float, Field(ge=0, le=0.95)]

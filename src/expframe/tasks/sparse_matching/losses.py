@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from expframe import Batch, InputError
-from expframe.tasks.sparse_matching.geometry import UNMATCHABLE
+from expframe.tasks.sparse_matching.labels import UNMATCHABLE
 from expframe.tasks.sparse_matching.seeds import Seeds
 from expframe.utils.device import float64_device
 

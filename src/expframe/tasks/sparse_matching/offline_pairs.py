@@ -17,9 +17,9 @@ from expframe.data.io.arrays import open_hdf5
 from expframe.data.io.image_pairs import SQUARE_CORNERS
 from expframe.data.io.paths import Split, fingerprint_files, is_file, list_folder, split_folder
 from expframe.data.io.tables import read_rows
-from expframe.tasks.sparse_matching.cameras import pose_defect, size_defect
-from expframe.tasks.sparse_matching.features import Features, stored_features
-from expframe.tasks.sparse_matching.geometry import UNKNOWN, UNMATCHABLE
+from expframe.data.posed.cameras import pose_defect, pose_matrix, size_defect
+from expframe.matching.stored import Features, stored_features
+from expframe.tasks.sparse_matching.labels import UNKNOWN, UNMATCHABLE
 
 _KEYS = ("dR", "dt", "K1", "K2", "size1", "size2", "corr", "incorr1", "incorr2")
 _PATH_KEYS = ("img_path1", "img_path2")
@@ -68,8 +68,7 @@ class OfflinePairs(FileDataset):
         matches = info["corr"].reshape(-1, 2).astype(int)
         rows, columns = matches[(matches < (len(labels0), len(labels1))).all(axis=1)].T
         labels0[rows], labels1[columns] = columns, rows
-        pose = np.eye(4)
-        pose[:3, :3], pose[:3, 3] = info["dR"], info["dt"].ravel()
+        pose = pose_matrix(info["dR"], info["dt"])
         if defect := pose_defect(pose):
             raise InputError(f"{self.describe(index)}: {defect}. Correct dR and dt.")
         for view, camera in ((first, info["K1"]), (second, info["K2"])):

@@ -2,18 +2,18 @@
 
 A sample has `image0` and `image1`, or ready `features0` and `features1`. Its truth is a
 `homography` from the first image to the second, or a `pose` (4, 4) with the intrinsics `K0` and
-`K1`. Training under a pose also needs `labels0` and `labels1`. `keypoints` optionally limits their
-number, and `is_transient` keeps images that will not come again out of the feature cache.
+`K1`. Training under a pose also needs `depth0` and `depth1`, or `labels0` and `labels1`.
+`keypoints` optionally limits their number, and `is_transient` keeps images that will not come again
+out of the feature cache.
 
-The loss terms get `model(batch)`. For evaluation, the model must be a `Matcher`.
+The loss terms get `model(batch)`. For evaluation, the model must be a `Matcher` or, under
+`features=none`, a `DetectorFreeMatcher`.
 """
 
-import math
-import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, astuple
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -22,17 +22,23 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from expframe import Batch, ExportSpec, InputError, Sample, Task, Terms
-from expframe.data.drawing import to_picture
 from expframe.data.io.image_pairs import image_pairs
 from expframe.data.io.predictions import write_predictions_file
+from expframe.data.pixels import image_tensor, stack_images
+from expframe.data.posed.cameras import Array
 from expframe.interfaces.task import Term
+from expframe.matching.estimators import Estimator
+from expframe.matching.geometry import MatchedPoints, view_size
+from expframe.matching.metrics import report_scores
+from expframe.matching.pictures import draw_matches, picture_of
+from expframe.matching.scoring import Scorer, Thresholds
+from expframe.matching.stored import Features
 from expframe.tasks.sparse_matching.assignment import Matches
 from expframe.tasks.sparse_matching.batches import pad_pairs
-from expframe.tasks.sparse_matching.features import Extractor, Features, Kind
-from expframe.tasks.sparse_matching.geometry import Array, Tolerances, geometry_of
+from expframe.tasks.sparse_matching.features import Extractor, Kind
+from expframe.tasks.sparse_matching.given_matches import GivenMatches
 from expframe.tasks.sparse_matching.losses import Assignment
 from expframe.tasks.sparse_matching.metrics import DIRECTIONS, Record, measure_pair, summarize_pairs
-from expframe.tasks.sparse_matching.pictures import draw_matches
 
 Prediction = dict[str, Tensor]
 """`keypoints0` and `keypoints1` in pixels, `matches` (n, 2) as indices, and their `confidence`."""
@@ -55,75 +61,103 @@ class Matcher(Protocol):
         or -1, and the confidence."""
 
 
+class DetectorFreeMatcher(Protocol):
+    def match(self, batch: Batch) -> Sequence[tuple[Tensor, Tensor, Tensor]]:
+        """For each pair: points (n, 2) in the batch's `image0`, their partners in `image1`, and
+        the confidence (n,)."""
+
+
 class SparseMatching(Task):
     metrics = DIRECTIONS
     has_spatial_labels = True
 
     def __init__(
         self,
-        features: Kind = "rootsift",
+        features: Kind | Literal["none"] = "rootsift",
         keypoints: PositiveInt = 2048,
         contrast_threshold: NonNegativeFloat = 0.04,
         max_side: PositiveInt | None = None,
         cache: bool = True,
         pixel_tolerance: PositiveFloat = 3,
         epipolar_tolerance: PositiveFloat = 0.005,
-        pose_ransac_pixels: PositiveFloat = 1,
+        pose_ransac_pixels: Thresholds | None = None,
+        homography_ransac_pixels: Thresholds | None = None,
+        protocol: str | None = None,
+        estimator: Estimator = "opencv",
+        orders: PositiveInt = 1,
         dataset_config: Mapping[str, Any] | None = None,
     ) -> None:
+        if features == "none" and max_side:
+            raise InputError("task.max_side is for a detector. Resize in the model or transforms.")
         self._has_features_file = bool((dataset_config or {}).get("features_file"))
-        self.extractor = Extractor(features, float(contrast_threshold), max_side)
+        self.extractor = (
+            None if features == "none" else Extractor(features, float(contrast_threshold), max_side)
+        )
         self.keypoints, self.cache = keypoints, cache
-        self.tolerances = Tolerances(pixel_tolerance, epipolar_tolerance, pose_ransac_pixels)
+        ransac = pose_ransac_pixels, homography_ransac_pixels
+        self.scorer = Scorer(
+            pixel_tolerance, epipolar_tolerance, protocol, estimator, *ransac, orders
+        )
 
     def check_sample(self, sample: Sample) -> None:
         has_views = all(f"image{n}" in sample or f"features{n}" in sample for n in (0, 1))
-        if not has_views or not ("homography" in sample or {"pose", "K0", "K1"} <= sample.keys()):
+        if not has_views or not self.scorer.protocol_of(sample):
             raise InputError(
                 "A sample needs 'image0' and 'image1', and a 'homography' or a 'pose' with 'K0' "
                 f"and 'K1'. This one has {', '.join(sample)}."
             )
 
     def collate(self, samples: Sequence[Sample]) -> Batch:
-        features = [[self._features(sample, side) for side in (0, 1)] for sample in samples]
-        return pad_pairs(samples, features, self.tolerances)
+        """`to_sample` has the factors from the batch's pixels to those of each sample."""
+        if "matches" in samples[0]:
+            return {"matches": [tuple(map(torch.tensor, astuple(s["matches"]))) for s in samples]}
+        shown = [s if "features0" in s else self.scorer.resized(s) for s in samples]
+        if self.extractor:
+            features = [[self._features(sample, side) for side in (0, 1)] for sample in shown]
+            batch = pad_pairs(shown, features, self.scorer)
+        elif "features0" in samples[0]:
+            raise InputError("task.features=none would leave the data's features unused. Drop one.")
+        else:
+            keys = ("image0", "image1")
+            batch = {key: stack_images([image_tensor(s[key]) for s in shown]) for key in keys}
+            batch["geometry"] = list(map(self.scorer.geometry_of, shown))
+        before, after = ([[view_size(s, n) for n in (0, 1)] for s in ss] for ss in (samples, shown))
+        if before != after:
+            batch["to_sample"] = torch.from_numpy(np.divide(before, after)).float()
+        return batch
 
     def loss(self, model: nn.Module, batch: Batch, step: int, terms: Terms) -> dict[str, Tensor]:
-        if "labels" not in batch:
+        if self.extractor and "labels" not in batch:
             raise InputError(
-                "A pose alone does not say which keypoints match. Train on dataset=homographies or "
-                "offline_pairs, and score on this data with `expframe eval`."
+                "A pose without depth does not say which keypoints match. Train on homographies or "
+                "on posed images with depth, and score on this data with `expframe eval`."
             )
         return terms(model(batch | {"step": step}), batch, step)
 
     def default_terms(self) -> Mapping[str, Term]:
-        return {"assignment": Assignment()}
+        return {"assignment": Assignment()} if self.extractor else {}
 
     def predict(self, model: nn.Module, batch: Batch) -> Sequence[Prediction]:
         if not isinstance(model, Matcher):
             raise InputError(f"{type(model).__name__} needs a method match(batch). Add one.")
-        predictions = []
-        pairs = zip(batch["keypoints"], batch["mask"], *model.match(batch), strict=True)
-        for points, mask, partners, confidence in pairs:
-            # A NaN matches nothing. It is kept, so that it is reported.
-            (rows,) = torch.nonzero((partners >= 0) | confidence.isnan(), as_tuple=True)
-            predictions.append(
-                {
-                    "keypoints0": points[0, mask[0]],
-                    "keypoints1": points[1, mask[1]],
-                    "matches": torch.stack([rows, partners[rows]], dim=1),
-                    "confidence": confidence[rows].float(),
-                }
-            )
+        if "matches" in batch and not isinstance(model, GivenMatches):
+            raise InputError("dataset.matches_file is for model=given_matches. Drop one of them.")
+        found: Any = model.match(batch)
+        if "keypoints" in batch:
+            predictions = list(map(_of_keypoints, batch["keypoints"], batch["mask"], *found))
+        else:
+            predictions = [_of_points(*pair) for pair in found]
+        for prediction, factors in zip(predictions, batch.get("to_sample", ()), strict=False):
+            for side, key in enumerate(("keypoints0", "keypoints1")):
+                prediction[key] = (prediction[key] + 0.5) * factors[side] - 0.5
         return predictions
 
     def measure(self, prediction: Prediction, sample: Sample) -> Record:
         self.check_sample(sample)
-        geometry = geometry_of(sample, _size(sample, 0), self.tolerances)
-        assert geometry is not None
-        labels = np.asarray(sample["labels0"]) if "labels0" in sample else None
-        record = measure_pair(geometry, *_arrays(prediction), labels)
-        return replace(record, has_given_features="features0" in sample)
+        keypoints, pairs, matches = _arrays(prediction)
+        if self.extractor is None:
+            return Record(self.scorer.score(matches, sample))
+        return measure_pair(self.scorer, sample, keypoints, pairs, matches.confidence)
 
     def metric_inputs(self, prediction: Prediction, sample: Sample) -> tuple[Any, Any]:
         return prediction, {key: sample[key] for key in _TRUTH if key in sample}
@@ -132,30 +166,20 @@ class SparseMatching(Task):
         return summarize_pairs(records)
 
     def final_report(self, records: Sequence[Record], folder: Path) -> dict[str, Any]:
-        protocol = self._describe_features(records[0].has_given_features) | asdict(self.tolerances)
-        if any(record.recall == 0 and not record.has_true_matches for record in records):
+        report = report_scores([record.score for record in records], self.scorer)
+        protocol = self._describe_features(records[0].has_given_features) | report["protocol"]
+        if any(record.possible == 0 for record in records):
             protocol["corrections"] = {"pairs_without_true_matches_count_in_recall": True}
-        return {
-            "protocol": protocol,
-            "mean_matches": statistics.fmean(record.matches for record in records),
-            "failed_pairs": sum(math.isinf(record.error) for record in records),
-        }
+        return report | {"protocol": protocol}
 
     def draw(self, prediction: Prediction | None, sample: Sample) -> Image.Image:
-        if prediction is None:
-            points0, points1 = (self._features(sample, side)["keypoints"] for side in (0, 1))
-            labels = self.collate([sample]).get("labels")  # none under a pose
-            partners = np.zeros(0, int) if labels is None else labels[0, 0].numpy()
-            matches = np.stack([rows := np.flatnonzero(partners >= 0), partners[rows]], axis=1)
-        else:
-            points0, points1, matches = _arrays(prediction)
-        geometry = geometry_of(sample, _size(sample, 0), self.tolerances)
-        ends = torch.tensor(points0[matches[:, 0]]), torch.tensor(points1[matches[:, 1]])
-        is_inlier = None if geometry is None else geometry.is_inlier(*ends).numpy()
-        images = _picture(sample, 0), _picture(sample, 1)
-        return draw_matches(images, (points0, points1), matches, is_inlier)
+        keypoints, _, matches = _arrays(prediction or self._labelled_matches(sample))
+        is_right = self.scorer.is_right(matches, sample)
+        return draw_matches(sample, matches, is_right, keypoints if self.extractor else None)
 
     def export_spec(self, model: nn.Module, batch: Batch) -> ExportSpec:
+        if self.extractor is None:
+            raise InputError("Only a matcher of keypoints can be exported. Set task.features.")
         inputs = ("keypoints", "positions", "descriptors", "scores", "mask")
         return ExportSpec(
             {key: batch[key] for key in inputs},
@@ -188,36 +212,63 @@ class SparseMatching(Task):
         write_predictions_file(folder, rows)
 
     def _describe_features(self, are_given: bool) -> dict[str, Any]:
+        if self.extractor is None:
+            return {"features": "none"}
         source = {"features": "given"} if are_given else asdict(self.extractor)
         return source | {"keypoints": self.keypoints}
 
     def _features(self, sample: Sample, side: int) -> Features:
+        assert self.extractor is not None
         limit = min(sample.get("keypoints", self.keypoints), self.keypoints)
         if (given := sample.get(f"features{side}")) is None:
             use_cache = self.cache and not sample.get("is_transient", False)
-            return self.extractor(_picture(sample, side), limit, use_cache)
+            return self.extractor(picture_of(sample, side), limit, use_cache)
         if f"labels{side}" in sample:  # labels index the keypoints, so none may be dropped
             return dict(given)
         best = np.argsort(-np.asarray(given["scores"]), kind="stable")[:limit]
         kept = {key: given[key][best] for key in ("keypoints", "descriptors", "scores")}
         return {**given, **kept}
 
+    def _labelled_matches(self, sample: Sample) -> Prediction:
+        if self.extractor is None:
+            return _of_points(torch.zeros(0, 2), torch.zeros(0, 2), torch.zeros(0))
+        features = [self._features(sample, side) for side in (0, 1)]
+        batch = pad_pairs([sample], [features], self.scorer)
+        (points,), (mask,) = batch["keypoints"], batch["mask"]
+        partners = batch["labels"][0, 0] if "labels" in batch else torch.full(mask[0].shape, -1)
+        return _of_keypoints(points, mask, partners, torch.ones(len(partners)))
 
-def _arrays(prediction: Prediction) -> tuple[Array, Array, Array]:
-    first, second, matches = (prediction[key] for key in ("keypoints0", "keypoints1", "matches"))
-    return first.numpy(), second.numpy(), matches.numpy()
+
+def _of_keypoints(points: Tensor, mask: Tensor, partners: Tensor, confidence: Tensor) -> Prediction:
+    # A NaN matches nothing. It is kept, so that it is reported.
+    (rows,) = torch.nonzero((partners >= 0) | confidence.isnan(), as_tuple=True)
+    return {
+        "keypoints0": points[0, mask[0]],
+        "keypoints1": points[1, mask[1]],
+        "matches": torch.stack([rows, partners[rows]], dim=1),
+        "confidence": confidence[rows].float(),
+    }
 
 
-def _size(sample: Sample, side: int) -> Array:
-    features = sample.get(f"features{side}")
-    return np.asarray(features["size"] if features else _picture(sample, side).size)
+def _of_points(points0: Tensor, points1: Tensor, confidence: Tensor) -> Prediction:
+    if not points0.shape == points1.shape == (*confidence.shape, 2):
+        shapes = ", ".join(str(tuple(part.shape)) for part in (points0, points1, confidence))
+        raise InputError(f"match() gave {shapes} for a pair. Return (n, 2), (n, 2) and (n,).")
+    return {
+        "keypoints0": points0.float(),
+        "keypoints1": points1.float(),
+        "matches": torch.arange(len(confidence))[:, None].repeat(1, 2),
+        "confidence": confidence.float(),
+    }
 
 
-def _picture(sample: Sample, side: int) -> Image.Image:
-    if (image := sample.get(f"image{side}")) is not None:
-        is_plain = isinstance(image, Image.Image) and getattr(image, "channels", 3) in (1, 3)
-        return image if is_plain else to_picture(image)
-    if f"features{side}" not in sample:
-        raise InputError(f"A sample needs 'image{side}', and this one has {', '.join(sample)}.")
-    width, height = map(int, sample[f"features{side}"]["size"])
-    return Image.new("RGB", (width, height), "dimgray")
+def _arrays(prediction: Prediction) -> tuple[tuple[Array, Array], Array, MatchedPoints]:
+    """The keypoints, and the matches as indices and as points."""
+    first, second, pairs, confidence = (
+        prediction[key].numpy() for key in ("keypoints0", "keypoints1", "matches", "confidence")
+    )
+    return (
+        (first, second),
+        pairs,
+        MatchedPoints(first[pairs[:, 0]], second[pairs[:, 1]], confidence),
+    )

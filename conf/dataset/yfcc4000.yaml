@@ -1,0 +1,9 @@
+_target_: expframe.matching.benchmarks.Yfcc4000
+task: [sparse_matching, dense_matching]
+name: yfcc4000
+root: null  # holds the images and yfcc_test_pairs_with_gt.txt
+pairs_file: null  # the list, if it is elsewhere
+features_file: null  # HDF5 with your own features
+matches_file: null  # HDF5 with matches between those, for model=given_matches
+separator: null  # tab, semicolon, comma or space; null: the one that fits
+accept: null  # flaws to go on with, as an error names them

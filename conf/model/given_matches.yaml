@@ -1,0 +1,12 @@
+# @package _global_
+defaults:
+  - override /task: sparse_matching
+  - override /transforms: none
+
+model:
+  _target_: expframe.tasks.sparse_matching.given_matches.GivenMatches
+task:
+  features: none
+train:
+  epochs: 0
+  batch_size: 1
