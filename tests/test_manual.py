@@ -25,6 +25,7 @@ from release.manuals import RELEASED, TODAY, commands_in, distinct_manuals, for_
 from safetensors.torch import load_file
 
 import expframe.tasks
+from expframe.cli.arguments import parse_arguments
 from expframe.cli.main import VERBS
 from expframe.config.catalog import Catalog
 from expframe.config.compose import Composer
@@ -169,7 +170,7 @@ def test_the_contracts_in_the_manual_are_the_codes():
     names = [re.match(r"class (\w+)", text)[1] for text in shown]
     sources = [inspect.getsource(getattr(expframe.tasks, name)) for name in names]
     assert [source.removeprefix("@runtime_checkable\n").strip() for source in sources] == shown
-    assert len(shown) == 5
+    assert len(shown) == 6
 
 
 def test_no_example_of_own_code_is_longer_than_30_lines():
@@ -227,6 +228,9 @@ def test_every_command_in_the_manual_is_understood(tmp_path, monkeypatch):
         own for own in commands if not {"experiment=segments", "paths.data=."} & {*own}
     ):  # these need more files
         assert "=" in words[0] or words[0].startswith("-") or words[0] in VERBS
+        if words[0] == "report":
+            assert parse_arguments("report", words[1:]).overrides
+            continue
         overrides = [word for word in words if "=" in word and not word.startswith("-")]
         is_open = words == ["check", "dataset.root=DIR"] or "hydra/sweeper=optuna" in words
         if words[0] in ("eval", "export", "fork", "resume") or is_open:

@@ -161,7 +161,7 @@ def test_a_data_set_of_another_task_is_refused_with_those_that_fit(cli, tmp_path
         (["--cfg", "job", "train.epochs=77"], "epochs: 77"),
         (["--cfg", "job", "-p", "optimizer", "optimizer=adam"], "torch.optim.Adam"),
         (["--info", "defaults"], "model/resnet9"),
-        (["list"], "balanced, data_parallel, repeat, sequential"),
+        (["list"], "balanced, data_parallel, per_group, repeat, sequential"),
         (["-sc", "install=bash"], "complete"),
         (["train.epoch=1"], "Did you mean"),
     ],

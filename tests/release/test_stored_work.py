@@ -119,6 +119,8 @@ def test_predict_gives_the_stored_predictions(cli, work, stored, approx, name):
     cli("predict", name, "a.png", "b.png", "--out", "out")
     expected = stored / "predictions" / name
     found, wanted = (read_json(folder / "predictions.json") for folder in (work / "out", expected))
+    for row in found["predictions"]:
+        row.pop("metres", None)  # a further file
     assert {key: found[key] for key in wanted} == approx(wanted)
     for file in expected.glob("*.flo"):
         flows = [cv2.readOpticalFlow(str(path)) for path in (work / "out" / file.name, file)]

@@ -98,6 +98,18 @@ def test_sgm_quick_beats_the_ratio_test(score):
         assert learned[metric] > classical[metric] - margin
 
 
+@pytest.mark.parametrize(("model", "metric"), [("sgm", "f1"), ("pdcnet", "aepe")])
+def test_posed_images_teach_what_warps_do_not(score, tmp_path, model, metric):
+    score("warps", f"experiment={model}_quick", on=PHOTOS)
+    words = [f"experiment={model}_posed_quick", "init.weights=warps", "train.shards=2"]
+    for ranks in (1, 2):
+        score(f"on{ranks}", *words, f"ranks={ranks}", "train.threads=1", on="matching/redkitchen")
+    assert outcome_of(tmp_path / "on1") == outcome_of(tmp_path / "on2")
+    result = result_of(tmp_path / "on1")
+    gain = result["metrics"][metric] - result["initial_metrics"][metric]
+    assert gain > 0 if metric == "f1" else gain < 0
+
+
 @pytest.mark.parametrize("model", ["superglue", "lightglue"])
 def test_the_other_matchers_beat_mutual_nearest_neighbours(score, model):
     score("run", "experiment=sgm_quick", f"model={model}", "train.epochs=1", on=PHOTOS)

@@ -56,6 +56,7 @@ def test_one_hash_on_two_ranks_and_after_a_kill(cli, tmp_path, recipe):
 @pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("conf/experiment/*.yaml")))
 def test_a_recipe_names_only_arguments_that_its_parts_take(name):
     root = [] if name.startswith("demo_") else ["dataset.root=."]
+    root += ["data.mix.warps.root=."] * (name == "pdcnet_stage2")
     config = expframe.compose(f"experiment={name}", *root)
     _check_components(config)
     assert config.task["name"] in tasks_of(config.dataset)

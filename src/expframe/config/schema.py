@@ -220,7 +220,7 @@ class Train(Section):
     """Decay of a moving average of the weights, which is then what is evaluated and saved."""
     monitor: str | None = None
     """The metric for the best checkpoint, early stopping and `schedule=plateau`.
-    null: the task's first."""
+    null: the task's first that the data gives."""
     patience: Count | None = None
     """Stop after this many evaluations in a row without a new best."""
 

@@ -74,7 +74,10 @@ def _weighted_dlt(matches: MatchedPoints) -> Array:
     (x, y), zeros = project(matches.points1, second).T[..., None], np.zeros_like(starts)
     rows = np.block([[zeros, -starts, y * starts], [starts, zeros, -x * starts]])
     normal = rows.T * np.tile(matches.confidence, 2) @ rows
-    return np.asarray(np.linalg.inv(second) @ np.linalg.eigh(normal)[1][:, 0].reshape(3, 3) @ first)
+    # The published figures come from Kornia, which solves `normal @ h = 1` for the null vector.
+    values, vectors = np.linalg.eigh(normal)
+    solution = vectors @ (vectors.sum(axis=0) / values.clip(min=1e-30))
+    return np.asarray(np.linalg.inv(second) @ solution.reshape(3, 3) @ first)
 
 
 def _conditioner(points: Array) -> Array:

@@ -92,6 +92,7 @@ def test_the_metrics_have_their_closed_forms():
     errors = PLAIN.errors(torch.tensor([[3.0, 4, 9, 50]]), truth)
     expected = {"abs_rel": 0.25, "sq_rel": 0.25, "rmse": 0.5**0.5, "rel_error_percent": 100 / 3}
     expected |= {"rmse_log": math.log(1.5) / 2**0.5, "silog": 50 * math.log(1.5)}
+    expected |= {"log10": math.log10(1.5) / 2, "irmse": 1000 / 6 / 2**0.5}
     assert errors == pytest.approx(expected | {"delta1": 0.5, "delta2": 1, "delta3": 1})
     scaled = EvalProtocol(0.001, 80, "none", median_scaling=True, size=(2, 4))
     assert scaled.errors(truth * 7, truth)["abs_rel"] == pytest.approx(0)

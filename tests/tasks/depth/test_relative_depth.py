@@ -1,4 +1,4 @@
-"""Alignment, the further metrics, flip averaging and the point cloud."""
+"""Alignment, flip averaging and the point cloud."""
 
 import json
 
@@ -33,11 +33,6 @@ def test_another_alignment_does_not_undo_a_shift_in_disparity():
     assert scores(shifted, median_scaling=True)["abs_rel"] > 0.1
     with pytest.raises(InputError, match="median_scaling=false"):
         Depth(align="depth", median_scaling=True)
-
-
-def test_log10_and_the_inverse_rmse():
-    found = scores(torch.tensor([[20.0, 5]]), torch.tensor([[2.0, 5]]))
-    assert (found["log10"], found["irmse"]) == pytest.approx((0.5, 450 / 2**0.5))
 
 
 def test_flipping_averages_away_a_bias_to_one_side():

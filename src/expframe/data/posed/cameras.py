@@ -32,8 +32,8 @@ def resize_matrix(before: Size, after: Size) -> Array:
 
 
 def focal_length(camera: Array) -> float:
-    """Also of a camera whose image was turned or flipped."""
-    return float(abs(np.linalg.det(camera)) ** 0.5)
+    """The mean of both axes', also of a camera whose image was turned or flipped."""
+    return float(np.linalg.norm(camera[:2, :2], axis=1).mean())
 
 
 def has_same_shape(first: Size, second: Size) -> bool:

@@ -41,7 +41,10 @@ class Transfer:
             moved0, moved1 = (np.nan_to_num(points, nan=np.inf) for points in moved)
             is_seen = torch.tensor(True)
         elif geometry and (reprojection := Reprojection.of(sample)):
-            (moved0, seen0), (moved1, seen1) = reprojection(points0), reprojection.inverse()(points1)
+            (moved0, seen0), (moved1, seen1) = (
+                reprojection(points0),
+                reprojection.inverse()(points1),
+            )
             is_seen = torch.from_numpy(np.outer(seen0, seen1))
         else:
             return None

@@ -1,0 +1,25 @@
+# @package _global_
+# Goes on from a run of sgm_quick on a few dozen frames of a Kinect, in minutes on two cores.
+# docs/measurements.md has its scores.
+#   expframe experiment=sgm_posed_quick dataset.root=DIR init.weights=RUN
+defaults:
+  - override /dataset: rgbd
+  - override /model: sgm
+  - override /optimizer: tuned/posed_quick
+
+model:
+  width: 128
+  layers: 3
+  reseed_before: [2]
+  seeds: 96
+task:
+  keypoints: 512
+  pixel_tolerance: 10.0  # a Kinect's colour is some 7 pixels off its depth
+  epipolar_tolerance: 0.017  # the same, in focal lengths
+dataset:
+  val_frames: 15
+  pairs_per_view: 8
+train:
+  epochs: 3
+log:
+  pictures: 2
