@@ -2,6 +2,7 @@
 
 import pickle
 import random
+import re
 import shutil
 from functools import partial
 
@@ -258,3 +259,30 @@ def test_the_overlap_of_neighbours_in_a_real_kitchen(real_data):
     figures = np.mean(shares), shares[0], min(shares)
     print("mean, first and least overlap:", *figures)
     assert figures == pytest.approx((0.753, 0.898, 0.519), abs=0.005)
+
+
+def test_only_whole_scenes_are_thinned_and_a_rooms_scans_stay_together(tmp_path):
+    write_scannet(tmp_path, ["scene0000_00", "scene0000_01"])
+    views = partial(ScanNet, tmp_path, every=2, for_task="depth")
+    assert views().holdout_groups == ["scans/scene0000"] * 6
+    assert len(views("val", val_frames=2)) == 4
+    (tmp_path / "val.txt").write_text("scene0000_00/color/0.jpg\nscene0000_00/color/4.jpg\n")
+    assert len(views("val")) == 2
+
+
+def test_the_test_sequences_of_seven_scenes_are_not_trained_on(tmp_path):
+    write_rgbd(tmp_path, ["chess/seq-01", "chess/seq-02"])
+    (tmp_path / "chess/TestSplit.txt").write_bytes(b"sequence2\r\n")
+    scenes = [{*RgbdFrames(tmp_path, split).holdout_groups} for split in ("train", "test")]
+    assert scenes == [{"chess/seq-01"}, {"chess/seq-02"}]
+
+
+def test_colmaps_undistorted_copy_is_the_scene_and_poses_alone_give_no_pairs(tmp_path):
+    write_colmap(tmp_path, ["ws"], binary=False, model="OPENCV", distortion=[0.1, 0, 0, 0])
+    model = write_colmap(tmp_path, ["ws/dense"], binary=False) / "ws/dense/sparse/0/images.txt"
+    assert {*Colmap(tmp_path).holdout_groups} == {"ws/dense"}
+    model.write_text(re.sub(r"(?m)^1\.5 2\.5 .*", "", model.read_text()))
+    assert len(Colmap(tmp_path, overlap=ANY)) == 6
+    shutil.rmtree(tmp_path / "ws/dense/stereo")
+    with pytest.raises(InputError, match="list the pairs"):
+        Colmap(tmp_path)

@@ -13,6 +13,7 @@ DETECTOR_FREE = ["task=sparse_matching", "task.features=none", "train.epochs=0"]
 DETECTOR_FREE += ["model._target_=detector_free.Tracker"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "model", [["model=nearest_neighbour"], ["model=dis"], DETECTOR_FREE], ids=str
 )
@@ -136,3 +137,19 @@ def test_several_runs_on_several_benchmarks_make_a_papers_table(evaluated, cli, 
     assert "pose_auc5" in cli("report", scores, "--metrics", "pose_auc6", status=2)
     cli("report", evaluated / "sgm", scores, "--out", "all.csv")
     assert len((tmp_path / "all.csv").read_text().splitlines()) == 1 + 3
+
+    again = shutil.copytree(scores / "1", tmp_path / "again")
+    (result := result_of(again))["metrics"]["pose_auc5"] = 0.9
+    (again / "result.json").write_text(json.dumps(result))
+    assert "two figures" in cli("report", scores, again, "--metrics", "pose_auc5", status=2)
+
+
+@pytest.mark.long
+def test_two_methods_on_two_benchmarks_do_not_share_a_row(cli, tmp_path):
+    poses = ["dataset=pose_pairs", f"dataset.root={write_pose_pairs(tmp_path / 'wall')}"]
+    shifts = ["dataset=hpatches", f"dataset.root={write_sequences(tmp_path / 'shifts')}"]
+    cli("eval", "nearest_neighbour", *poses, "hydra.run.dir=runs/a")
+    cli("eval", "nearest_neighbour", *shifts, "model.ratio=0.5", "hydra.run.dir=runs/b")
+    _, _, *rows = cells_of(cli("report", "runs", "--metrics", "precision")).items()
+    found = {name: cells.index("-") for name, cells in rows}
+    assert found == {"nearest_neighbour model.ratio=0.8": 1, "nearest_neighbour model.ratio=0.5": 0}

@@ -11,6 +11,7 @@ from PIL import Image
 from scenes import CAMERA, FRAMES, write_pose_pairs, write_sequences
 
 from expframe import InputError
+from expframe.data.transforms import Resize
 from expframe.matching.benchmarks import HPatches540, MegaDepth1500, ScanNet1500, Yfcc4000
 from expframe.matching.geometry import MatchedPoints
 from expframe.matching.metrics import report_scores, summarize_scores
@@ -234,3 +235,16 @@ def test_a_scene_file_runs_no_code(tmp_path):
     with pytest.raises(InputError, match=r"would call os\.mkdir"):
         MegaDepth1500(tmp_path)
     assert not Path(tmp_path, "planted").exists()
+
+
+def test_megadepths_list_does_not_pass_for_scannets(tmp_path):
+    (write_pose_pairs(tmp_path) / "pairs_with_gt.txt").rename(tmp_path / "pairs_calibrated.txt")
+    with pytest.raises(InputError, match="not the list of scannet1500"):
+        ScanNet1500(tmp_path)
+
+
+@pytest.mark.parametrize("entry", [{"benchmark": "yfcc4000"}, {"features0": {}}, {"matches": ()}])
+def test_a_resize_before_a_protocol_or_after_stored_keypoints_is_refused(entry, tmp_path):
+    sample = Resize(64)(PosePairs(write_pose_pairs(tmp_path))[0] | entry)
+    with pytest.raises(InputError, match=r"transforms\.eval=\[\]"):
+        Scorer().protocol_of(sample)

@@ -1,5 +1,6 @@
 """The published benchmarks. Each finds its list under the user's root."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -18,6 +19,7 @@ from expframe.matching.pose_lists import (
 )
 
 _LIST_DEPTH = 3  # folders below the root. Deeper down lie only images, by the million.
+_SCAN = re.compile(r"scene\d{4}_\d\d")
 _LARGE_SEQUENCES = {"i_contruction", "i_crownnight", "i_dc", "i_pencils", "i_whitebuilding"}
 _LARGE_SEQUENCES |= {"v_artisans", "v_astronautis", "v_talent"}
 
@@ -33,7 +35,15 @@ class _PublishedPairs(PosePairs):
     def _read_list(self) -> list[ListedPair]:
         if (file := self.pairs_file or self._find_list()).is_dir() or file.suffix == ".npz":
             return self._read_arrays(file)
-        return read_pose_list(file, self.root, self.separator)
+        pairs = read_pose_list(file, self.root, self.separator)
+        # glue-factory's lists of MegaDepth and of ScanNet have one name and one length.
+        for row in (pair.row for pair in pairs[:1]):
+            if bool(_SCAN.search(row.cells[0])) != isinstance(self, ScanNet1500):
+                raise InputError(
+                    f"{row.where} names {row.cells[0]}, so it is not the list of {self.benchmark}. "
+                    "Name that as dataset.pairs_file."
+                )
+        return pairs
 
     def _checked(self, pair: ListedPair) -> Pair:
         """ScanNet's rotations have five decimals, which alone would read as an error of 0.1°."""

@@ -79,6 +79,12 @@ class Scorer:
         else:
             plain = Protocol(truth, "transfer", self.pixel_tolerance, (self.pixel_tolerance,))
         protocol = published_protocol(self.protocol, sample.get("benchmark")) or plain
+        has_own_pixels = protocol.name or sample.keys() & {"features0", "matches"}
+        if has_own_pixels and "from_frame0" in sample:
+            raise InputError(
+                "A protocol and stored keypoints need the images as they are, and transforms.eval "
+                "resizes or crops them. Add 'transforms.eval=[]'."
+            )
         if protocol.truth != truth:
             raise InputError(f"{protocol.name} is not for a {truth}. Change task.protocol.")
         if (truth, self.estimator) == ("pose", "dlt"):

@@ -25,6 +25,7 @@ from expframe.utils.nested import flatten
 
 _BEYOND_RECIPE: list[Part] = ["paths", "code", "data", "initial weights", "accepted changes"]
 _FOLDED = ("train", "val", "unlabelled")  # the splits that differ between folds
+_METHOD_KEYS = (*verb_keys.MODEL, "train.precision")
 _METHOD_FILES = ("dataset.features_file", "dataset.matches_file")  # a method's output, and no data
 
 
@@ -90,7 +91,7 @@ class Record:
             key: value
             for key, value in self.settings.items()
             if key != "model.pretrained"
-            and (verb_keys.is_read(key, verb_keys.MODEL) or (key in _METHOD_FILES and value))
+            and (verb_keys.is_read(key, _METHOD_KEYS) or (key in _METHOD_FILES and value))
         }
 
     @property
@@ -137,6 +138,12 @@ class Group:
     @property
     def folds(self) -> list[int]:
         return sorted({run.fold for run in self.runs if run.fold is not None})
+
+    def add_evaluation(self, name: str, repetition: tuple[int, int | None], record: Record) -> None:
+        """A second one that came out otherwise gets a name of its own."""
+        earlier = self.evaluations.setdefault(name, {}).setdefault(repetition, record)
+        if earlier.result["metrics"] != record.result["metrics"]:
+            self.add_evaluation(f"{name} again", repetition, record)
 
     def values(self, metric: str) -> list[float]:
         """One for each seed. With folds one for each of those, which is the mean over its seeds."""
@@ -215,7 +222,7 @@ def group_runs(records: Sequence[Record], warnings: list[str]) -> list[Group]:
     for record in records:
         if source := source_of(record):
             name = _evaluation_name(record, source, names)
-            group_of(source).evaluations.setdefault(name, {})[source.repetition] = record
+            group_of(source).add_evaluation(name, source.repetition, record)
         elif not record.is_completed:
             group_of(record).unfinished.append(record)
         elif same := [run for run in group_of(record).runs if run.repetition == record.repetition]:
@@ -269,7 +276,7 @@ def _evaluation_name(record: Record, source: Record, names: dict[str, list[Recor
     changed = {
         key: value
         for key, value in record.settings.items()
-        if verb_keys.is_read(key, (*verb_keys.MODEL, "dataset"))
+        if verb_keys.is_read(key, (*_METHOD_KEYS, "dataset"))
         and key != "model.pretrained"
         and source.settings.get(key) != value
     }

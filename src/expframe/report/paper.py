@@ -130,16 +130,24 @@ def _default_name(runs: Sequence[Record]) -> str:
 
 def _default_rows(entries: Sequence[_Entry]) -> dict[str, list[_Entry]]:
     """A name that stands for several methods gets the settings that tell them apart."""
-    by_name, rows = defaultdict(list), defaultdict(list)
-    for entry in entries:
-        by_name[entry.name].append(entry)
-    for name, own in by_name.items():
-        rivals = (pair for pair in combinations(own, 2) if _are_rivals(*pair))
+    rows: dict[tuple[int, str], list[_Entry]] = defaultdict(list)
+    for name in dict.fromkeys(entry.name for entry in entries):
+        pairs = combinations(own := [entry for entry in entries if entry.name == name], 2)
+        rivals = ((a, b) for a, b in pairs if a.method != b.method or _are_rivals(a, b))
         keys = dict.fromkeys(key for pair in rivals for key in _differing_keys(*pair))
         for entry in own:
-            settings = (f"{k}={v}" for k in keys if (v := entry.record.settings.get(k)) is not None)
-            rows[without_paths(" ".join([name, *settings]))].append(entry)
-    return rows
+            values = ((key, entry.record.settings.get(key)) for key in keys)
+            words = [f"{key}={value}" for key, value in values if value is not None]
+            rows[entry.method, " ".join([name, *words])].append(entry)
+    titles = _numbered([without_paths(title) for _, title in rows])
+    return dict(zip(titles, rows.values(), strict=True))
+
+
+def _numbered(titles: Sequence[str]) -> list[str]:
+    return [
+        f"{title} ({titles[: at + 1].count(title)})" if titles.count(title) > 1 else title
+        for at, title in enumerate(titles)
+    ]
 
 
 def _chosen_rows(entries: Sequence[_Entry], rows: Sequence[Titled]) -> dict[str, list[_Entry]]:
@@ -163,16 +171,19 @@ def _columns(records: Sequence[Record], chosen: Sequence[Titled]) -> dict[str, l
             kind.append(record)
         else:
             kinds.append([record])
-    columns: dict[str, list[Record]] = {}
+    titles = []
     for kind in kinds:
         name, protocol = kind[0].data_name, kind[0].scoring_protocol
         others = [other[0].scoring_protocol for other in kinds if other[0].data_name == name]
         own = {k: v for k, v in protocol.items() if any(other.get(k) != v for other in others)}
         detail = own.get("name") or ", ".join(f"{key} {value}" for key, value in own.items())
-        title = f"{name} ({detail})" if detail else name
-        columns[title if title not in columns else f"{title} ({len(columns) + 1})"] = kind
+        titles.append(f"{name} ({detail})" if detail else name)
+    columns = dict(zip(_numbered(titles), kinds, strict=True))
     for name in (name for _, name in chosen if name not in columns):
-        raise InputError(f"--benchmarks: no run was scored on '{name}'. {suggest(name, columns)}")
+        raise InputError(
+            f"--benchmarks: there is no '{name}'. Runs on other data or under another protocol are "
+            f"kept apart, so choose from: {'; '.join(columns)}."
+        )
     if len({title for title, _ in chosen}) < len(chosen):
         raise InputError("--benchmarks has one title twice. Change one.")
     return {title: columns[name] for title, name in chosen} or columns
@@ -184,7 +195,7 @@ def _cell(
     """A run for each seed."""
     own = [entry for entry in entries if any(entry.record is record for record in scored)]
     for first, second in (pair for pair in combinations(own, 2) if _are_rivals(*pair)):
-        keys = ", ".join(_differing_keys(first, second)) or "their code or their weights"
+        keys = ", ".join(_differing_keys(first, second)) or "their code, weights or files"
         raise InputError(
             f"{row} would have two figures on {column}: those of {first.record.folder.path} and of "
             f"{second.record.folder.path}, which differ in {keys}. Give each a --row NAME=FOLDER."
@@ -197,14 +208,19 @@ def _are_rivals(first: _Entry, second: _Entry) -> bool:
     if first.record.scoring_differences(second.record):
         return False
     is_edited = differences(first.record.identity, second.record.identity, ["code"])
-    return first.method != second.method or bool(is_edited or _differing_keys(first, second))
+    has_other_figures = first.record.result["metrics"] != second.record.result["metrics"]
+    is_redone = first.repetition == second.repetition and has_other_figures
+    return first.method != second.method or bool(
+        is_edited or is_redone or _differing_keys(first, second)
+    )
 
 
 def _differing_keys(first: _Entry, second: _Entry) -> list[str]:
     own, other = first.record.method_settings, second.record.method_settings
     if first.method != second.method and first.record.result.get("steps"):
         own, other = first.record.recipe, second.record.recipe
-    return [key for key in own | other if own.get(key) != other.get(key)]
+    keys = [key for key in own | other if own.get(key) != other.get(key)]
+    return ["model._target_"] if "model._target_" in keys else keys
 
 
 def _values(records: Sequence[Record], metric: str) -> list[float]:

@@ -70,7 +70,10 @@ class Colmap(PosedImages):
                 f"No folder in {self.root} has {self.images}/ and sparse/images.bin or .txt. Set "
                 "the root to COLMAP's workspace, and dataset.images to its folder of images."
             )
-        return scenes
+        # A workspace's `dense/` is the same scene again, without distortion.
+        folders = {folder for folder, _ in scenes.values()}
+        dense = {above for f in folders for above in (f, f.parent) if above.name == "dense"}
+        return {name: found for name, found in scenes.items() if found[0] / "dense" not in dense}
 
     def _read_scene(self, sources: Sequence[Path]) -> Scene:
         folder, file = sources
@@ -83,7 +86,7 @@ class Colmap(PosedImages):
             raise InputError(f"{message} Export it again.") from None
         unregistered = set(filter(is_file, list_folder(folder / self.images)))
         self._drop("images without a pose", sorted(unregistered - {view.image for view in views}))
-        if any(view.depth for view in views) and not any(len(i.points) for i in images):
+        if not any((image.points >= 0).any() for image in images):
             return Scene(dict(enumerate(views)))
         return Scene(dict(enumerate(views)), lambda ns: _shared_points([images[n] for n in ns]))
 

@@ -67,13 +67,21 @@ class PosedImages(ListedDataset):
         """Where the names in the format's lists begin, beside the root."""
         return []
 
+    def _place_of(self, scene: str) -> str:
+        """Scenes of one place are held out together."""
+        return scene
+
+    def _test_scenes(self) -> set[str]:
+        """Those that the format itself keeps for testing."""
+        return set()
+
     def _read(self) -> None:
         self._sources, self._gives_pairs = self._find_scenes(), self.for_task != "depth"
         if self.val_frames and any(map(self._list_of, SPLIT_NAMES)):
             raise InputError(f"The lists of {self.root} set its splits. Drop dataset.val_frames.")
         selection = self._selection_of(self.split)
-        if selection.pairs and (self.every, self.pairs_per_view) != (1, 1):
-            raise InputError("The list names its pairs. Drop dataset.every and pairs_per_view.")
+        if selection.pairs and self.pairs_per_view > 1:
+            raise InputError("The list names its pairs. Set dataset.pairs_per_view=1.")
         names = selection.scenes_among(self._sources)
         scenes = {name: self._read_scene(self._sources[name]) for name in names}
         known = {view.image for scene in scenes.values() for view in scene.views.values()}
@@ -84,7 +92,7 @@ class PosedImages(ListedDataset):
         views = [scenes[name].views[n] for name, numbers in chosen.items() for n in numbers]
         self.shared_files = [file for view in views for file in view.files]
         self._files = [self._files_of(anchor) for anchor in self._anchors]
-        self.holdout_groups = [anchor.scene for anchor in self._anchors]
+        self.holdout_groups = [self._place_of(anchor.scene) for anchor in self._anchors]
         self.fingerprint = fingerprint_files(self.shared_files, self._digest(views))
         self._probe(self._check_view)
 
@@ -103,18 +111,18 @@ class PosedImages(ListedDataset):
         return sample
 
     def _selection_of(self, split: Split) -> Selection:
-        if not any(map(self._list_of, SPLIT_NAMES)) and split != "test":
-            if split == "val" and not self.val_frames:
-                raise InputError(
-                    f"{self.root} has no val.txt. Name a list as dataset.val_file, or validate on "
-                    "the end of each scene with dataset.val_frames=N, or on a share of the scenes "
-                    "with data.holdout=0.1."
-                )
-            return Selection(set(self._sources))
-        if split == "train" and not self._list_of(split):
-            return Selection(set(self._sources))
-        file = self._require_list(split)
-        return read_selection(file, self.root, self._sources, self._image_folders())
+        if file := self._list_of(split):
+            return read_selection(file, self.root, self._sources, self._image_folders())
+        if split == "train" or (split == "val" and self.val_frames):
+            return Selection(self._sources.keys() - self._test_scenes())
+        if split == "test" and (scenes := self._test_scenes()):
+            return Selection(scenes)
+        others = (
+            " Or validate on the end of each scene with dataset.val_frames=N, or on a share of the "
+            "scenes with data.holdout=0.1."
+        )
+        remedy = f"Name a list as dataset.{split}_file.{others if split == 'val' else ''}"
+        raise InputError(f"{self.root} has no {split}.txt. {remedy}")
 
     @cached_property
     def _scored(self) -> list[Selection]:
@@ -127,10 +135,10 @@ class PosedImages(ListedDataset):
         """The numbers of the scene's views that this split can use."""
         views = scene.views
         numbers = [n for n in views if selection.has(name, views[n].image)]
+        numbers = numbers[:: self.every if selection.scenes else 1]
         if self.val_frames:
             cut = max(0, len(numbers) - self.val_frames)
             numbers = numbers[:cut] if self.split == "train" else numbers[cut:]
-        numbers = numbers[:: self.every]
         self._refuse_strays([views[n].image for n in numbers if not is_file(views[n].image)])
         lacks_depth = (views[n].depth for n in numbers)
         self._refuse_unlabelled([file for file in lacks_depth if file and not is_file(file)])

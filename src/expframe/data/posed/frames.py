@@ -17,6 +17,7 @@ from expframe.data.posed.cameras import Array, camera_matrix
 from expframe.data.posed.dataset import PosedImages
 from expframe.data.posed.views import PosedImage, Scene
 from expframe.errors import InputError
+from expframe.utils.files import read_text
 from expframe.utils.problems import read_each
 
 _KINDS = ("color", "depth", "pose")
@@ -60,6 +61,14 @@ class RgbdFrames(PosedImages):
                 "folder of RGB-D frames, or to one above."
             )
         return {folder.relative_to(self.root).as_posix(): [folder] for folder in sorted(folders)}
+
+    def _test_scenes(self) -> set[str]:
+        """Each room of 7-Scenes has a list, whose `sequence3` is the folder `seq-03`."""
+        listed = set()
+        for room in {folder.parent for (folder,) in self._sources.values()}:
+            if room.is_relative_to(self.root) and (file := find_child(room, "TestSplit.txt")):
+                listed |= {room / f"seq-{int(n):02d}" for n in re.findall(r"\d+", read_text(file))}
+        return {name for name, (folder,) in self._sources.items() if folder in listed}
 
     def _read_scene(self, sources: Sequence[Path]) -> Scene:
         files = self._frame_files(folder := sources[0])
@@ -110,6 +119,16 @@ class ScanNet(RgbdFrames):
     exported without their own."""
 
     intrinsics_file: Path | None = None
+
+    def _find_scenes(self) -> Mapping[str, Sequence[Path]]:
+        scenes = super()._find_scenes()
+        if not any((folder / "pose").is_dir() for (folder,) in scenes.values()):
+            raise InputError(f"No scene in {self.root} has a folder pose/. Use dataset=rgbd.")
+        return scenes
+
+    def _place_of(self, scene: str) -> str:
+        """`scene0000_00` and `scene0000_01` are scans of one room."""
+        return re.sub(r"_\d\d$", "", scene)
 
     def _camera_of(self, folder: Path) -> Array:
         if self.intrinsics_file is None:

@@ -69,6 +69,11 @@ class Scene:
         if self.overlaps is not None:
             return self.overlaps(numbers)
         views = [self.views[number] for number in numbers]
+        if not all(view.depth for view in views):
+            raise InputError(
+                f"{views[0].image.parent} has no depth and no 3D points by which to choose pairs. "
+                "Triangulate some, or list the pairs."
+            )
         if len(views) > MAX_FRAMES:
             raise InputError(
                 f"{views[0].image.parent} has {len(views)} frames, and overlaps are measured among "
