@@ -5,7 +5,6 @@
 defaults:
   - override /dataset: rgbd
   - override /model: pdcnet
-  - override /optimizer: tuned/posed_quick
   - override /transforms: flow_resized
 
 model:
@@ -21,6 +20,7 @@ task:
   epipolar_tolerance: 0.017
 dataset:
   val_frames: 15
+  overlap: [0.7, 0.8, 1.0]  # the Kinect's labels get worse as the motion grows
   pairs_per_view: 4
 transforms:
   size: [288, 384]

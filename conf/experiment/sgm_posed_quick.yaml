@@ -5,7 +5,6 @@
 defaults:
   - override /dataset: rgbd
   - override /model: sgm
-  - override /optimizer: tuned/posed_quick
 
 model:
   width: 128
@@ -18,8 +17,11 @@ task:
   epipolar_tolerance: 0.017  # the same, in focal lengths
 dataset:
   val_frames: 15
-  pairs_per_view: 8
+  overlap: [0.7, 0.8, 1.0]  # that error grows with the motion, and exceeds 10 pixels below this
+  pairs_per_view: 4
 train:
-  epochs: 3
+  epochs: 8
+eval:
+  every_epochs: 8
 log:
   pictures: 2

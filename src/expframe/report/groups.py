@@ -190,6 +190,17 @@ def _jobs_that_never_began(sweep: Path, found: Sequence[RunFolder]) -> Iterator[
             yield Record.of(folder, Identity(config), {})
 
 
+def by_scoring(runs: Sequence[Record]) -> list[list[Record]]:
+    """The sets of runs whose metrics are comparable."""
+    kinds: list[list[Record]] = []
+    for run in runs:
+        if kind := next((kind for kind in kinds if not run.scoring_differences(kind[0])), None):
+            kind.append(run)
+        else:
+            kinds.append([run])
+    return kinds
+
+
 def group_runs(records: Sequence[Record], warnings: list[str]) -> list[Group]:
     completed = [record for record in reversed(records) if record.is_completed]
     trained = {r.result["weights_sha256"]: r for r in completed if r.result.get("steps")}

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from expframe.errors import InputError, abridge, suggest
 from expframe.redaction import without_paths
-from expframe.report.groups import Record, group_runs, read_records
+from expframe.report.groups import Record, by_scoring, group_runs, read_records
 from expframe.runs.folder import RunFolder
 from expframe.runs.identity import differences
 from expframe.runs.search import find_runs
@@ -165,13 +165,7 @@ def _chosen_rows(entries: Sequence[_Entry], rows: Sequence[Titled]) -> dict[str,
 
 def _columns(records: Sequence[Record], chosen: Sequence[Titled]) -> dict[str, list[Record]]:
     """Only figures from the same data under one protocol share a column."""
-    kinds: list[list[Record]] = []
-    for record in records:
-        if kind := next((k for k in kinds if not record.scoring_differences(k[0])), None):
-            kind.append(record)
-        else:
-            kinds.append([record])
-    titles = []
+    kinds, titles = by_scoring(records), []
     for kind in kinds:
         name, protocol = kind[0].data_name, kind[0].scoring_protocol
         others = [other[0].scoring_protocol for other in kinds if other[0].data_name == name]

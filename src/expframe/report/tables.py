@@ -14,7 +14,7 @@ from warnings import catch_warnings
 
 from expframe.errors import InputError
 from expframe.redaction import map_texts, redact, without_paths
-from expframe.report.groups import Group, Record, group_runs, read_records
+from expframe.report.groups import Group, Record, by_scoring, group_runs, read_records
 from expframe.runs.markup import format_cell
 from expframe.runs.search import find_runs
 
@@ -86,7 +86,7 @@ def _with_short_paths(groups: Sequence[Group], key: str) -> list[dict[str, Any]]
 def _table(task: str, groups: list[Group], warnings: list[str]) -> Table:
     runs = [run for group in groups for run in group.runs]
     metric = mode([run.result["monitor"] for run in runs if run.result["directions"]] or [""])
-    usual = _most_usually_scored(runs)
+    usual = max(by_scoring(runs), key=len, default=[])
     directions = {name: way for run in runs for name, way in run.result["directions"].items()}
     usual_folds = sorted({run.fold for run in usual if run.fold is not None})
     has_folds = any(group.folds for group in groups)
@@ -143,17 +143,6 @@ def _metric_names(groups: Sequence[Group], monitored: str) -> list[str]:
         for label, by_seed in group.evaluations.items():
             names += (f"{label}/{n}" for run in by_seed.values() for n in run.result["metrics"])
     return list(dict.fromkeys(names))
-
-
-def _most_usually_scored(runs: Sequence[Record]) -> list[Record]:
-    """The largest set of runs whose metrics are comparable."""
-    kinds: list[list[Record]] = []
-    for run in runs:
-        if kind := next((kind for kind in kinds if not run.scoring_differences(kind[0])), None):
-            kind.append(run)
-        else:
-            kinds.append([run])
-    return max(kinds, key=len, default=[])
 
 
 def _protocol_warnings(table: Table, usual: Sequence[Record]) -> Iterator[str]:

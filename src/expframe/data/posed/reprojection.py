@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from expframe.data.io.image_pairs import project
 from expframe.data.pixels import size_of
 from expframe.data.posed.cameras import Array, Size, resize_matrix
 from expframe.interfaces.task import Sample
@@ -20,17 +19,21 @@ class DepthMap:
     values: Array  # (H, W), along the camera's axis, and 0 where unknown
     camera: Array
 
-    def nearest(self, rays: Array) -> Array:
-        """For rays (n, 2), which are x / z and y / z. 0 where it is unknown."""
-        return self._at(np.floor(project(rays, self.camera) + 0.5))
+    def nearest(self, points: Array) -> Array:
+        """On the rays through points (3, n) of the camera's frame. 0 where it is unknown."""
+        columns, rows = np.floor(_pixels(self.camera, points) + 0.5)
+        is_inside = _is_inside(columns, rows, self.values.shape[::-1])
+        places = np.where(is_inside, rows * self.values.shape[1] + columns, 0).astype(np.int64)
+        return np.where(is_inside, self.values.take(places), 0).astype(np.float64)
 
-    def interpolated(self, rays: Array) -> Array:
+    def interpolated(self, points: Array) -> Array:
         """Inverse depth is linear on a plane. Across an edge or a hole, the nearest pixel's."""
-        points, nearest = project(rays, self.camera), self.nearest(rays)
-        corner = np.clip(np.floor(points), 0, np.array(self.values.shape[::-1]) - 2)
-        (x, y), steps = (points - corner).T, ((0, 0), (1, 0), (0, 1), (1, 1))
-        around = np.stack([self._at(corner + step) for step in steps])
+        (x, y), (height, width) = _pixels(self.camera, points), self.values.shape
+        left, top = np.floor(x).clip(0, width - 2), np.floor(y).clip(0, height - 2)
+        places = (top * width + left).astype(np.int64) + np.array([[0], [1], [width], [width + 1]])
+        around, nearest = self.values.take(places, mode="clip"), self.nearest(points)
         is_smooth = (nearest > 0) & (around.min(0) > around.max(0) * (1 - _SAME_SURFACE))
+        x, y = x - left, y - top
         weights = np.stack([(1 - x) * (1 - y), x * (1 - y), (1 - x) * y, x * y])
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.where(is_smooth, 1 / (weights / around).sum(0), nearest)
@@ -40,15 +43,9 @@ class DepthMap:
         return DepthMap(self.values[::stride, ::stride].copy(), camera)
 
     def points(self) -> Array:
-        """(n, 3) in the camera's frame, for the pixels that have a depth."""
+        """(3, n) in the camera's frame, for the pixels that have a depth."""
         rows, columns = np.nonzero(self.values)
-        rays = project(np.stack([columns, rows], axis=1), np.linalg.inv(self.camera))
-        return _lifted(rays, self.values[rows, columns])
-
-    def _at(self, pixels: Array) -> Array:
-        is_inside: Array = np.all((pixels >= 0) & (pixels < self.values.shape[::-1]), axis=-1)
-        columns, rows = np.where(is_inside[:, None], pixels, 0).astype(np.int64).T
-        return np.where(is_inside, self.values[rows, columns], 0).astype(np.float64)
+        return np.asarray(_rays(self.camera, columns, rows) * self.values[rows, columns])
 
 
 @dataclass(frozen=True)
@@ -78,15 +75,14 @@ class Reprojection:
     def __call__(self, points: Array) -> tuple[Array, Array]:
         """Where points (n, 2) land, and whether they are seen there. A point without depth lands at
         NaN, and one behind the second camera at infinity."""
-        rays = project(points, np.linalg.inv(self.cameras[0]))
+        rays = _rays(self.cameras[0], *points.T)
         depths = self.depths[0].interpolated(rays)
-        moved = _lifted(rays, np.where(depths > 0, depths, np.nan))
-        moved = moved @ self.pose[:3, :3].T + self.pose[:3, 3]
-        with np.errstate(divide="ignore", invalid="ignore"):
-            arriving = moved[:, :2] / moved[:, 2:]
-        landed = np.where(moved[:, 2:] <= 0, np.inf, project(arriving, self.cameras[1]))
-        is_inside = ((landed >= -0.5) & (landed < np.array(self.sizes[1]) - 0.5)).all(axis=1)
-        return landed, is_inside & _is_seen(moved[:, 2], self.depths[1].nearest(arriving))
+        moved = (
+            self.pose[:3, :3] @ (rays * np.where(depths > 0, depths, np.nan)) + self.pose[:3, 3:]
+        )
+        landed = np.where(moved[2] <= 0, np.inf, _pixels(self.cameras[1], moved))
+        is_inside = _is_inside(landed[0] + 0.5, landed[1] + 0.5, self.sizes[1])
+        return landed.T, is_inside & _is_seen(moved[2], self.depths[1].nearest(moved))
 
     def flow(self) -> tuple[Array, Array]:
         """(2, H, W), and the mask of the pixels that the second image sees."""
@@ -106,8 +102,8 @@ def overlaps(maps: Sequence[DepthMap], poses: Sequence[Array], step: int = 1) ->
     to_pixels = np.stack([d.camera @ pose[:3] for d, pose in zip(maps, poses, strict=True)])
     shares = np.zeros((len(maps), len(maps)), np.float32)
     for row, (depth, pose) in enumerate(zip(maps, poses, strict=True)):
-        if len(points := depth.points()[::step]):
-            landed = to_pixels @ np.linalg.inv(pose) @ np.vstack([points.T, np.ones(len(points))])
+        if (points := depth.points()[:, ::step]).size:
+            landed = to_pixels @ np.linalg.inv(pose) @ np.vstack([points, np.ones_like(points[0])])
             pixels = np.floor(landed[:, :2] / landed[:, 2:].clip(min=1e-9) + 0.5)
             is_inside = ((pixels >= 0) & (pixels < sizes)).all(axis=1)
             places = np.where(is_inside, starts + pixels[:, 1] * sizes[:, 0] + pixels[:, 0], 0)
@@ -120,8 +116,18 @@ def _is_seen(own: Array, found: Array) -> Array:
     return np.asarray(abs(found - own) < _SAME_SURFACE * own)
 
 
-def _lifted(rays: Array, depths: Array) -> Array:
-    return np.hstack([rays * depths[:, None], depths[:, None]])
+def _rays(camera: Array, x: Array, y: Array) -> Array:
+    """(3, n), each with a z of 1."""
+    return np.asarray(np.linalg.inv(camera) @ np.stack([x, y, np.ones_like(x)]))
+
+
+def _pixels(camera: Array, points: Array) -> Array:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.asarray(camera[:2] @ points / points[2])
+
+
+def _is_inside(x: Array, y: Array, size: Sequence[int]) -> Array:
+    return np.asarray((x >= 0) & (y >= 0) & (x < size[0]) & (y < size[1]))
 
 
 def _as_depth_map(depth: DepthMap | Array, camera: Array, size: Size) -> DepthMap:

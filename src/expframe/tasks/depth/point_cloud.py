@@ -13,7 +13,7 @@ def as_ply(depth: DepthMap, image: Image.Image) -> bytes:
     """In the camera's frame: x right, y down, z forward."""
     colours = np.asarray(image.convert("RGB"))[depth.values != 0]
     layout = [(name, _TYPES[kind]) for name, kind in _PROPERTIES.items()]
-    vertices = np.rec.fromarrays([*depth.points().T, *colours.T], dtype=layout)
+    vertices = np.rec.fromarrays([*depth.points(), *colours.T], dtype=layout)
     header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(vertices)}"]
     header += (f"property {kind} {name}" for name, kind in _PROPERTIES.items())
     return "\n".join([*header, "end_header", ""]).encode() + vertices.tobytes()

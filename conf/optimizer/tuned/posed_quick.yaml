@@ -1,5 +1,0 @@
-_target_: torch.optim.Adam
-lr: 3.0e-4
-betas: [0.9, 0.999]
-eps: 1.0e-8
-weight_decay: 0.0
