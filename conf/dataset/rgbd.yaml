@@ -5,6 +5,7 @@ name: rgbd
 root: null  # holds folders with NAME.color.jpg, NAME.depth.png and NAME.pose.txt
 scale: 1000.0  # the depth files' units a metre
 intrinsics: null  # [fx, fy, cx, cy]; null: from camera-intrinsics.txt
+color_intrinsics: null  # those of the images, if they are not registered to the depth
 train_file: null  # a list of scenes, images or pairs; null: train.txt, or all that is not scored
 val_file: null
 test_file: null

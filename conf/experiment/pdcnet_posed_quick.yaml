@@ -1,5 +1,5 @@
 # @package _global_
-# Goes on from a run of pdcnet_quick on a few dozen RGB-D frames, in minutes on two cores.
+# Goes on from a run of pdcnet_quick on a few dozen frames of a Kinect, in minutes on two cores.
 # docs/measurements.md has its scores.
 #   expframe experiment=pdcnet_posed_quick dataset.root=DIR init.weights=RUN
 defaults:
@@ -20,7 +20,8 @@ task:
   epipolar_tolerance: 0.017
 dataset:
   val_frames: 15
-  overlap: [0.7, 0.8, 1.0]  # the Kinect's labels get worse as the motion grows
+  color_intrinsics: [525, 525, 320, 240]  # a Kinect's colour has a wider lens than its depth
+  overlap: [0.4, 0.6, 0.8]
   pairs_per_view: 4
 transforms:
   size: [288, 384]

@@ -13,11 +13,12 @@ model:
   seeds: 96
 task:
   keypoints: 512
-  pixel_tolerance: 10.0  # a Kinect's colour is some 7 pixels off its depth
+  pixel_tolerance: 10.0  # a Kinect's labels are some 7 pixels off
   epipolar_tolerance: 0.017  # the same, in focal lengths
 dataset:
   val_frames: 15
-  overlap: [0.7, 0.8, 1.0]  # that error grows with the motion, and exceeds 10 pixels below this
+  color_intrinsics: [525, 525, 320, 240]  # a Kinect's colour has a wider lens than its depth
+  overlap: [0.4, 0.6, 0.8]
   pairs_per_view: 4
 train:
   epochs: 8

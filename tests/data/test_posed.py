@@ -286,3 +286,12 @@ def test_colmaps_undistorted_copy_is_the_scene_and_poses_alone_give_no_pairs(tmp
     shutil.rmtree(tmp_path / "ws/dense/stereo")
     with pytest.raises(InputError, match="list the pairs"):
         Colmap(tmp_path)
+
+
+def test_colour_through_a_wider_lens_than_the_depths_is_still_exact(tmp_path):
+    write_rgbd(tmp_path, ["a"], floats=True)
+    (tmp_path / "val.txt").write_text("a/frame-000001.color.png a/frame-000004.color.png")
+    sample = RgbdFrames(tmp_path, "val", color_intrinsics=(135, 135, 79.5, 59.5))[0]
+    wider, pixels = CAMERA - np.diag([15, 15, 0]), np.array([[140.0, 12], [120, 100]])
+    expected = FRAMES[4].project(FRAMES[1].cast(pixels, wider)[0], wider)[0]
+    np.testing.assert_allclose(Reprojection.of(sample)(pixels)[0], expected, atol=1e-3)

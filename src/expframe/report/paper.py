@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from expframe.errors import InputError, abridge, suggest
 from expframe.redaction import without_paths
-from expframe.report.groups import Record, by_scoring, group_runs, read_records
+from expframe.report.groups import group_runs
+from expframe.report.records import Record, by_scoring, read_records
 from expframe.runs.folder import RunFolder
 from expframe.runs.identity import differences
 from expframe.runs.search import find_runs

@@ -14,7 +14,8 @@ from warnings import catch_warnings
 
 from expframe.errors import InputError
 from expframe.redaction import map_texts, redact, without_paths
-from expframe.report.groups import Group, Record, by_scoring, group_runs, read_records
+from expframe.report.groups import Group, group_runs
+from expframe.report.records import Record, by_scoring, read_records
 from expframe.runs.markup import format_cell
 from expframe.runs.search import find_runs
 

@@ -5,12 +5,15 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from pydantic import PositiveFloat
 
 from expframe.data.geometry import between_centres
 
 Array = NDArray[Any]
 Size = tuple[int, int]
 """(width, height)"""
+Intrinsics = tuple[PositiveFloat, PositiveFloat, float, float]
+"""(fx, fy, cx, cy)"""
 
 _MARGIN = 0.02  # of a side, for keypoints that were refined or rounded beyond the edge
 _FAR_CORNER = 0.9  # of both sides

@@ -198,6 +198,7 @@ class PosedImages(ListedDataset):
         digest = hashlib.sha256(repr((self._gives_pairs, self.max_depth)).encode())
         for view in views:
             digest.update(view.camera.tobytes() + view.pose.tobytes())
+            digest.update(b"" if view.image_camera is None else view.image_camera.tobytes())
         for anchor in self._anchors:
             digest.update(b"|".join(positions.tobytes() for positions in anchor.bins))
         return digest.hexdigest()

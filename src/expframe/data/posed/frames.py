@@ -13,7 +13,7 @@ from pydantic import PositiveFloat
 from expframe.data.io.arrays import array_size, read_array, read_matrix
 from expframe.data.io.npz import read_npz
 from expframe.data.io.paths import find_child, is_file, is_image, list_folder, walk
-from expframe.data.posed.cameras import Array, camera_matrix
+from expframe.data.posed.cameras import Array, Intrinsics, camera_matrix
 from expframe.data.posed.dataset import PosedImages
 from expframe.data.posed.views import PosedImage, Scene
 from expframe.errors import InputError
@@ -46,7 +46,8 @@ class RgbdFrames(PosedImages):
     leads from the camera to the world. The intrinsics are the depth map's."""
 
     scale: PositiveFloat = 1000
-    intrinsics: tuple[PositiveFloat, PositiveFloat, float, float] | None = None
+    intrinsics: Intrinsics | None = None
+    color_intrinsics: Intrinsics | None = None
 
     def _find_scenes(self) -> Mapping[str, Sequence[Path]]:
         folders = []
@@ -71,6 +72,10 @@ class RgbdFrames(PosedImages):
         return {name for name, (folder,) in self._sources.items() if folder in listed}
 
     def _read_scene(self, sources: Sequence[Path]) -> Scene:
+        if self.color_intrinsics and self.for_task == "depth":
+            raise InputError(
+                "Depth must be registered to its image. Drop dataset.color_intrinsics."
+            )
         files = self._frame_files(folder := sources[0])
         names = sorted(set(files["color"]).intersection(*files.values()), key=_in_time_order)
         labels = (files["depth"] | files["pose"]).items()
@@ -79,10 +84,12 @@ class RgbdFrames(PosedImages):
         if not names:
             return Scene({})
         camera, size = self._camera_of(folder), array_size(files["depth"][names[0]])
+        colour = camera_matrix(*self.color_intrinsics) if self.color_intrinsics else None
+        read_depth = SensorDepth(self.scale)
 
         def read_view(name: str) -> PosedImage:
             image, depth, pose = (files[kind][name] for kind in _KINDS)
-            return PosedImage(image, camera, _read_pose(pose), size, depth, SensorDepth(self.scale))
+            return PosedImage(image, camera, _read_pose(pose), size, depth, read_depth, colour)
 
         return Scene(dict(enumerate(read_each(read_view, names))))
 

@@ -1,10 +1,11 @@
 """The list that says which scenes, images or pairs of images make a split."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from expframe.data.io.paths import is_file
+from expframe.data.io.paths import is_file, is_image
 from expframe.data.io.tables import Columns, read_lines, read_table
 from expframe.errors import InputError, abridge
 from expframe.utils.problems import reading_on
@@ -38,7 +39,7 @@ def read_selection(
     lines = [line.strip('\t",;').replace("\\", "/").strip("/") for _, line in read_lines(file)]
     if not lines:
         raise InputError(f"{file} is empty. Write a scene, an image or two images on each line.")
-    if not any(Path(line).suffix[1:].isalpha() for line in lines):
+    if not any(is_image(Path(word)) for line in lines for word in re.split(r'[\s,;"]', line)):
         found = {line: [s for s in scenes if f"/{s}".endswith(f"/{line}")] for line in lines}
         if unknown := [line for line, fits in found.items() if len(fits) != 1]:
             raise InputError(

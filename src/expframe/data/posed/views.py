@@ -31,6 +31,7 @@ class PosedImage:
     size: Size | None = None  # that `camera` is for; None for the image's own
     depth: Path | None = None
     read_depth: Callable[[Path], Array] = read_array
+    image_camera: Array | None = None  # where the image has a lens of its own, in its own pixels
 
     @property
     def files(self) -> list[Path]:
@@ -39,6 +40,8 @@ class PosedImage:
     def open(self) -> tuple[Image.Image, Array]:
         """The image, and the camera for its pixels."""
         image = open_image(self.image)
+        if self.image_camera is not None:
+            return image, self.image_camera
         return image, self._camera_for(self.image, image.size)
 
     def depth_map(self) -> DepthMap:

@@ -25,7 +25,7 @@ from expframe.data.io.decoding import read_image
 from expframe.data.io.images import single_images
 from expframe.data.io.predictions import output_paths, write_predictions_file
 from expframe.data.pixels import ByteImageTask, image_keys, size_of, stack_images
-from expframe.data.posed.cameras import Array, camera_matrix, size_defect
+from expframe.data.posed.cameras import Array, Intrinsics, camera_matrix, size_defect
 from expframe.data.posed.reprojection import DepthMap
 from expframe.data.transforms import Size, height_and_width
 from expframe.models.layers import resize_map
@@ -67,7 +67,7 @@ class Depth(ByteImageTask):
         label_format: LabelFormat = _DEFAULT_FORMAT,
         align: Alignment | None = None,
         flip: bool = False,
-        intrinsics: tuple[PositiveFloat, PositiveFloat, float, float] | None = None,
+        intrinsics: Intrinsics | None = None,
     ) -> None:
         if align and median_scaling:
             raise InputError("task.align finds the scale itself. Set task.median_scaling=false.")
