@@ -52,7 +52,8 @@ def waits(on_device, tmp_path):
 
 def test_every_model_is_counted():
     choices = {path.stem for path in ROOT.glob("conf/model/*.yaml")}
-    assert choices == {*MODELS, *SAME_CLASS, *NOT_OURS, *UNTRAINED, "nearest_neighbour", "custom"}
+    without_weights = {"custom", "given_matches", "nearest_neighbour"}
+    assert choices == {*MODELS, *SAME_CLASS, *NOT_OURS, *UNTRAINED, *without_weights}
 
 
 @pytest.mark.gpu
