@@ -57,9 +57,10 @@ def report_scores(scores: Sequence[PairScore], scorer: Scorer) -> dict[str, Any]
         report["by_ransac_pixels"] = {f"{t:g}": _aucs(own, n) for n, t in enumerate(thresholds)}
         report["best_ransac_pixels"] = thresholds[best]
     if "mma1" in own[0].within:
+        by_half = {half: _mean_shares(part) for half, part in _with_halves(own).items()}
         report["matching_accuracy"] = {
-            half: [_mean_shares(part)[f"mma{pixels}"] for pixels in ACCURACY_PIXELS]
-            for half, part in _with_halves(own).items()
+            half: [shares[f"mma{pixels}"] for pixels in ACCURACY_PIXELS]
+            for half, shares in by_half.items()
         }
     return report
 

@@ -8,14 +8,13 @@ import numpy as np
 
 from expframe.data.io.locator import FileLocator
 from expframe.data.io.npz import read_npz
-from expframe.data.io.tables import Columns, Row, Separator, read_rows, read_table
+from expframe.data.io.tables import Row, Separator, read_rows, read_table
 from expframe.data.posed.cameras import Array, Size, camera_defect, pose_defect, pose_matrix
 from expframe.data.posed.colmap import pinhole_matrix
 from expframe.data.posed.megadepth import SceneInfo
+from expframe.data.posed.selection import PAIR_COLUMNS
 from expframe.errors import InputError
 from expframe.utils.problems import read_each
-
-_NAMES = Columns({"name0": (), "name1": ()}, files=2)
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ class ListedPair:
 def read_pose_list(file: Path, root: Path, separator: Separator | None) -> list[ListedPair]:
     """Two names, SuperGlue's two numbers of quarter turns, K0, K1, and the pose as a 4x4 matrix.
     glue-factory has no turns, and may have R and t. Or it has the names alone, and `views.txt`."""
-    rows = read_table(file, root, _NAMES, separator, usual=[file.parent / "images"])
+    rows = read_table(file, root, PAIR_COLUMNS, separator, usual=[file.parent / "images"])
     if rows and not rows[0].extra and (views := file.with_name("views.txt")).is_file():
         return _with_views(rows, views)
     return read_each(_with_own_cameras, rows)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Annotated, Any
 
 import numpy as np
@@ -130,7 +131,7 @@ class Scorer:
             limits = {f"mma{pixels}": pixels for pixels in ACCURACY_PIXELS}
         elif protocol.name and protocol.distance == "epipolar":
             limits = {f"precision_{name}": limit for name, limit in EPIPOLAR_LIMITS.items()}
-        distances, count = pair.distances(), max(1, len(matches))
+        distances, count = pair.distances, max(1, len(matches))
         shuffles = (generator("order", n).permutation(len(matches)) for n in range(1, self.orders))
         orders = [np.arange(len(matches)), *shuffles]
         errors = [[pair.error(order, n) for order in orders] for n in protocol.ransac_pixels]
@@ -148,7 +149,7 @@ class Scorer:
 
     def _is_right(self, pair: "_ScoredPair", sample: Sample) -> Array:
         """Depth judges the matches for which either image has some, unless a protocol does."""
-        is_right = pair.distances() < pair.protocol.tolerance
+        is_right = pair.distances < pair.protocol.tolerance
         if pair.protocol.name or not (forward := Reprojection.of(sample)):
             return is_right
         points0, points1 = pair.matches.points0, pair.matches.points1
@@ -185,6 +186,7 @@ class _ScoredPair:
             protocol, MatchedPoints(*points, matches.confidence), geometry, np.array(scored[0])
         )
 
+    @cached_property
     def distances(self) -> Array:
         ends = torch.from_numpy(self.matches.points0), torch.from_numpy(self.matches.points1)
         if isinstance(self.geometry, Pose):

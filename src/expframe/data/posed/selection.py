@@ -10,7 +10,8 @@ from expframe.data.io.tables import Columns, read_lines, read_table
 from expframe.errors import InputError, abridge
 from expframe.utils.problems import reading_on
 
-_IMAGES, _PAIRS = Columns({"image": ["image"]}), Columns({"name0": (), "name1": ()}, files=2)
+_IMAGES = Columns({"image": ["image"]})
+PAIR_COLUMNS = Columns({"name0": (), "name1": ()}, files=2)
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def read_selection(
         return Selection({fits[0] for fits in found.values()})
     rows = read_table(file, root, _IMAGES, usual=image_folders)
     if rows and rows[0].extra:
-        rows = read_table(file, root, _PAIRS, usual=image_folders)
+        rows = read_table(file, root, PAIR_COLUMNS, usual=image_folders)
     for row in rows:
         for image in (image for image in row.files if not is_file(image)):
             with reading_on():

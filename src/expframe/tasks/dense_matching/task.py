@@ -95,14 +95,8 @@ class DenseMatching(ByteImageTask):
         )
 
     def check_sample(self, sample: Sample) -> None:
-        require_pair(sample)
-        if sample.keys() & {"features0", "matches"}:
-            raise InputError("A dense matcher takes no features. Drop dataset.features_file.")
+        self._require_scorable(sample)
         if not self._scores_matches(sample):
-            if self.scorer.protocol:
-                raise InputError(
-                    "task.protocol is for a pose or a homography, not a flow. Drop it."
-                )
             flow_of(sample)
 
     def collate_bytes(self, samples: Sequence[Sample]) -> Batch:
@@ -135,9 +129,9 @@ class DenseMatching(ByteImageTask):
         return predictions
 
     def measure(self, prediction: Prediction, sample: Sample) -> Record:
-        self.check_sample(sample)
+        self._require_scorable(sample)
         flow = score = None
-        if has_flow(sample):
+        if has_flow(sample) or not self._scores_matches(sample):
             flow = measure_flow(prediction["flow"], prediction.get("confidence"), *flow_of(sample))
         if self._scores_matches(sample):
             score = self.scorer.score(self._matches(prediction, sample), sample)
@@ -216,6 +210,13 @@ class DenseMatching(ByteImageTask):
                 write_atomically(confidences[name], buffer.getvalue())
                 rows[-1]["confidence"] = confidences[name].name
         write_predictions_file(folder, rows)
+
+    def _require_scorable(self, sample: Sample) -> None:
+        require_pair(sample)
+        if sample.keys() & {"features0", "matches"}:
+            raise InputError("A dense matcher takes no features. Drop dataset.features_file.")
+        if self.scorer.protocol and not self._scores_matches(sample):
+            raise InputError("task.protocol is for a pose or a homography, not a flow. Drop it.")
 
     def _scores_matches(self, sample: Sample) -> bool:
         return "flow" not in sample and self.scorer.protocol_of(sample) is not None

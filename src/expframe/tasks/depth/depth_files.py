@@ -17,14 +17,13 @@ from expframe.data.io.accounting import FileDataset
 from expframe.data.io.arrays import array_size, read_array
 from expframe.data.io.decoding import open_image
 from expframe.data.io.paths import fingerprint_files
+from expframe.data.posed.cameras import Size, has_same_shape
 from expframe.errors import abridge
 from expframe.tasks.depth.metrics import Crop
 from expframe.tasks.depth.samples import NO_SURFACE, LabelFormat, as_depth
 from expframe.utils.problems import read_each, reading_on
 
 log = logging.getLogger(__name__)
-
-Size = tuple[int, int]
 
 _8_BIT_HINT = "8 bits make a picture of depth, not a measurement. Use the 16-bit or float files."
 _USUAL_SCALES = {1000: "millimetres", 256: "KITTI", 5000: "TUM", 100: "centimetres"}
@@ -83,7 +82,7 @@ class DepthFiles(FileDataset):
 
     def _with_one_view(self, pair: Sequence[Path]) -> Sequence[Path]:
         image, depth = self._sizes(*pair)
-        if not abs(depth[0] * image[1] - depth[1] * image[0]) < 0.02 * depth[1] * image[0]:
+        if not has_same_shape(depth, image):
             height, width = self._values(pair[1]).shape  # it may be no map at all
             raise InputError(
                 f"{pair[1]} is {width}x{height} and its image {pair[0]} is {image[0]}x{image[1]}. "

@@ -12,7 +12,8 @@ from PIL import Image
 from expframe import InputError
 from expframe.data.io.arrays import open_hdf5, size_of_map
 from expframe.data.io.paths import list_files
-from expframe.tasks.depth.depth_files import DepthFiles, Size
+from expframe.data.posed.cameras import Size
+from expframe.tasks.depth.depth_files import DepthFiles
 from expframe.tasks.depth.metrics import Crop
 
 

@@ -144,7 +144,8 @@ class SparseMatching(Task):
             raise InputError("dataset.matches_file is for model=given_matches. Drop one of them.")
         found: Any = model.match(batch)
         if "keypoints" in batch:
-            predictions = list(map(_of_keypoints, batch["keypoints"], batch["mask"], *found))
+            pairs = zip(batch["keypoints"], batch["mask"], *found, strict=True)
+            predictions = [_of_keypoints(*pair) for pair in pairs]
         else:
             predictions = [_of_points(*pair) for pair in found]
         for prediction, factors in zip(predictions, batch.get("to_sample", ()), strict=False):
