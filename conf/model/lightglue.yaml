@@ -11,6 +11,7 @@ model:
   width: 256
   layers: 9
   heads: 4
+  use_scale_and_orientation: false  # of the keypoints, beside their positions
   min_confidence: 0.1
   stop_share: 0.95  # 1: every pair passes all layers
   descriptor_start: true  # not in the paper: the untrained network matches by descriptors

@@ -21,6 +21,7 @@ model:
   min_reseed_confidence: 0.1
   detach_steps: 0  # until this step, no gradient passes a reseeding
   reseed_iterations: 8
+  sinkhorn: balanced  # or sgmnet, for its authors' weights
   sinkhorn_iterations: 24
   min_confidence: 0.2
   # These two add no parameter. They are not in the paper, and let a short training work.

@@ -12,6 +12,7 @@ model:
   layers: 9
   heads: 4
   use_scores: true  # the detector's, beside the positions
+  sinkhorn: balanced  # or sgmnet, for its authors' weights
   sinkhorn_iterations: 24
   min_confidence: 0.2
   descriptor_start: true  # not in the paper: the untrained network matches by descriptors

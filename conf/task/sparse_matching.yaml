@@ -4,7 +4,8 @@ defaults:
 
 task:
   name: sparse_matching
-  features: rootsift  # or sift, orb; none: the model gets the images
+  features: rootsift  # or sift, orb, aliked, disk, xfeat, a _target_; none: the model gets the images
+  features_weights: null  # a file or URL for learned features; null: kornia fetches the authors'
   keypoints: 2048  # the most an image, or dataset.keypoints where that is lower
   contrast_threshold: 0.04  # SIFT's
   max_side: null  # a larger image is shrunk to this for detection

@@ -11,10 +11,12 @@ from expframe.redaction import VARIABLE, is_masked, redact
 _EXTRAS = {
     "formats": ["OpenEXR", "pillow_heif"],
     "hdf5": ["h5py"],
+    "kornia": ["kornia"],
     "onnx": ["onnx", "onnxruntime", "onnxscript"],
     "poselib": ["poselib"],
     "optuna": ["optuna"],
     "slurm": ["submitit"],
+    "transformers": ["transformers", "peft"],
 }
 
 

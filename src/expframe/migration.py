@@ -153,6 +153,21 @@ def _share_pairs_between_matchers(config: Content) -> None:
             node |= {"_target_": node["_target_"].replace(*_PAIRS), "matches_file": None}
 
 
+_MATCHERS = "expframe.tasks.sparse_matching."
+_MODEL_KEYS_OF_FORMAT_8: dict[str, Content] = {
+    f"{_MATCHERS}lightglue.LightGlue": {"use_scale_and_orientation": False},
+    f"{_MATCHERS}sgm.Sgm": {"sinkhorn": "balanced"},
+    f"{_MATCHERS}superglue.SuperGlue": {"sinkhorn": "balanced"},
+}
+
+
+def _add_keys_of_published_models(config: Content) -> None:
+    if config["task"]["name"] == "sparse_matching":
+        config["task"].setdefault("features_weights", None)
+    for key, default in _MODEL_KEYS_OF_FORMAT_8.get(config["model"]["_target_"], {}).items():
+        config["model"].setdefault(key, default)
+
+
 # Each step changes its content in place. The first leads from format 1 to 2. The configs inside a
 # sweep or a baseline carry versions of their own.
 _STEPS: dict[Kind, list[Callable[[Content], object]]] = {
@@ -163,6 +178,7 @@ _STEPS: dict[Kind, list[Callable[[Content], object]]] = {
         _find_unused_parameters,
         _drop_task_target,
         _share_pairs_between_matchers,
+        _add_keys_of_published_models,
     ],
     "study": [_move_fused_override],
     "checkpoint": [

@@ -122,3 +122,18 @@ def test_frozen_parameters_keep_their_bits_under_decay_and_averaging(train):
     names = [name for name in start if name.endswith(("weight", "bias"))]
     unchanged = [name for name in names if torch.equal(start[name], end[name])]
     assert unchanged == [name for name in names if name.startswith(("trunk.0", "trunk.1"))]
+
+
+def test_one_of_several_sets_of_weights_must_be_picked(cli, tmp_path, unbroken):
+    live = read_weights(unbroken / "model.safetensors").tensors
+    averaged = {name: tensor * 0 for name, tensor in live.items()}
+    momentum = {"state": {n: {"momentum_buffer": t} for n, t in live.items()}, "param_groups": []}
+    torch.save(content := {"state_dict": live, "optimizer": momentum}, tmp_path / "one.pth")
+    assert read_weights(tmp_path / "one.pth").tensors.keys() == live.keys()
+    torch.save(content | {"state_dict_ema": averaged}, tmp_path / "both.pth")
+    words = [*TINY, "train.epochs=0", "init.weights=both.pth"]
+    assert "state_dict, state_dict_ema. Pick one" in cli(*words, status=2)
+    assert "Did you mean 'state_dict_ema'" in cli(*words, "init.key=state_dict_em", status=2)
+    cli(*words, "init.key=state_dict_ema", "hydra.run.dir=run")
+    loaded = read_weights(tmp_path / "run/model.safetensors").tensors
+    torch.testing.assert_close(loaded, averaged)

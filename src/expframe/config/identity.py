@@ -12,6 +12,9 @@ from expframe.utils.nested import flatten, is_under
 
 C = TypeVar("C", bound=Config)
 
+PINNED_FILE, CHECKSUM_MARK = "task.features_weights", "#sha256="
+"""A run's weights are useless with another such file, so the config names it by its content too."""
+
 # A run may resume with other values for these, because they do not change its result.
 # `parallel.layout` changes only the rounding, which result.json's `exact` then says.
 _RESULT_NEUTRAL_KEYS = {
@@ -87,6 +90,8 @@ def result_values(config: Config, secret_keys: Collection[str] = ()) -> dict[str
     values = comparable_values(config, secret_keys)
     if config.benchmark.mode == "full_accuracy":  # the other modes end a run early
         values["benchmark.mode"] = "none"
+    if isinstance(pinned := values.get(PINNED_FILE), str):  # it may move
+        values[PINNED_FILE] = pinned.rpartition(CHECKSUM_MARK)[2]
     for key, node in config.datasets().items():
         for name in (*_PERMISSIONS, *(name for name in NEW_DATASET_KEYS if node.get(name) is None)):
             values.pop(f"{key}.{name}", None)

@@ -7,12 +7,12 @@ from typing import Any
 
 from platformdirs import user_config_path
 
-from expframe.config.identity import C, with_values
+from expframe.config.identity import CHECKSUM_MARK, PINNED_FILE, C, with_values
 from expframe.config.schema import Config, Secret
 from expframe.config.secrets import hide_secrets_in_logs, secret_values, with_environment
 from expframe.errors import InputError
 from expframe.redaction import map_texts
-from expframe.utils.files import read_yaml
+from expframe.utils.files import read_yaml, sha256_of
 from expframe.utils.nested import flatten
 
 OUTPUT_DIR = "${hydra:runtime.output_dir}"
@@ -41,8 +41,8 @@ def is_path_key(name: str) -> bool:
 def with_absolute_paths(config: Config) -> Config:
     """So that a stored config means the same from any working folder."""
     flat = flatten(config.plain())
-    files = ("init.weights", "init.checkpoint", "benchmark.file")
-    paths = data_paths(config) | {key: flat[key] for key in files}
+    files = ("init.weights", "init.checkpoint", "benchmark.file", PINNED_FILE)
+    paths = data_paths(config) | {key: flat.get(key) for key in files}
     for key, node in config.datasets().items():
         if "root" in node and node["root"] is None and "name" in node:
             paths[f"{key}.root"] = _local_root(str(node["name"]))
@@ -55,6 +55,8 @@ def with_absolute_paths(config: Config) -> Config:
             raise InputError(f"{key} is read before the run's folder is made. Name another.", key)
         path = Path(str(value)).expanduser()
         absolute[key] = str(path.resolve())
+        if key == PINNED_FILE and path.is_file():
+            absolute[key] += CHECKSUM_MARK + sha256_of(path)
         if key in secrets and not path.is_absolute():
             secrets[key] = Secret(f"{Path.cwd()}/{secrets[key].placeholder}")
     return with_values(config, absolute).with_metadata(secrets=secrets)

@@ -147,6 +147,8 @@ class Transforms(Section):
 class Init(Section):
     weights: str | None = None
     """Start from a run folder, a `.safetensors` or `.pth` file, or a URL."""
+    key: str | None = None
+    """The entry of a file that holds several sets of weights, such as `state_dict_ema`."""
     rename: list[tuple[str, str]] = []
     """Pairs of [prefix in the file, prefix in the model]."""
     fresh: Names = []

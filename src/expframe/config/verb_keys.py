@@ -11,7 +11,7 @@ MODEL = ("task", "model", "transforms.size", "transforms.range", "transforms.eva
 HOLDOUT = ("data.holdout", "data.folds", "data.fold", "data.holdout_seed")
 SCORED_DATA = ("dataset", "data.eval", "data.test", *HOLDOUT)
 _WEIGHTS = (
-    *("init.weights", "init.rename", "init.fresh", "init.ignore"),
+    *("init.weights", "init.key", "init.rename", "init.fresh", "init.ignore"),
     *("eval.weights", "train.channels_last", "train.threads"),
 )
 _DEVICE = (

@@ -12,6 +12,8 @@ from pathlib import Path
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from expframe.utils.files import cache_folder
+
 log = logging.getLogger(__name__)
 
 Arrays = dict[str, NDArray]  # type: ignore[type-arg]
@@ -27,6 +29,9 @@ class Cache:
     def open(self, folder: Path, budget: float) -> None:
         self._folder, self._budget, self._opened = folder, budget, time.time() - 1
         self._allowance, self._is_full = 0.0, False  # bytes to write before the next count
+
+    def open_shared(self, megabytes: float) -> None:
+        self.open(cache_folder() / "arrays", budget=megabytes * 1e6)
 
     def get(self, key: object, compute: Callable[[], Arrays]) -> Arrays:
         """The `repr` of `key` must name all that the arrays depend on. They are only to be read."""

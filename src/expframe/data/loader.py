@@ -3,7 +3,7 @@
 import traceback
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -16,7 +16,7 @@ from expframe.data.parcel import Parcel
 from expframe.data.pixels import ByteImageTask
 from expframe.errors import ExpframeError, RunFailed
 from expframe.interfaces.task import Batch, Sample
-from expframe.utils.device import KernelTuning, has_own_memory
+from expframe.utils.device import KernelTuning, has_own_memory, one_thread
 from expframe.utils.seeding import derive_seed, seed_all, seed_host
 from expframe.utils.signals import ignore_stop_signals, stop_signals_blocked
 from expframe.utils.system import require_fork
@@ -165,7 +165,7 @@ class _Reader(Dataset[_Response]):
         # A change of threads empties oneDNN's cache of kernels, and a stacked batch needs none.
         is_thread_independent = self.dataset.last_was_stacked and self.leaves_bytes
         is_safe = is_thread_independent or torch.get_num_threads() == 1
-        with nullcontext() if is_safe else _one_thread():
+        with nullcontext() if is_safe else one_thread():
             return [self._read(indices) for indices in request]
 
     def _read(self, indices: list[SeededIndex]) -> MicroBatch:
@@ -189,13 +189,3 @@ def _packed(loaded: MicroBatch) -> MicroBatch:
 def start_worker(worker: int) -> None:
     ignore_stop_signals()
     cv2.setNumThreads(0)
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)

@@ -8,12 +8,11 @@ from typing import Any
 
 import safetensors.torch
 import torch
-from torch import Tensor, nn
+from torch import nn
 
+from expframe.data.io.tensor_files import Weights
 from expframe.migration import with_version
 from expframe.utils.files import write_atomically
-
-Weights = dict[str, Tensor]
 
 
 def copy_to_cpu(weights: Weights) -> Weights:

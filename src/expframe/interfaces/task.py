@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.utils.data import default_collate
 
 from expframe.errors import InputError
+from expframe.interfaces.published import PublishedWeights
 
 Sample = dict[str, Any]
 Batch = dict[str, Any]
@@ -125,6 +126,12 @@ class Task:
         """What the metrics do not say about the run's final weights, such as the protocol, as JSON
         values for result.json. Larger files go into `folder`, which the task must make."""
         return {}
+
+    def recognise_weights(
+        self, weights: Mapping[str, Tensor], file_name: str
+    ) -> PublishedWeights | None:
+        """For `init.weights`: converts a file that a paper's own code wrote."""
+        return None
 
     def read_inputs(self, paths: Sequence[Path]) -> Mapping[str, Sample]:
         """For `predict`: samples without labels, by name. The mapping may read them lazily."""

@@ -22,7 +22,6 @@ from expframe.gate.comparable import require_usable_baseline
 from expframe.launch.cluster import RankInfo
 from expframe.runs.console import log
 from expframe.runs.folder import RunFolder
-from expframe.utils.files import cache_folder
 from expframe.utils.system import end_forks_with_this_process, tune_malloc
 from expframe.workflows.device_setup import backend_for, set_up_device
 from expframe.workflows.train import run_workflow
@@ -47,7 +46,7 @@ def agree_on_config(config: ResolvedConfig, folder: RunFolder, group: Group) -> 
     """Another machine may have resolved the seed or the threads differently."""
     config = with_output_dir(group.broadcast_from_main(lambda: config), folder.path)
     torch.set_num_threads(config.train.threads)
-    cache.open(cache_folder() / "arrays", budget=config.data.cache_mb * 1e6)
+    cache.open_shared(config.data.cache_mb)
     return config
 
 

@@ -32,6 +32,18 @@ class MatchedPoints:
 
 
 @dataclass(frozen=True)
+class PairMatches:
+    keypoints: tuple[Array, Array]
+    indices: Array  # (n, 2), into the keypoints
+    confidence: Array
+
+    @property
+    def points(self) -> MatchedPoints:
+        first, second = (self.keypoints[side][self.indices[:, side]] for side in (0, 1))
+        return MatchedPoints(first, second, self.confidence)
+
+
+@dataclass(frozen=True)
 class Homography:
     matrix: Array
     tolerance: float  # of a right match, in the second image's pixels
@@ -106,6 +118,12 @@ def view_size(sample: Sample, side: int) -> Size:
     features = sample.get(f"features{side}")
     width, height = features["size"] if features else size_of(sample[f"image{side}"])
     return int(width), int(height)
+
+
+def answer_size(sample: Sample, side: int) -> Size:
+    """In whose pixels a prediction is given: those of the truth, or without one the file's."""
+    has_truth = truth_of(sample) or "flow" in sample
+    return (None if has_truth else sample.get(f"frame{side}")) or view_size(sample, side)
 
 
 def _times_homogeneous(matrix: Array, points: Tensor) -> Tensor:

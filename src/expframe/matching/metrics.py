@@ -40,14 +40,15 @@ def summarize_scores(scores: Sequence[PairScore]) -> dict[str, float]:
 
 def report_scores(scores: Sequence[PairScore], scorer: Scorer) -> dict[str, Any]:
     """For `Task.final_report`."""
-    protocol, own = next(iter(_by_protocol(scores).items()))
+    kinds = _by_protocol(scores)
+    protocol, own = next(iter(kinds.items()))
     best, pairs = _best_threshold(own), sorted(score.pair_id or "" for score in scores)
     settings = scorer.describe(protocol)
     report: dict[str, Any] = {
         "protocol": settings,
         "scored_on": {"samples": digest_of(pairs) if all(pairs) else None, "protocol": settings},
         "mean_matches": fmean(score.matches for score in scores),
-        "failed_pairs": sum(bool(np.isinf(score.errors[best]).all()) for score in own),
+        "failed_pairs": sum(map(_count_failed, kinds.values())),
     }
     if name := scores[0].benchmark:
         family, published = BENCHMARKS[name]
@@ -95,6 +96,11 @@ def _aucs(scores: Sequence[PairScore], threshold: int) -> dict[str, float]:
         f"{truth}_auc{limit}": fmean(exact_auc(errors, limit) for errors in by_order)
         for limit in _AUC_LIMITS[truth]
     }
+
+
+def _count_failed(scores: Sequence[PairScore]) -> int:
+    best = _best_threshold(scores)
+    return sum(bool(np.isinf(score.errors[best]).all()) for score in scores)
 
 
 def _best_threshold(scores: Sequence[PairScore]) -> int:

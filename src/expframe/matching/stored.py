@@ -13,7 +13,10 @@ from expframe.matching.geometry import MatchedPoints
 
 Features = dict[str, Array]
 """`keypoints` (n, 2) in pixels, `descriptors` (n, C), `scores` (n,) from the best down, and the
-image's `size` as (width, height)."""
+image's `size` as (width, height). Some have `scales` (n,) in pixels and `orientations` (n,) in
+radians."""
+
+OF_EACH_KEYPOINT = ("keypoints", "descriptors", "scores", "scales", "orientations")
 
 
 def stored_features(group: Any, size: Any, where: Path | str) -> Features:
@@ -39,7 +42,16 @@ def stored_features(group: Any, size: Any, where: Path | str) -> Features:
         "descriptors": layouts[0],
         "scores": scores,
         "size": np.asarray(size).reshape(2),
-    }
+    } | _scales_and_orientations(group, len(points), where)
+
+
+def _scales_and_orientations(group: Any, count: int, where: Path | str) -> Features:
+    if "scales" not in group or "oris" not in group:
+        return {}
+    scales, degrees = (np.asarray(group[key], np.float32).ravel() for key in ("scales", "oris"))
+    if not len(scales) == len(degrees) == count:
+        raise InputError(f"{where}: store one of scales and of oris for each keypoint.")
+    return {"scales": scales, "orientations": np.radians(degrees)}
 
 
 def stored_matches(path: Path, names: Sequence[str], keypoints: Sequence[Array]) -> MatchedPoints:

@@ -81,6 +81,16 @@ def kernel_settings_preserved() -> Iterator[None]:
         cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32 = flags
 
 
+@contextmanager
+def one_thread() -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
 class KernelTuning:
     """cuDNN times its kernels anew for each size of input, which pays only if sizes come again."""
 

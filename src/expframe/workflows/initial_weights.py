@@ -1,7 +1,10 @@
 """Starting a model from `init.weights`. A key that does not fit is never passed over."""
 
+import json
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import PurePosixPath
+from typing import Any
 
 from torch import nn
 
@@ -9,15 +12,23 @@ from expframe.config.schema import Config, Init
 from expframe.deploy.simulation import SIMULATION_MODULE, restore_quantized
 from expframe.engine.weights import Weights
 from expframe.errors import InputError, abridge
+from expframe.interfaces.protocols import offers
+from expframe.interfaces.published import HasFixedOptions
+from expframe.interfaces.task import Task
 from expframe.utils.patterns import select_names
 from expframe.workflows.weight_files import StoredWeights
 
 log = logging.getLogger(__name__)
 
 
-def with_initial_weights(model: nn.Module, stored: StoredWeights, config: Config) -> nn.Module:
+def with_initial_weights(
+    model: nn.Module, stored: StoredWeights, config: Config, task: Task
+) -> nn.Module:
     """Quantised weights run quantised, unless they are to be trained on."""
-    tensors = stored.tensors
+    tensors = (
+        stored.tensors if stored.facts is not None else _converted(stored, model, config, task)
+    )
+    _require_options(model, stored.options, f"{config.init.weights} was trained", "Set them.")
     if stored.quantization and config.uses_train_split:
         log.info("%s is quantised. Training starts from its weights in float.", config.init.weights)
         tensors = {
@@ -27,6 +38,41 @@ def with_initial_weights(model: nn.Module, stored: StoredWeights, config: Config
         model = restore_quantized(model, stored.quantization, next(model.parameters()).device)
     _load(model, tensors, config.init, is_scored_as_loaded=config.train.epochs == 0)
     return model
+
+
+def fixed_options_of(model: nn.Module) -> dict[str, Any]:
+    names = model.fixed_options if offers(model, HasFixedOptions) else ()
+    return {name: getattr(model, name) for name in names}
+
+
+def _converted(stored: StoredWeights, model: nn.Module, config: Config, task: Task) -> Weights:
+    source = str(config.init.weights)
+    published = task.recognise_weights(stored.tensors, PurePosixPath(source).name)
+    if published is None:
+        return stored.tensors
+    opening, remedy = f"{source} holds the weights of {published.title}", f"Use {published.choice}"
+    if config.init.rename:
+        has_network = any(isinstance(part, published.network) for part in model.modules())
+        if has_network and not published.is_only_renamed:
+            raise InputError(
+                f"{opening}, which need more than new names. {remedy}, without rename."
+            )
+        return stored.tensors
+    if not isinstance(model, published.network):
+        if stored.tensors.keys() & model.state_dict().keys() - published.tensors.keys():
+            return stored.tensors  # the model is the authors' own code
+        raise InputError(f"{opening}, and this model is a {type(model).__name__}. {remedy}.")
+    _require_options(model, published.options, f"{opening}, which were trained", f"{remedy}.")
+    log.info("Converted the weights of %s from their authors' layout", published.title)
+    return published.tensors
+
+
+def _require_options(
+    model: nn.Module, options: Mapping[str, Any], opening: str, remedy: str
+) -> None:
+    if wrong := {name: v for name, v in options.items() if getattr(model, name, v) != v}:
+        values = " ".join(f"model.{name}={json.dumps(value)}" for name, value in wrong.items())
+        raise InputError(f"{opening} with {values}. This model would give other results. {remedy}")
 
 
 def _load(model: nn.Module, weights: Weights, init: Init, is_scored_as_loaded: bool) -> None:

@@ -23,8 +23,9 @@ from expframe.interfaces.task import Sample, Task
 from expframe.models.timm_models import normalisation_of
 from expframe.runs.identity import Identity, differences
 from expframe.runs.identity_file import read_identity
+from expframe.utils.device import one_thread
 from expframe.utils.patterns import select_names
-from expframe.utils.seeding import seed_all
+from expframe.utils.seeding import host_generators_preserved, seed_all, seed_host
 from expframe.utils.tensors import to_device
 from expframe.utils.user_code import imported_code
 from expframe.workflows.datasets import build_pipeline
@@ -58,7 +59,8 @@ class TrainedModel:
         """For one sample that has not been transformed yet."""
         transforms = self.eval_transforms
         seed_all("prediction")
-        batch = to_device(self.task.collate([transforms(dict(sample))]), self.device)
+        with one_thread():  # as the loader has
+            batch = to_device(self.task.collate([transforms(dict(sample))]), self.device)
         precision = self.config.train.precision
         return predict_batch(self.task, self.model, batch, self.device, precision)[0]
 
@@ -78,7 +80,7 @@ def load_model(
     model = place_on_device(build_network(config, group, facts), config, group.device)
     if weights is not None:
         require_head_for_classes(config, facts, weights, model)
-        model = with_initial_weights(model, weights, config)
+        model = with_initial_weights(model, weights, config, task)
     quantization = weights.quantization if weights and not config.uses_train_split else None
     facts = with_normalization_of(model, facts, weights.facts if weights else None)
     origin = weights and replace(weights, tensors={})
@@ -87,7 +89,9 @@ def load_model(
 
 def build_task(config: Config, facts: Facts) -> Task:
     known = {**facts, "dataset_config": config.dataset}
-    task: Task = instantiate("task", task_node(config), if_accepted=known)
+    with host_generators_preserved():
+        seed_host(0)  # it may hold a network, which must be the same on all ranks and in all runs
+        task: Task = instantiate("task", task_node(config), if_accepted=known)
     return task
 
 

@@ -19,6 +19,7 @@ from expframe.runs.identity import Identity
 from expframe.utils.device import Precision, autocast
 from expframe.workflows.datasets import FirstStart, build_splits
 from expframe.workflows.device_setup import build_loader
+from expframe.workflows.initial_weights import fixed_options_of
 from expframe.workflows.metrics import build_metrics, build_monitor
 from expframe.workflows.model import TrainedModel, build_task, load_model, place_on_device
 from expframe.workflows.weight_files import StoredWeights, read_initial_weights
@@ -59,7 +60,11 @@ class Parts:
     def weights_metadata(self) -> dict[str, Any]:
         """What a file of the model's weights must hold, so that it loads without a data set."""
         metadata = {"facts": self.trained.facts, "split_rules": self.splits.history.rules}
-        return metadata | ({"quantization": q} if (q := self.trained.quantization) else {})
+        optional = {
+            "quantization": self.trained.quantization,
+            "options": fixed_options_of(self.model),
+        }
+        return metadata | {key: value for key, value in optional.items() if value}
 
 
 def build_parts(

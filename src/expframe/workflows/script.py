@@ -91,7 +91,7 @@ class Settings:
         model = build_network(self.config, self._runtime.group, self.facts).to(self.device)
         if weights := read_initial_weights(self.config, self._runtime.group):
             require_head_for_classes(self.config, self.facts, weights, model)
-            model = with_initial_weights(model, weights, self.config)
+            model = with_initial_weights(model, weights, self.config, self._task)
             history = replace(self._splits.history, trained=weights.history.trained)
             self._splits = replace(self._splits, history=history)
         self._configured_models.append(model)

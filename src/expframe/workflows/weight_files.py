@@ -1,35 +1,25 @@
-"""Finding and reading files of weights: expframe's own, and other people's."""
+"""The weights that `init.weights` names, with what is known of them if expframe wrote them."""
 
-import hashlib
 import json
-import pickle
 from dataclasses import dataclass, field, replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
-import safetensors
 from pydantic import BaseModel
-from torch import Tensor
 
-from expframe.config.paths import is_url
 from expframe.config.schema import Config
-from expframe.data.io.download import download
+from expframe.data.io.tensor_files import local_file, read_tensors
 from expframe.data.splits import History
 from expframe.distributed.group import Group
 from expframe.engine.weights import Weights, weights_sha256
-from expframe.errors import InputError, require_unmasked
+from expframe.errors import InputError
 from expframe.migration import require_shape, upgrade
 from expframe.runs.folder import RunFolder
 from expframe.runs.identity import Identity, differences
 from expframe.runs.result import StageResult
 from expframe.runs.weights_choice import chosen_weights_file, run_of
-from expframe.utils.files import cache_folder
-from expframe.utils.nested import flatten
-from expframe.utils.safe_pickle import read_pickled_tensors
 from expframe.workflows.samples_file import read_history
 
-_WRAPPER_KEYS = ("state_dict", "model", "model_state_dict")
 _REMEDY = "Save it again."
 
 
@@ -43,6 +33,8 @@ class StoredWeights:
     """Which of their run's weights they are, and of which step."""
     was_chosen_on_test: bool = False
     history: History = field(default_factory=History)
+    options: dict[str, Any] = field(default_factory=dict)
+    """The `fixed_options` of the model that they were trained in."""
     run: RunFolder | None = None
 
 
@@ -51,16 +43,17 @@ class _Header(BaseModel):
     quantization: dict[str, Any] | None = None
     scored: dict[str, Any] = {}
     split_rules: int
+    options: dict[str, Any] = {}
 
 
 def read_initial_weights(config: Config, group: Group) -> StoredWeights | None:
     if config.init.weights is None:
         return None
-    return group.run_on_main_first(lambda: _with_their_run(_find_file(config)))
+    return group.run_on_main_first(lambda: _with_their_run(_find_file(config), config.init.key))
 
 
-def _with_their_run(file: Path) -> StoredWeights:
-    weights = read_weights(file)
+def _with_their_run(file: Path, key: str | None) -> StoredWeights:
+    weights = read_weights(file, key)
     if weights.facts is None or (run := run_of(file)) is None:
         return weights
     result, scored = run.read_result(), weights.scored
@@ -83,53 +76,24 @@ def _damaged(file: Path, expected: str) -> InputError:
 
 
 def _find_file(config: Config) -> Path:
-    """The file behind a run folder, a path or a URL. A URL may end in `#sha256=HEX`."""
-    require_unmasked("init.weights", source := str(config.init.weights))
-    if is_url(source):
-        url = urlsplit(source)
-        cache = cache_folder()
-        name = hashlib.sha256(source.encode()).hexdigest()[:16] + PurePosixPath(url.path).suffix
-        if not (cache / name).exists():
-            download(source, cache / name, url.fragment.replace("=", ":") or None)
-        return cache / name
-    path = Path(source)
-    if path.is_dir():
-        if not RunFolder(path).weights_file.exists():
-            raise InputError(
-                f"{path} has no model.safetensors. If it is an unfinished run, resume it, "
-                "or name a .safetensors file in its checkpoints folder."
-            )
-        return chosen_weights_file(config)
-    if not path.exists():
-        raise InputError(f"init.weights: {path} does not exist. Check the path.", "init.weights")
-    return path
-
-
-def read_weights(path: Path) -> StoredWeights:
-    try:
-        with path.open("rb") as stream:
-            is_safetensors = stream.read(9)[8:] == b"{"  # a length, then a JSON header
-        if not is_safetensors:
-            return StoredWeights(_unwrapped(read_pickled_tensors(path), path))
-        with safetensors.safe_open(path, "pt") as file:
-            weights = {name: file.get_tensor(name) for name in list(file.keys())}
-            header = json.loads((file.metadata() or {}).get("expframe", "null"))
-    except (
-        safetensors.SafetensorError,
-        pickle.UnpicklingError,
-        AttributeError,
-        EOFError,
-        LookupError,
-        OSError,
-        RuntimeError,
-        ValueError,
-    ) as error:
+    if not (path := Path(str(config.init.weights))).is_dir():
+        return local_file("init.weights", str(config.init.weights))
+    if not RunFolder(path).weights_file.exists():
         raise InputError(
-            f"{path} is cut off, or is not a .safetensors or torch.save file of weights. "
-            "Fetch or save it again."
-        ) from error
-    if header is None:
+            f"{path} has no model.safetensors. If it is an unfinished run, resume it, "
+            "or name a .safetensors file in its checkpoints folder."
+        )
+    return chosen_weights_file(config)
+
+
+def read_weights(path: Path, key: str | None = None) -> StoredWeights:
+    weights, texts = read_tensors(path, key)
+    if "expframe" not in texts:
         return StoredWeights(weights)
+    try:
+        header = json.loads(texts["expframe"])
+    except ValueError:
+        raise _damaged(path, "the header that was written to it") from None
     require_shape(metadata := upgrade("weights", header, path, _REMEDY), _Header, path, _REMEDY)
     if "sha256" in metadata and metadata["sha256"] != weights_sha256(weights):
         raise _damaged(path, "the weights that were written to it")
@@ -140,14 +104,5 @@ def read_weights(path: Path) -> StoredWeights:
         metadata.get("scored", {}),
         metadata.get("was_chosen_on_test", False),
         History(metadata["split_rules"]),
+        metadata.get("options", {}),
     )
-
-
-def _unwrapped(content: Any, path: Path) -> Weights:
-    """Under a wrapper that is not a usual one, keys keep it as a prefix for `init.rename`."""
-    if isinstance(content, dict):
-        for candidate in [*(content.get(key) for key in _WRAPPER_KEYS), content]:
-            items = flatten(candidate).items() if isinstance(candidate, dict) else ()
-            if tensors := {name: value for name, value in items if isinstance(value, Tensor)}:
-                return tensors
-    raise InputError(f"{path} holds no named tensors. Save model.state_dict(), not the model.")

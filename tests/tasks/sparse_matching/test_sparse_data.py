@@ -17,7 +17,7 @@ from expframe.data.cache import Cache
 from expframe.matching.metrics import exact_auc
 from expframe.matching.pairs import HPatches, PosePairs
 from expframe.matching.stored import stored_features
-from expframe.tasks.sparse_matching.features import Extractor
+from expframe.tasks.sparse_matching.features import build_extractor
 from expframe.tasks.sparse_matching.homographies import Homographies, ShapePairs
 from expframe.tasks.sparse_matching.nearest_neighbour import NearestNeighbour
 from expframe.tasks.sparse_matching.offline_pairs import OfflinePairs
@@ -93,7 +93,7 @@ def test_labels_agree_with_the_homography():
 def test_the_cache_goes_by_content_and_settings_and_mends_itself(tmp_path, monkeypatch):
     monkeypatch.setattr("expframe.tasks.sparse_matching.features.cache", cache := Cache())
     cache.open(tmp_path, budget=1e7)
-    sample, extract = ShapePairs("val")[0], Extractor("rootsift", 0.04, None)
+    sample, extract = ShapePairs("val")[0], build_extractor("rootsift", None, 0.04, None)
     fresh = extract(sample["image0"], 50, use_cache=False)
     assert not list(tmp_path.iterdir())
     extract(sample["image0"], 50, use_cache=True)
@@ -103,7 +103,7 @@ def test_the_cache_goes_by_content_and_settings_and_mends_itself(tmp_path, monke
     np.testing.assert_equal(extract(sample["image0"], 50, use_cache=True), fresh)
     extract(sample["image1"], 50, use_cache=True)
     extract(sample["image0"], 51, use_cache=True)
-    Extractor("rootsift", 0.05, None)(sample["image0"], 50, use_cache=True)
+    build_extractor("rootsift", None, 0.05, None)(sample["image0"], 50, use_cache=True)
     assert len(list(tmp_path.glob("*/*"))) == 4
 
 

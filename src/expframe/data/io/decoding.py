@@ -56,11 +56,11 @@ def open_image(path: Path) -> LazyImage:
     return image
 
 
-def read_image(path: Path) -> Image.Image:
+def read_image(path: Path, cached: bool = True) -> Image.Image:
     """A PIL image in RGB, turned upright by its EXIF tag. If it goes into a sample untouched, it
     keeps a file's greater depth and further channels."""
     image = open_image(path)
-    values = image.values()
+    values = image.values() if cached else image.decode(1)
     return image.altered(decode=lambda _: values, cache_key=None, reductions=(1,))
 
 

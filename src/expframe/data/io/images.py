@@ -24,13 +24,14 @@ def list_images(folder: Path) -> list[Path]:
 
 
 class UnlabelledImages(Mapping[str, dict[str, Any]]):
-    """The inputs of `predict`, read on demand. `files` maps each sample's name to its images."""
+    """The inputs of `predict`, read on demand. `files` maps each sample's name to its images.
+    With `drawn`, only so many get a picture."""
 
-    def __init__(self, files: Mapping[str, Mapping[str, Path]]) -> None:
-        self._files = files
+    def __init__(self, files: Mapping[str, Mapping[str, Path]], drawn: int | None = None) -> None:
+        self._files, self.drawn = files, drawn
 
     def __getitem__(self, name: str) -> dict[str, Any]:
-        images = {key: read_image(path) for key, path in self._files[name].items()}
+        images = {key: read_image(path, cached=False) for key, path in self._files[name].items()}
         return images | ({"frame": images["image"].size} if "image" in images else {})
 
     def __iter__(self) -> Iterator[str]:

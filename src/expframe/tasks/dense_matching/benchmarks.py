@@ -30,7 +30,7 @@ _MIDDLEBURY_WITHOUT_FLOW = ("Beanbags", "DogDance", "MiniCooper", "Walking")
 
 
 @dataclass(eq=False)
-class _FlowFiles(FileDataset):
+class FlowFiles(FileDataset):
     """Samples from rows of three files: target, source and flow."""
 
     def _find_rows(self) -> list[Row]:
@@ -82,7 +82,7 @@ def _child(folder: Path, name: str) -> Path:
 
 
 @dataclass(eq=False)
-class FlowPairs(_FlowFiles, TableDataset):
+class FlowPairs(FlowFiles, TableDataset):
     """`root/train.txt` and `root/val.txt`, with "target source flow" on each line."""
 
     # No title decides, since people call either image the source.
@@ -93,7 +93,7 @@ class FlowPairs(_FlowFiles, TableDataset):
 
 
 @dataclass(eq=False)
-class Middlebury(_FlowFiles):
+class Middlebury(FlowFiles):
     """Baker et al. (IJCV 2011): `other-data/SEQUENCE/frame1[01].png`, and
     `other-gt-flow/SEQUENCE/flow10.flo`."""
 
@@ -112,7 +112,7 @@ class Middlebury(_FlowFiles):
 
 
 @dataclass(eq=False)
-class KittiFlow(_FlowFiles):
+class KittiFlow(FlowFiles):
     """KITTI 2012 or 2015: `training/` with `colored_0` or `image_2`, and the flow of all pixels
     (`occ`) or, failing that, of those that stay in view (`noc`)."""
 

@@ -1,10 +1,10 @@
-"""The loss term for dense matching."""
+"""The loss terms for dense matching."""
 
 import math
 from collections.abc import Sequence
 
 import torch
-from pydantic import NonNegativeFloat
+from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 
 from expframe import Batch, InputError
@@ -12,6 +12,7 @@ from expframe.models.layers import resize
 from expframe.tasks.dense_matching.flow import resize_masked_flow, xy_factors
 from expframe.tasks.dense_matching.levels import Estimate
 from expframe.tasks.dense_matching.uncertainty import mixture_nll
+from expframe.utils.constraints import Probability
 
 
 class MultiScale(nn.Module):
@@ -55,3 +56,18 @@ class MultiScale(nn.Module):
             losses = mixture_nll(resize(estimate.mixture, grid), error)
         valid_share = valid.sum(dim=(1, 2)).clamp(min=1) / valid[0].numel()
         return losses.where(valid, 0).sum(dim=(1, 2)) / valid_share
+
+
+class Iterations(nn.Module):
+    """RAFT's loss: the L1 error after each iteration, which counts `decay` times as much as the
+    next. It is a mean over all pixels, with 0 where the flow is unknown or over `max_flow`."""
+
+    def __init__(self, decay: Probability = 0.8, max_flow: PositiveFloat = 400) -> None:
+        super().__init__()
+        self.decay, self.max_flow = decay, max_flow
+
+    def forward(self, output: Sequence[Tensor], batch: Batch, step: int) -> Tensor:
+        truth = batch["flow"]
+        counts = (batch["valid"] & (truth.norm(dim=1) < self.max_flow))[:, None]
+        errors = [(flow - truth).abs().where(counts, 0).mean(dim=(1, 2, 3)) for flow in output]
+        return torch.stack([self.decay**n * e for n, e in enumerate(reversed(errors))]).sum(dim=0)

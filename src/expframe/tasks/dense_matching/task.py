@@ -22,13 +22,15 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from expframe import Batch, ExportSpec, InputError, Sample, Terms
-from expframe.data.io.image_pairs import image_pairs
+from expframe.data.io.decoding import open_image
 from expframe.data.io.predictions import output_paths, write_predictions_file
 from expframe.data.pixels import ByteImageTask, size_of, stack_images
 from expframe.data.transforms import Resize
 from expframe.matching import metrics as matching
 from expframe.matching.estimators import Estimator
-from expframe.matching.geometry import MatchedPoints
+from expframe.matching.geometry import MatchedPoints, PairMatches, answer_size
+from expframe.matching.hloc_files import write_hloc_files
+from expframe.matching.inputs import are_listed, image_pairs
 from expframe.matching.pictures import draw_matches
 from expframe.matching.scoring import PairScore, Scorer, Thresholds
 from expframe.models.layers import resize_map
@@ -169,9 +171,6 @@ class DenseMatching(ByteImageTask):
 
     def draw(self, prediction: Prediction | None, sample: Sample) -> Image.Image:
         target, source = images_of(sample)
-        if prediction is not None and prediction["flow"].shape[1:] != target.shape[1:]:
-            # The pipeline has resized both images, and the sample is as it was read.
-            prediction = _at_sizes(prediction, target.shape[1:], source.shape[1:])
         if prediction is not None and not has_flow(sample) and self._scores_matches(sample):
             matches = self._matches(prediction, sample)
             return draw_matches(sample, matches, self.scorer.is_right(matches, sample))
@@ -209,7 +208,16 @@ class DenseMatching(ByteImageTask):
                 np.save(buffer := io.BytesIO(), prediction["confidence"].numpy())
                 write_atomically(confidences[name], buffer.getvalue())
                 rows[-1]["confidence"] = confidences[name].name
+        if are_listed(predictions):
+            write_hloc_files(
+                folder, ((n, self._listed_matches(n, p)) for n, p in predictions.items())
+            )
         write_predictions_file(folder, rows)
+
+    def _listed_matches(self, pair: Any, prediction: Prediction) -> PairMatches:
+        found = self._matches(prediction, {"image1": open_image(pair.images[1].file)})
+        indices = np.arange(len(found))[:, None].repeat(2, axis=1)
+        return PairMatches((found.points0, found.points1), indices, found.confidence)
 
     def _require_scorable(self, sample: Sample) -> None:
         require_pair(sample)
@@ -227,7 +235,7 @@ class DenseMatching(ByteImageTask):
         return confident_matches(flow, confidence, size, self.min_confidence, self.matches)
 
     def _resize_source(self, sample: Sample) -> Sample:
-        """`sizes` has the (height, width) that the target and the source have in the sample."""
+        """`sizes` has the (height, width) of the target and the source for the prediction."""
         require_pair(sample)
         sizes = [size_of(sample[key])[::-1] for key in ("image0", "image1")]
         pair = {"image0": sample["image0"], "image1": sample["image1"]}
@@ -239,7 +247,7 @@ class DenseMatching(ByteImageTask):
             pair["image0"] = self.scorer.resized(target_alone)["image0"]
         if (size := size_of(pair["image0"])[::-1]) != sizes[1]:
             pair["image1"] = Resize(size)({"image": sample["image1"]})["image"]
-        return pair | {"sizes": torch.tensor(sizes)}
+        return pair | {"sizes": torch.tensor([answer_size(sample, n)[::-1] for n in (0, 1)])}
 
 
 def _at_sizes(found: Prediction, target: Sequence[int], source: Sequence[int]) -> Prediction:

@@ -23,10 +23,12 @@ from expframe.data.dataset import class_facts
 from expframe.data.io.images import single_images
 from expframe.data.io.predictions import write_predictions_file
 from expframe.data.pixels import ByteImageTask, size_of, stack_images
+from expframe.interfaces.published import PublishedWeights
 from expframe.interfaces.task import Term
 from expframe.tasks.detection.losses import MultiBox
 from expframe.tasks.detection.metrics import METRICS, Record, as_coco, coco_metrics
 from expframe.tasks.detection.pictures import draw_boxes
+from expframe.tasks.detection.published import recognise_detector
 from expframe.tasks.detection.samples import boxes_of, flags_of, in_frame
 from expframe.tasks.detection.ssd import SSD300, SingleShot
 from expframe.tasks.detection.suppression import Detections
@@ -154,6 +156,11 @@ class Detection(ByteImageTask):
             metadata=metadata,
             free_size=is_free,
         )
+
+    def recognise_weights(
+        self, weights: Mapping[str, Tensor], file_name: str
+    ) -> PublishedWeights | None:
+        return recognise_detector(weights)
 
     def read_inputs(self, paths: Sequence[Path]) -> Mapping[str, Sample]:
         return single_images(paths)

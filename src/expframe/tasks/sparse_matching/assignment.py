@@ -1,5 +1,7 @@
 """From scores between two sets of keypoints to matches. `mask` is (pairs, 2, N)."""
 
+from typing import Literal
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -10,6 +12,7 @@ MASKED = -1e4
 """The score of padding. Infinity would make NaNs where a whole row is padding."""
 
 _ITERATIONS_PER_ABSORPTION = 8
+_SGMNET_EPSILON = 1e-8
 
 Matches = tuple[Tensor, Tensor]
 """Two tensors (pairs, N): each keypoint's match in the second image or -1, and its confidence."""
@@ -43,6 +46,25 @@ def sinkhorn(scores: Tensor, dustbin: Tensor, mask: Tensor, iterations: int) -> 
                 v = (columns + no_column) / (u.mT @ kernel + no_column)
             couplings = couplings + u.log() + v.log()
         return couplings
+
+
+def sinkhorn_of_sgmnet(scores: Tensor, dustbin: Tensor, mask: Tensor, iterations: int) -> Tensor:
+    """As SGMNet's weights were trained. A dustbin's mass is one more than its own image has
+    keypoints, so with unequal counts the two totals differ, and the iterations never converge."""
+    with full_precision(scores.device):
+        masses = torch.cat([mask, mask.sum(dim=2, keepdim=True) + 1], dim=2).float()
+        couplings = F.pad(scores.float() - dustbin, (0, 1, 0, 1))
+        kernel = couplings.masked_fill(~pair_mask(masses > 0), -1e30).softmax(dim=2)
+        rows, columns = masses[:, 0, :, None], masses[:, 1, None, :]
+        u, v = rows.sign(), columns.sign()
+        for _ in range(iterations):
+            u = rows / ((v @ kernel.mT).mT + _SGMNET_EPSILON)
+            v = columns / (u.mT @ kernel + _SGMNET_EPSILON)
+        return (kernel * u * v).clamp(min=1e-30).log()
+
+
+SinkhornKind = Literal["balanced", "sgmnet"]
+SINKHORNS = {"balanced": sinkhorn, "sgmnet": sinkhorn_of_sgmnet}
 
 
 def _log_scaling(couplings: Tensor, masses: Tensor, is_absent: Tensor, dim: int) -> Tensor:

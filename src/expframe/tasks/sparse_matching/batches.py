@@ -2,7 +2,7 @@
 
 The keys are `keypoints` in pixels; `positions`, which are the keypoints centred, divided by the
 longer side and optionally augmented; unit-length `descriptors`; `scores`; `mask`, which is false on
-padding; and `labels`.
+padding; and `labels`. There are `scales` and `orientations` if the features have them.
 """
 
 from collections.abc import Sequence
@@ -57,6 +57,8 @@ def _tensors(sample: Sample, features: Features, side: int) -> dict[str, Tensor]
         "scores": torch.as_tensor(features["scores"]).float(),
         "mask": torch.ones(len(points), dtype=torch.bool),
     }
+    for key in features.keys() & {"scales", "orientations"}:
+        tensors[key] = torch.as_tensor(features[key]).float()
     if f"labels{side}" in sample:
         tensors["labels"] = torch.as_tensor(sample[f"labels{side}"]).long()
     return tensors

@@ -1,62 +1,79 @@
-"""An image's keypoints and descriptors, from OpenCV through a cache."""
+"""An image's keypoints and descriptors, through the cache."""
 
 import hashlib
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
+from torch import nn
 
+from expframe import InputError
 from expframe.data.cache import cache
-from expframe.matching.stored import Features
+from expframe.data.posed.cameras import Array
+from expframe.matching.stored import OF_EACH_KEYPOINT, Features
+from expframe.tasks.sparse_matching.learned_features import LearnedFeatures, LearnedKind
+from expframe.tasks.sparse_matching.opencv_features import OpenCvFeatures, OpenCvKind
 
-Kind = Literal["rootsift", "sift", "orb"]
+Kind = Literal[OpenCvKind, LearnedKind, "none"]
+
+CONTRAST_THRESHOLD = 0.04
 
 
 @dataclass(frozen=True)
 class Extractor:
-    """Its name and fields are part of the cache's key, and its fields are stored in results."""
-
-    kind: Kind
-    contrast_threshold: float
-    max_side: int | None
+    detector: OpenCvFeatures | LearnedFeatures
+    max_side: int | None = None
     """A larger image is shrunk to this for detection. Keypoints are in the original's pixels."""
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """For result.json. Baselines hold it, so its keys must stay."""
+        return self.detector.settings | {"max_side": self.max_side}
+
     def __call__(self, image: Image.Image, limit: int, use_cache: bool) -> Features:
-        grey = np.asarray(image.convert("L"))
-        detect = partial(self._detect, grey, limit)
-        key = self, limit, cv2.__version__, grey.shape, hashlib.sha256(grey.tobytes()).digest()
+        pixels = np.asarray(image.convert(self.detector.image_mode))
+        detect = partial(self._detect, pixels, limit)
+        content = pixels.shape, hashlib.sha256(pixels.tobytes()).digest()
+        key = self.detector.cache_key, self.max_side, limit, content
         features = cache.get(key, detect) if use_cache else detect()
-        descriptors = features["descriptors"].astype(np.float32)
-        if self.kind == "orb":  # bits as ±1, so that L2 distance ranks as Hamming distance does
-            descriptors = np.unpackbits(features["descriptors"], axis=1) * np.float32(2) - 1
-        elif self.kind == "rootsift":  # Arandjelović and Zisserman, CVPR 2012
-            descriptors = np.sqrt(descriptors)
+        descriptors = self.detector.expand(features["descriptors"])  # the cache has them compact
         return features | {"descriptors": descriptors, "size": np.array(image.size)}
 
-    def _detect(self, grey: NDArray[Any], limit: int) -> Features:
-        size = np.array(grey.shape[::-1])
+    def _detect(self, pixels: Array, limit: int) -> Features:
+        size = np.array(pixels.shape[1::-1])
         shrunk = np.maximum(1, size * min(1, (self.max_side or np.inf) / size.max())).round()
         if (shrunk != size).any():
-            grey = cv2.resize(grey, shrunk.astype(int).tolist(), interpolation=cv2.INTER_AREA)
-        detector: cv2.Feature2D = (
-            cv2.ORB.create(limit)
-            if self.kind == "orb"
-            else cv2.SIFT.create(limit, contrastThreshold=self.contrast_threshold)
+            pixels = cv2.resize(pixels, shrunk.astype(int).tolist(), interpolation=cv2.INTER_AREA)
+        found = self.detector.detect(pixels, limit)
+        found["keypoints"] = ((found["keypoints"] + 0.5) * size / shrunk - 0.5).astype(np.float32)
+        return strongest(found, limit)
+
+
+def build_extractor(
+    kind: Any, weights: str | None, contrast_threshold: float, max_side: int | None
+) -> Extractor | None:
+    """`kind` is a `Kind`, or the user's own network."""
+    if isinstance(kind, nn.Module) or kind in get_args(LearnedKind):
+        if contrast_threshold != CONTRAST_THRESHOLD:
+            raise InputError("task.contrast_threshold is SIFT's, and would do nothing. Drop it.")
+        return Extractor(LearnedFeatures(kind, weights), max_side)
+    if kind not in get_args(Kind):
+        raise InputError(
+            "task.features: its _target_ must give a torch.nn.Module.", "task.features"
         )
-        is_too_small = min(grey.shape) < 8
-        points, descriptors = ((), None) if is_too_small else detector.detectAndCompute(grey, None)
-        if descriptors is None:
-            descriptors = np.zeros((0, detector.descriptorSize()))
-        scores = np.array([point.response for point in points], np.float32)
-        detected = np.reshape([point.pt for point in points], (-1, 2))
-        positions = (detected + 0.5) * size / shrunk - 0.5
-        best = np.argsort(-scores, kind="stable")[:limit]
-        return {
-            "keypoints": positions[best].astype(np.float32),
-            "descriptors": descriptors[best].astype(np.uint8),  # SIFT's are whole numbers too
-            "scores": scores[best],
-        }
+    if weights:
+        raise InputError(f"task.features={kind} has no weights. Drop task.features_weights.")
+    if kind == "none" and max_side:
+        raise InputError("task.max_side is for a detector. Resize in the model or transforms.")
+    if kind == "none":
+        return None
+    return Extractor(OpenCvFeatures(kind, float(contrast_threshold)), max_side)
+
+
+def strongest(features: Features, limit: int) -> Features:
+    """From the best score down."""
+    best = np.argsort(-np.asarray(features["scores"]), kind="stable")[:limit]
+    return features | {key: features[key][best] for key in OF_EACH_KEYPOINT if key in features}

@@ -19,6 +19,7 @@ from expframe.utils.device import full_precision
 _START_TEMPERATURE = 40.0
 _START_RESIDUAL = 0.1
 START_DUSTBIN = -3.0
+FIXED_OPTIONS = ("descriptor_start", "heads")
 
 
 class Mlp(nn.Module):

@@ -8,9 +8,10 @@ import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from expframe import Batch
+from expframe import Batch, InputError
 from expframe.tasks.sparse_matching.assignment import MASKED, Matches, mutual_matches, pair_mask
 from expframe.tasks.sparse_matching.layers import (
+    FIXED_OPTIONS,
     Comparison,
     Embedding,
     attend,
@@ -82,6 +83,8 @@ class LightGlue(nn.Module):
     """With `descriptor_start`, the untrained network matches by the descriptors' distances. A pair
     stops at the first layer at which over `stop_share` of its keypoints are confident."""
 
+    fixed_options = FIXED_OPTIONS
+
     def __init__(
         self,
         descriptor_size: PositiveInt = 256,
@@ -91,13 +94,16 @@ class LightGlue(nn.Module):
         min_confidence: ProbabilityBelowOne = 0.1,
         stop_share: Probability = 0.95,
         descriptor_start: bool = False,
+        use_scale_and_orientation: bool = False,
     ) -> None:
         super().__init__()
         if width % (2 * heads):
             raise ValueError(f"Twice the {heads} heads do not divide a width of {width}.")
         self.min_confidence, self.stop_share = min_confidence, stop_share
+        self.extra_inputs = ("scales", "orientations") if use_scale_and_orientation else ()
+        self.descriptor_start, self.heads = descriptor_start, heads
         self.embedding = Embedding(descriptor_size, width, descriptor_start)
-        self.angles = nn.Linear(2, width // heads // 2, bias=False)
+        self.angles = nn.Linear(2 + len(self.extra_inputs), width // heads // 2, bias=False)
         nn.init.normal_(self.angles.weight)
         self.layers = nn.ModuleList(_Layer(width, heads) for _ in range(layers))
         self.assignments = nn.ModuleList(
@@ -139,7 +145,13 @@ class LightGlue(nn.Module):
 
     def _layer_outputs(self, batch: Batch) -> Iterator[Tensor]:
         features = self.embedding(batch)
-        angles = self.angles(2 * batch["positions"]).flatten(0, 1)[:, None]
+        if not batch.keys() >= {*self.extra_inputs}:
+            raise InputError(
+                "model.use_scale_and_orientation needs features that have both, as SIFT's do. "
+                "Change it or task.features."
+            )
+        inputs = [2 * batch["positions"], *(batch[key][..., None] for key in self.extra_inputs)]
+        angles = self.angles(torch.cat(inputs, dim=-1)).flatten(0, 1)[:, None]
         for layer in self.layers:
             features = layer(features, angles, batch["mask"])
             yield features

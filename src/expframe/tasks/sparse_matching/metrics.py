@@ -8,9 +8,8 @@ from typing import Literal
 import numpy as np
 
 from expframe import Sample
-from expframe.data.posed.cameras import Array
 from expframe.matching import metrics
-from expframe.matching.geometry import MatchedPoints
+from expframe.matching.geometry import PairMatches
 from expframe.matching.scoring import PairScore, Scorer
 from expframe.tasks.sparse_matching.labels import Transfer
 
@@ -31,13 +30,9 @@ class Record:
     has_given_features: bool = False
 
 
-def measure_pair(
-    scorer: Scorer, sample: Sample, keypoints: tuple[Array, Array], pairs: Array, confidence: Array
-) -> Record:
-    """`pairs` (n, 2) are the matches, as indices into the keypoints."""
-    points0, points1 = keypoints
-    matches = MatchedPoints(points0[pairs[:, 0]], points1[pairs[:, 1]], confidence)
-    score, found, possible = scorer.score(matches, sample), 0, None
+def measure_pair(scorer: Scorer, sample: Sample, matches: PairMatches) -> Record:
+    (points0, points1), pairs = matches.keypoints, matches.indices
+    score, found, possible = scorer.score(matches.points, sample), 0, None
     if "labels0" in sample:
         labels = np.asarray(sample["labels0"])
         found, possible = int((labels[pairs[:, 0]] == pairs[:, 1]).sum()), int((labels >= 0).sum())

@@ -8,12 +8,14 @@ from torch import Tensor, nn
 
 from expframe import Batch
 from expframe.tasks.sparse_matching.assignment import (
+    SINKHORNS,
     Matches,
+    SinkhornKind,
     descriptor_distances,
     mutual_matches,
-    sinkhorn,
 )
 from expframe.tasks.sparse_matching.layers import (
+    FIXED_OPTIONS,
     START_DUSTBIN,
     AttentionUnit,
     Comparison,
@@ -98,6 +100,8 @@ class Sgm(nn.Module):
     untrained network matches by the descriptors' distances. With `attention_radii`, one for each
     head, keypoints attend mostly to the seeds near them."""
 
+    fixed_options = FIXED_OPTIONS
+
     def __init__(
         self,
         descriptor_size: PositiveInt = 128,
@@ -118,6 +122,7 @@ class Sgm(nn.Module):
         min_confidence: ProbabilityBelowOne = 0.2,
         descriptor_start: bool = False,
         attention_radii: tuple[PositiveFloat, ...] | None = None,
+        sinkhorn: SinkhornKind = "balanced",
     ) -> None:
         super().__init__()
         if any(layer >= layers for layer in reseed_before):
@@ -129,7 +134,9 @@ class Sgm(nn.Module):
         self.min_ratio, self.eval_min_ratio = min_ratio, eval_min_ratio
         self.min_reseed_confidence, self.min_confidence = min_reseed_confidence, min_confidence
         self.reseed_iterations, self.sinkhorn_iterations = reseed_iterations, sinkhorn_iterations
-        self.detach_steps = detach_steps
+        self.detach_steps, self.attention_radii = detach_steps, attention_radii
+        self.sinkhorn = sinkhorn
+        self.descriptor_start, self.heads = descriptor_start, heads
 
         self.embedding = Embedding(descriptor_size, width, descriptor_start)
         self.position_encoder = Mlp(2 + use_scores, 32, 64, 128, 256, width)
@@ -146,7 +153,7 @@ class Sgm(nn.Module):
     def forward(self, batch: Batch) -> dict[str, Any]:
         """`log_assignment` (pairs, N + 1, N + 1), the `earlier_assignments` that gave new seeds,
         and `seeds`: each layer's `Seeds` with their logits."""
-        mask, keypoints = batch["mask"], batch["keypoints"]
+        mask, keypoints, sinkhorn = batch["mask"], batch["keypoints"], SINKHORNS[self.sinkhorn]
         positions = keypoint_inputs(batch, self.use_scores)
         features = self.embedding(batch) + self.position_encoder(positions, mask)
 

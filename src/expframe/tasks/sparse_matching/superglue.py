@@ -5,8 +5,14 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from expframe import Batch
-from expframe.tasks.sparse_matching.assignment import Matches, mutual_matches, sinkhorn
+from expframe.tasks.sparse_matching.assignment import (
+    SINKHORNS,
+    Matches,
+    SinkhornKind,
+    mutual_matches,
+)
 from expframe.tasks.sparse_matching.layers import (
+    FIXED_OPTIONS,
     START_DUSTBIN,
     AttentionUnit,
     Comparison,
@@ -21,6 +27,8 @@ from expframe.utils.constraints import ProbabilityBelowOne
 class SuperGlue(nn.Module):
     """With `descriptor_start`, the untrained network matches by the descriptors' distances."""
 
+    fixed_options = FIXED_OPTIONS
+
     def __init__(
         self,
         descriptor_size: PositiveInt = 128,
@@ -31,10 +39,12 @@ class SuperGlue(nn.Module):
         sinkhorn_iterations: PositiveInt = 100,
         min_confidence: ProbabilityBelowOne = 0.2,
         descriptor_start: bool = False,
+        sinkhorn: SinkhornKind = "balanced",
     ) -> None:
         super().__init__()
         self.use_scores, self.min_confidence = use_scores, min_confidence
-        self.sinkhorn_iterations = sinkhorn_iterations
+        self.sinkhorn, self.sinkhorn_iterations = sinkhorn, sinkhorn_iterations
+        self.descriptor_start, self.heads = descriptor_start, heads
         self.embedding = Embedding(descriptor_size, width, descriptor_start)
         self.position_encoder = Mlp(2 + use_scores, 32, 64, 128, 256, width)
         within, across = ([AttentionUnit(width, heads) for _ in range(layers)] for _ in range(2))
@@ -52,6 +62,7 @@ class SuperGlue(nn.Module):
             features = within(features, mask, features, mask)
             features = across(features, mask, features.flip(1), mask.flip(1))
         _, scores = self.comparison(features, mask)
+        sinkhorn = SINKHORNS[self.sinkhorn]
         return {"log_assignment": sinkhorn(scores, self.dustbin, mask, self.sinkhorn_iterations)}
 
     def match(self, batch: Batch) -> Matches:

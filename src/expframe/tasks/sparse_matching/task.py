@@ -11,9 +11,9 @@ The loss terms get `model(batch)`. For evaluation, the model must be a `Matcher`
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, astuple
+from dataclasses import astuple
 from pathlib import Path
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -22,34 +22,44 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from expframe import Batch, ExportSpec, InputError, Sample, Task, Terms
-from expframe.data.io.image_pairs import image_pairs
 from expframe.data.io.predictions import write_predictions_file
 from expframe.data.pixels import image_tensor, stack_images
-from expframe.data.posed.cameras import Array
+from expframe.interfaces.published import PublishedWeights
 from expframe.interfaces.task import Term
 from expframe.matching.estimators import Estimator
-from expframe.matching.geometry import MatchedPoints, view_size
+from expframe.matching.geometry import PairMatches, answer_size, view_size
+from expframe.matching.hloc_files import write_hloc_files
+from expframe.matching.inputs import are_listed, image_pairs
 from expframe.matching.metrics import report_scores
 from expframe.matching.pictures import draw_matches, picture_of
 from expframe.matching.scoring import Scorer, Thresholds
 from expframe.matching.stored import Features
 from expframe.tasks.sparse_matching.assignment import Matches
 from expframe.tasks.sparse_matching.batches import pad_pairs
-from expframe.tasks.sparse_matching.features import Extractor, Kind
+from expframe.tasks.sparse_matching.features import (
+    CONTRAST_THRESHOLD,
+    Kind,
+    build_extractor,
+    strongest,
+)
 from expframe.tasks.sparse_matching.given_matches import GivenMatches
+from expframe.tasks.sparse_matching.lightglue import LightGlue
 from expframe.tasks.sparse_matching.losses import Assignment
 from expframe.tasks.sparse_matching.metrics import DIRECTIONS, Record, measure_pair, summarize_pairs
+from expframe.tasks.sparse_matching.published import recognise_matcher
 
 Prediction = dict[str, Tensor]
 """`keypoints0` and `keypoints1` in pixels, `matches` (n, 2) as indices, and their `confidence`."""
 
 _TRUTH = ("homography", "pose", "K0", "K1", "labels0")
 _PREPROCESSING = {
-    "image": "Upright and grey, by Pillow's convert('L'). Beyond max_side, shrink by INTER_AREA.",
-    "keypoints": "OpenCV's, from the best response down, in the image's own pixels.",
+    "image": "Upright. For OpenCV, Pillow's convert('L'). Beyond max_side, shrink by INTER_AREA.",
+    "keypoints": "The detector's, from the best response down, in the image's own pixels.",
     "scores": "The keypoints' responses.",
     "positions": "(keypoints - ([width, height] - 1) / 2) / max(width, height)",
     "descriptors": "Their square roots for rootsift, and bits as -1 or 1 for orb. Then length 1.",
+    "scales": "OpenCV's size of each keypoint, where the model takes it.",
+    "orientations": "OpenCV's angle in radians, where the model takes it.",
     "mask": "False where the image with fewer keypoints is padded with zeros.",
 }
 
@@ -73,9 +83,9 @@ class SparseMatching(Task):
 
     def __init__(
         self,
-        features: Kind | Literal["none"] = "rootsift",
+        features: Kind | nn.Module = "rootsift",
         keypoints: PositiveInt = 2048,
-        contrast_threshold: NonNegativeFloat = 0.04,
+        contrast_threshold: NonNegativeFloat = CONTRAST_THRESHOLD,
         max_side: PositiveInt | None = None,
         cache: bool = True,
         pixel_tolerance: PositiveFloat = 3,
@@ -85,14 +95,13 @@ class SparseMatching(Task):
         protocol: str | None = None,
         estimator: Estimator = "opencv",
         orders: PositiveInt = 1,
+        features_weights: str | None = None,
         dataset_config: Mapping[str, Any] | None = None,
     ) -> None:
-        if features == "none" and max_side:
-            raise InputError("task.max_side is for a detector. Resize in the model or transforms.")
         self._has_features_file = bool((dataset_config or {}).get("features_file"))
-        self.extractor = (
-            None if features == "none" else Extractor(features, float(contrast_threshold), max_side)
-        )
+        is_built_in = isinstance(features, str) and not self._has_features_file
+        self._built_in_features = str(features) if is_built_in else None
+        self.extractor = build_extractor(features, features_weights, contrast_threshold, max_side)
         self.keypoints, self.cache = keypoints, cache
         ransac = pose_ransac_pixels, homography_ransac_pixels
         self.scorer = Scorer(
@@ -121,7 +130,8 @@ class SparseMatching(Task):
             keys = ("image0", "image1")
             batch = {key: stack_images([image_tensor(s[key]) for s in shown]) for key in keys}
             batch["geometry"] = list(map(self.scorer.geometry_of, shown))
-        before, after = ([[view_size(s, n) for n in (0, 1)] for s in ss] for ss in (samples, shown))
+        before = [[answer_size(sample, side) for side in (0, 1)] for sample in samples]
+        after = [[view_size(sample, side) for side in (0, 1)] for sample in shown]
         if before != after:
             batch["to_sample"] = torch.from_numpy(np.divide(before, after)).float()
         return batch
@@ -155,10 +165,10 @@ class SparseMatching(Task):
 
     def measure(self, prediction: Prediction, sample: Sample) -> Record:
         self.check_sample(sample)
-        keypoints, pairs, matches = _arrays(prediction)
+        matches = _arrays(prediction)
         if self.extractor is None:
-            return Record(self.scorer.score(matches, sample))
-        return measure_pair(self.scorer, sample, keypoints, pairs, matches.confidence)
+            return Record(self.scorer.score(matches.points, sample))
+        return measure_pair(self.scorer, sample, matches)
 
     def metric_inputs(self, prediction: Prediction, sample: Sample) -> tuple[Any, Any]:
         return prediction, {key: sample[key] for key in _TRUTH if key in sample}
@@ -174,14 +184,16 @@ class SparseMatching(Task):
         return report | {"protocol": protocol}
 
     def draw(self, prediction: Prediction | None, sample: Sample) -> Image.Image:
-        keypoints, _, matches = _arrays(prediction or self._labelled_matches(sample))
-        is_right = self.scorer.is_right(matches, sample)
-        return draw_matches(sample, matches, is_right, keypoints if self.extractor else None)
+        matches = _arrays(prediction or self._labelled_matches(sample))
+        keypoints = matches.keypoints if self.extractor else None
+        is_right = self.scorer.is_right(matches.points, sample)
+        return draw_matches(sample, matches.points, is_right, keypoints)
 
     def export_spec(self, model: nn.Module, batch: Batch) -> ExportSpec:
         if self.extractor is None:
             raise InputError("Only a matcher of keypoints can be exported. Set task.features.")
-        inputs = ("keypoints", "positions", "descriptors", "scores", "mask")
+        inputs = ["keypoints", "positions", "descriptors", "scores", "mask"]
+        inputs += model.extra_inputs if isinstance(model, LightGlue) else ()
         return ExportSpec(
             {key: batch[key] for key in inputs},
             ["partners", "confidence"],
@@ -196,6 +208,11 @@ class SparseMatching(Task):
             not_quantizable="its matches depend on small differences between descriptors",
         )
 
+    def recognise_weights(
+        self, weights: Mapping[str, Tensor], file_name: str
+    ) -> PublishedWeights | None:
+        return recognise_matcher(dict(weights), file_name, self._built_in_features)
+
     def read_inputs(self, paths: Sequence[Path]) -> Mapping[str, Sample]:
         if self._has_features_file:
             raise InputError(
@@ -206,16 +223,20 @@ class SparseMatching(Task):
         return image_pairs(paths)
 
     def write_predictions(self, predictions: Mapping[str, Prediction], folder: Path) -> None:
-        rows = [
-            {"input": name, **{key: values.tolist() for key, values in prediction.items()}}
-            for name, prediction in predictions.items()
-        ]
+        if are_listed(predictions):
+            counts = write_hloc_files(folder, ((n, _arrays(p)) for n, p in predictions.items()))
+            rows = [{"input": n, "count": c} for n, c in zip(predictions, counts, strict=True)]
+        else:
+            rows = [
+                {"input": name, **{key: values.tolist() for key, values in prediction.items()}}
+                for name, prediction in predictions.items()
+            ]
         write_predictions_file(folder, rows)
 
     def _describe_features(self, are_given: bool) -> dict[str, Any]:
         if self.extractor is None:
             return {"features": "none"}
-        source = {"features": "given"} if are_given else asdict(self.extractor)
+        source = {"features": "given"} if are_given else self.extractor.settings
         return source | {"keypoints": self.keypoints}
 
     def _features(self, sample: Sample, side: int) -> Features:
@@ -226,9 +247,7 @@ class SparseMatching(Task):
             return self.extractor(picture_of(sample, side), limit, use_cache)
         if f"labels{side}" in sample:  # labels index the keypoints, so none may be dropped
             return dict(given)
-        best = np.argsort(-np.asarray(given["scores"]), kind="stable")[:limit]
-        kept = {key: given[key][best] for key in ("keypoints", "descriptors", "scores")}
-        return {**given, **kept}
+        return strongest(given, limit)
 
     def _labelled_matches(self, sample: Sample) -> Prediction:
         if self.extractor is None:
@@ -263,13 +282,8 @@ def _of_points(points0: Tensor, points1: Tensor, confidence: Tensor) -> Predicti
     }
 
 
-def _arrays(prediction: Prediction) -> tuple[tuple[Array, Array], Array, MatchedPoints]:
-    """The keypoints, and the matches as indices and as points."""
-    first, second, pairs, confidence = (
+def _arrays(prediction: Prediction) -> PairMatches:
+    first, second, indices, confidence = (
         prediction[key].numpy() for key in ("keypoints0", "keypoints1", "matches", "confidence")
     )
-    return (
-        (first, second),
-        pairs,
-        MatchedPoints(first[pairs[:, 0]], second[pairs[:, 1]], confidence),
-    )
+    return PairMatches((first, second), indices, confidence)
