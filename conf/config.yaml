@@ -10,6 +10,7 @@ defaults:
   - optimizer: sgd
   - schedule: cosine
   - parallel: ddp
+  - finetune: none
   - quantize: none
   - benchmark: none
   - callbacks: []

@@ -1,4 +1,5 @@
 import os
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -109,3 +110,11 @@ def make_photos(tmp_path):
         return tmp_path / name
 
     return make_photos
+
+
+@pytest.fixture(scope="session")
+def hub_model(tmp_path_factory):
+    """The folder of one of the tiny models in hub_models.py."""
+    import hub_models
+
+    return partial(hub_models.save, parent=tmp_path_factory.mktemp("hub"))

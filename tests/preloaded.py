@@ -21,11 +21,14 @@ for name in [
     "matplotlib.backends.backend_agg",
     "onnxscript.function_libs.torch_lib.ops",
     "onnxscript.optimizer",
+    "peft",
     "scipy.stats",
     "timm",
     "torch.distributed.fsdp",
     "torch.distributed.pipelining",
     "torchvision.transforms.v2",
+    "transformers.models.auto.image_processing_auto",
+    "transformers.models.dinov2.modeling_dinov2",
 ]:
     importlib.import_module(name)
 

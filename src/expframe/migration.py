@@ -13,13 +13,17 @@ from pydantic import BaseModel, ValidationError
 from expframe.errors import InputError
 from expframe.utils.files import parse_json, write_json
 
-NUMERICS_VERSION = 3
+NUMERICS_VERSION = 4
 """Raise it when a change gives an unchanged config other weights. A run that is resumed across the
 change goes on, and reports `exact: false`."""
 
 SPLIT_RULES = 2
 """A run keeps the splits that it began with. Under 1, a holdout of files was drawn by sample,
 copies of scored samples were trained on, and a test split could choose the weights."""
+
+DECAY_RULES = 2
+"""A run keeps the optimiser's groups that it began with. Under 1, what a model lists in
+`no_weight_decay()` was decayed."""
 
 Content = dict[str, Any]
 Kind = Literal[
@@ -184,8 +188,12 @@ _STEPS: dict[Kind, list[Callable[[Content], object]]] = {
     "checkpoint": [
         lambda checkpoint: checkpoint.update(arithmetic=1),
         lambda checkpoint: checkpoint.update(contents={}),
+        lambda checkpoint: checkpoint.update(left_out=None),
     ],
-    "weights": [lambda metadata: metadata.update(split_rules=1)],
+    "weights": [
+        lambda metadata: metadata.update(split_rules=1),
+        lambda metadata: None,  # a file may now have adapters, or leave tensors out
+    ],
     "onnx": [lambda metadata: None],  # `preprocessing` has more keys; a file is never rewritten
 }
 

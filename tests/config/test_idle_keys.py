@@ -20,7 +20,7 @@ KEYS = {
     "checkpoint.keep": "4", "log.every_steps": "5", "launch.timeout": "9", "parallel": "fsdp",
     "cuda.tf32": "false", "benchmark.mode": "performance", "quantize.lr": "0.1",
     "+metrics.a._target_": "measures.brier", "unlabelled.ratio": "2",
-    "script.name": "a/b", "hydra.run.dir": "a",
+    "finetune": "full", "script.name": "a/b", "hydra.run.dir": "a",
 }  # fmt: skip
 OF_THE_MODEL = {"task.mixup", "model.dropout", "transforms.size", "init.fresh", "eval.weights"}
 READ = {
@@ -72,6 +72,6 @@ def test_an_idle_key_exits_with_2(cli, unbroken, words, named):
 
 
 def test_check_takes_every_key_of_training(cli):
-    needs_more = ("+callbacks", "init", "quantize", "script", "unlabelled")
+    needs_more = ("+callbacks", "finetune", "init", "quantize", "script", "unlabelled")
     words = [f"{key}={value}" for key, value in KEYS.items() if not key.startswith(needs_more)]
     assert "The config is sound" in cli("check", *TINY, *words)

@@ -229,3 +229,17 @@ class SizeWary(torch.nn.Module):
 
     def forward(self, images):
         return self.head(images.mean(dim=(2, 3))) * (2 if images.shape[3] > 60 else 1)
+
+
+class Erode(expframe.Callback):
+    """Changes a frozen weight."""
+
+    def on_step(self, context, losses):
+        next(context.model.parameters()).data.mul_(0.9)
+
+
+def first_decay_rules():
+    """As a run began before a model's `no_weight_decay()` counted."""
+    from expframe.runs import identity_file
+
+    identity_file.DECAY_RULES = 1

@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import random
 import time
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -97,3 +98,22 @@ class Diary(expframe.Callback):
 
     def load_state_dict(self, state):
         self.calls = state["calls"]
+
+
+class NotingTrunk(torch.nn.Module):
+    """Adds a dot to the file `seen` for each image that its trunk gets."""
+
+    class Trunk(torch.nn.Linear):
+        def forward(self, images):
+            with Path("seen").open("a") as notes:
+                notes.write("." * len(images))
+            return torch.nn.functional.dropout(
+                super().forward(images.flatten(1)), 0.5, self.training
+            )
+
+    def __init__(self, num_classes):
+        super().__init__()
+        self.trunk, self.head = self.Trunk(3 * 32 * 32, 16), torch.nn.Linear(16, num_classes)
+
+    def forward(self, images):
+        return self.head(self.trunk(images))

@@ -25,7 +25,9 @@ expframe trains, sweeps and regression-checks vision experiments.
   expframe check [overrides]               check the config and read all the data
   expframe eval RUN... [overrides]         score finished runs, in a new folder
   expframe predict RUN INPUT... --out DIR  predictions for your files, as data and pictures
+  expframe predict model=NAME INPUT...     the same with a published model, and no run
   expframe export RUN [--check]            write RUN/model.onnx or --out FILE, or only check it
+  expframe export RUN --hub                write RUN/hub or --out DIR, for transformers
   expframe baseline FILE [overrides]       run several seeds and write a baseline for the gate
   expframe report DIR... [--out FILE]      compare runs: here, or as .html, .md, .csv or .tex
   expframe script MODULE/NAME [overrides]  call run(settings) of experiments/MODULE/NAME.py
@@ -109,6 +111,7 @@ def parse_arguments(verb: str | None, argv: list[str]) -> Arguments:
     parser.add_argument("--out", type=Path, help="Where predict, report, export or check writes")
     parser.add_argument("--overwrite", action="store_true", help="Replace a foreign file")
     parser.add_argument("--check", action="store_true", help="export only checks its file")
+    parser.add_argument("--hub", action="store_true", help="export writes for transformers")
     parser.add_argument("--trust", action="store_true", help="Run any code that a run names")
     parser.add_argument("--metrics", help="The metrics of a paper's table")
     parser.add_argument("--benchmarks", help="The benchmarks of a paper's table")
@@ -124,6 +127,8 @@ def parse_arguments(verb: str | None, argv: list[str]) -> Arguments:
         raise InputError("Only report takes --metrics, --benchmarks and --row. Drop them.")
     if args.check and verb != "export":
         raise InputError("Only export takes --check. For a config and its data: expframe check")
+    if args.hub and (verb != "export" or args.check):
+        raise InputError("Only export takes --hub, and not with --check. Drop it.")
     if args.multirun and verb in ("check", "export", "list", "new", "predict", "report", "resume"):
         raise InputError(f"`expframe {verb}` makes no sweep. Drop -m.")
     if args.overrides and verb == "list":

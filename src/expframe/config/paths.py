@@ -7,6 +7,7 @@ from typing import Any
 
 from platformdirs import user_config_path
 
+from expframe.config.hub_names import hub_folders, with_hub_names
 from expframe.config.identity import CHECKSUM_MARK, PINNED_FILE, C, with_values
 from expframe.config.schema import Config, Secret
 from expframe.config.secrets import hide_secrets_in_logs, secret_values, with_environment
@@ -40,6 +41,8 @@ def is_path_key(name: str) -> bool:
 
 def with_absolute_paths(config: Config) -> Config:
     """So that a stored config means the same from any working folder."""
+    if folders := hub_folders(config):
+        config = with_hub_names(config, folders)
     flat = flatten(config.plain())
     files = ("init.weights", "init.checkpoint", "benchmark.file", PINNED_FILE)
     paths = data_paths(config) | {key: flat.get(key) for key in files}

@@ -14,6 +14,7 @@ from pydantic import (
     field_validator,
 )
 
+from expframe.migration import DECAY_RULES
 from expframe.utils.constraints import Probability
 
 
@@ -96,7 +97,8 @@ class Data(Section):
     test: bool = False
     """Score the test split once, at the end, as `test/metric`."""
     cache_mb: NotNegative = 1000.0
-    """The budget of the cache of decoded images and features, on disk. 0 turns it off."""
+    """The budget of the cache of decoded images, keypoints and frozen trunks' features, on disk.
+    0 turns it off."""
     accept_change: bool = False
     """Resume although samples were replaced, as after mending a file. The run is then not exact."""
     overfit: bool = False
@@ -125,9 +127,9 @@ class Code(Section):
 
 
 class Transforms(Section):
-    size: Count | tuple[Count, Count] = 32
+    size: Count | tuple[Count, Count] | None = 32
     """One side, or [height, width]. Given to each transform that takes a `size`, and to a model
-    that takes an `image_size`."""
+    that takes an `image_size`. null leaves it to them."""
     range: Literal["auto"] | tuple[float, float] | None = "auto"
     """The values for black and white in images deeper than 8 bits. `auto` measures them on the
     training split, and `null` takes 0 to 65,535, or 0 to 1 for floats."""
@@ -178,6 +180,24 @@ class ParameterGroup(Section):
     """Never trained."""
     frozen_epochs: Natural = 0
     """Not trained during this many first epochs."""
+
+
+class Finetune(Section):
+    mode: Literal["none", "probe", "lora", "full"] = "none"
+    """Set by the `finetune` group: the pretrained trunk is frozen, gets low-rank adapters, or
+    trains more slowly than the rest."""
+    trunk: Names = []
+    """Modules or name patterns. Empty: the backbone, or all of a classifier but its last layer."""
+    rank: Count = 4
+    """Of `lora`'s adapters."""
+    alpha: Count = 8
+    """Divided by the rank, it multiplies what the adapters add."""
+    targets: Names = []
+    """The trunk's layers that get adapters. Empty: those of its attention, or else all."""
+    lr_factor: Positive = 0.05
+    """Under `full`, it multiplies the optimiser's `lr` for the trunk's last block."""
+    layer_decay: Annotated[Fraction, Field(gt=0)] = 0.8
+    """Under `full`, each block's rate is this fraction of the next one's."""
 
 
 class Train(Section):
@@ -430,6 +450,7 @@ class ConfigMetadata:
     secrets: Mapping[str, Secret] = field(default_factory=dict)
     yaml_files: tuple[str, ...] = ()
     typed_keys: frozenset[str] = field(default=frozenset(), compare=False)
+    decay_rules: int = DECAY_RULES
 
 
 class Config(Section):
@@ -469,6 +490,7 @@ class Config(Section):
     code: Code = Field(default_factory=Code)
     transforms: Transforms = Field(default_factory=Transforms)
     init: Init = Field(default_factory=Init)
+    finetune: Finetune = Field(default_factory=Finetune)
     train: Train = Field(default_factory=Train)
     bad_steps: BadSteps = Field(default_factory=BadSteps)
     eval: Eval = Field(default_factory=Eval)
@@ -495,6 +517,10 @@ class Config(Section):
     def uses_train_split(self) -> bool:
         """Whether any stage takes steps on the training split."""
         return self.train.epochs != 0 or self.quantize.mode != "none"
+
+    @property
+    def fine_tunes(self) -> bool:
+        return self.finetune.mode != "none" and self.train.epochs != 0
 
     def plain(self) -> dict[str, Any]:
         return self.model_dump(mode="json")

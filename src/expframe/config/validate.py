@@ -7,11 +7,25 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from expframe.config.instantiate import GIVEN
 from expframe.config.messages import translate_validation_error
 from expframe.config.plugins import installed_tasks
-from expframe.config.schema import Config, Init, ParameterGroup, Quantize, Script, Unlabelled
+from expframe.config.schema import (
+    Config,
+    Finetune,
+    Init,
+    ParameterGroup,
+    Quantize,
+    Script,
+    Unlabelled,
+)
 from expframe.errors import InputError, suggest
 from expframe.utils.nested import all_keys, walk
+
+_FINETUNE_MODES_OF = {
+    **{name: ["lora"] for name in ("rank", "alpha", "targets")},
+    **{name: ["full"] for name in ("lr_factor", "layer_decay")},
+}
 
 
 def check_config(plain: Mapping[str, Any], groups: Iterable[str] = ()) -> Config:
@@ -97,6 +111,7 @@ def _problems(config: Config) -> Iterator[tuple[str, str]]:
     yield from _data_problems(config)
     yield from _metric_problems(config)
     yield from _optimizer_problems(config)
+    yield from _finetune_problems(config)
     yield from _quantization_problems(config)
     yield from _layout_problems(config)
     if train.exact is True and config.parallel.sync_batch_norm:
@@ -131,6 +146,21 @@ def _optimizer_problems(config: Config) -> Iterator[tuple[str, str]]:
     for name, group in config.parameter_groups.items():
         if group.frozen and (group.optimizer or group.terms):
             yield f"parameter_groups.{name}.frozen", "its optimizer or terms would never act."
+
+
+def _finetune_problems(config: Config) -> Iterator[tuple[str, str]]:
+    settings = config.finetune
+    for name, value in settings:
+        modes = _FINETUNE_MODES_OF.get(name, ["probe", "lora", "full"])
+        if value != Finetune.model_fields[name].default and settings.mode not in modes:
+            yield f"finetune.{name}", f"it would do nothing. Add finetune={' or '.join(modes)}."
+    if config.fine_tunes and (config.script.name or config.model["_target_"] == GIVEN):
+        yield "finetune.mode", "Python code builds its own model. Add finetune=none."
+    if config.fine_tunes and settings.mode == "lora" and config.quantize.mode != "none":
+        yield (
+            "quantize.mode",
+            "adapters are merged first. Train, then `expframe eval RUN quantize=qat`.",
+        )
 
 
 def _quantization_problems(config: Config) -> Iterator[tuple[str, str]]:

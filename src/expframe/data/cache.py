@@ -35,20 +35,31 @@ class Cache:
 
     def get(self, key: object, compute: Callable[[], Arrays]) -> Arrays:
         """The `repr` of `key` must name all that the arrays depend on. They are only to be read."""
+        if (arrays := self.find(key)) is None:
+            self.put(key, arrays := compute())
+        return arrays
+
+    def find(self, key: object) -> Arrays | None:
         if not self._budget:
-            return compute()
-        name = hashlib.sha256(repr(key).encode()).hexdigest()[:32]
-        path, seed = self._folder / name[:2] / name, int(name[:8], 16)
+            return None
+        path, seed = self._place_of(key)
         with suppress(OSError), path.open("rb") as file:
             checksum, content = int.from_bytes(file.read(4)), file.read()
             if content and zlib.crc32(content, seed) == checksum:  # or else it is made again
                 os.utime(path)
                 return safetensors.numpy.load(content)
-        arrays = compute()
-        if not self._is_full:
+        return None
+
+    def put(self, key: object, arrays: Arrays) -> None:
+        if self._budget and not self._is_full:
+            path, seed = self._place_of(key)
             content = safetensors.numpy.save({k: a.copy(order="C") for k, a in arrays.items()})
             self._store(path, zlib.crc32(content, seed).to_bytes(4) + content)
-        return arrays
+
+    def _place_of(self, key: object) -> tuple[Path, int]:
+        """Also the seed of its checksum."""
+        name = hashlib.sha256(repr(key).encode()).hexdigest()[:32]
+        return self._folder / name[:2] / name, int(name[:8], 16)
 
     def _store(self, path: Path, content: bytes) -> None:
         try:

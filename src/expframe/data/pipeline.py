@@ -26,12 +26,14 @@ from expframe.utils.tensors import constant
 
 class Pipeline:
     def __init__(
-        self, key: str, nodes: Sequence[Mapping[str, Any]], size: Size, for_training: bool
+        self, key: str, nodes: Sequence[Mapping[str, Any]], size: Size | None, for_training: bool
     ) -> None:
         self._key, self._for_training, self.images = key, for_training, ImageFormat()
         self._targets, steps = [node["_target_"] for node in nodes], []
         for position, node in enumerate(nodes):
-            step = instantiate(f"{key}.{position}", node, if_accepted={"size": size})
+            step = instantiate(
+                f"{key}.{position}", node, if_accepted={"size": size} if size else {}
+            )
             steps.append(adapters.adapted(step, moves_depth=for_training))
         self._set_steps(steps)
 

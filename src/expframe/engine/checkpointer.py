@@ -4,6 +4,7 @@ import copy
 import logging
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import asdict
 from typing import Any
 
 from expframe.engine import checkpoint_files
@@ -119,7 +120,13 @@ class Checkpointer:
                 "scored_step": step,
             }
             path = self._folder.best_weights_file(self._stage.name)
-            write_weights(path, weights, {**self._stage.weights_metadata, "scored": scored})
+            metadata, left_out = (
+                {**self._stage.weights_metadata, "scored": scored},
+                self._stage.left_out,
+            )
+            if any(name not in weights for name in left_out.names):
+                metadata["left_out"] = asdict(left_out)
+            write_weights(path, weights, metadata)
             self._best_step_on_disk = step
 
     def _check_arithmetic(self, checkpoint: dict[str, Any]) -> bool:

@@ -8,6 +8,7 @@ import torch
 
 from expframe.data.batches import BatchSource
 from expframe.distributed.group import REPLICATED, Parallelism
+from expframe.engine.left_out import LeftOut
 from expframe.engine.objective import Objective
 from expframe.engine.runtime import Runtime
 from expframe.engine.schedules import Constant, Position
@@ -109,6 +110,7 @@ class Stage:
     parent: Callable[[], dict[str, Any]] | None = None
     """Gives a checkpoint to begin from, while the stage has none of its own."""
     weights_metadata: Mapping[str, Any] = field(default_factory=dict)  # for the best weights' file
+    left_out: LeftOut = field(default_factory=LeftOut)  # the model has them at the start
 
     def __post_init__(self) -> None:
         groups = self.optimization.optimizer.param_groups

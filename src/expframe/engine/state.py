@@ -48,7 +48,7 @@ class TrainState:
     def record_evaluation(self, metrics: Metrics, score: float) -> None:
         self.progress.record_evaluation(metrics, score)
         if self.progress.best_step == self.progress.step:
-            self.best_weights = self._copy_scored_weights()
+            self.best_weights = copy_to_cpu(self._changing_weights(self.scored_model))
 
     def end_epoch(self, metrics: Metrics) -> Epoch:
         if not self.progress.history:
@@ -57,10 +57,8 @@ class TrainState:
 
     def load_final_weights(self) -> None:
         """Puts into the caller's model the weights that the result's metrics belong to."""
-        if self._stage.final_weights == "best":
-            self._layout.finish(self.best_weights)
-        else:
-            self._layout.finish(self._layout.state_dicts.gather(self.scored_model))
+        best = self.best_weights if self._stage.final_weights == "best" else {}
+        self._layout.finish(self._layout.state_dicts.gather(self.scored_model) | best)
         restore_learning_rates(self.updater.optimizer)
 
     def state_dict(self) -> dict[str, Any]:
@@ -71,19 +69,26 @@ class TrainState:
         held_bytes = sum(state_dicts.local_tensor(t).numel() * t.element_size() for t in held)
         self.progress.bytes_held = max(self.progress.bytes_held, held_bytes)
         return {
-            "model": state_dicts.gather(self._model),
+            "model": self._changing_weights(self._model),
             "loss": state_dicts.gather(self._terms),
             "optimizer": state_dicts.gather_optimizer(optimizer),
             "loss_scale": self.updater.scaler.state_dict(),
-            "ema": state_dicts.gather(self.ema.model) if self.ema else None,
+            "ema": self._changing_weights(self.ema.model) if self.ema else None,
+            "left_out": self._stage.left_out.sha256,
             "best": self.best_weights,
             "progress": asdict(self.progress),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        state_dicts = self._layout.state_dicts
+        state_dicts, left_out = self._layout.state_dicts, self._stage.left_out
+        if state["left_out"] not in (None, left_out.sha256):
+            raise InputError(
+                f"The checkpoints of {self._runtime.folder.path} leave out its frozen pretrained "
+                "weights, and the model now has others, or freezes others. Restore the pretrained "
+                "model, or use another folder."
+            )
         try:
-            state_dicts.load(self._model, state["model"])
+            state_dicts.load(self._model, state["model"], left_out.names)
             state_dicts.load(self._terms, state["loss"])
         except RuntimeError as error:
             raise InputError(
@@ -94,7 +99,7 @@ class TrainState:
         if state["loss_scale"]:
             self.updater.scaler.load_state_dict(state["loss_scale"])
         if self.ema is not None:
-            state_dicts.load(self.ema.model, state["ema"])
+            state_dicts.load(self.ema.model, state["ema"], left_out.names)
         if self._runtime.group.is_main or not self._stage.parallelism.is_model_sharded:
             self.best_weights = state["best"]
         self.progress = Progress(**state["progress"])
@@ -122,6 +127,9 @@ class TrainState:
         if progress.step_rates:
             result["step_rates"] = progress.step_rates  # throughputs, under benchmark=performance
         return result
+
+    def _changing_weights(self, model: nn.Module) -> Weights:
+        return self._stage.left_out.removed_from(self._layout.state_dicts.gather(model))
 
     def _copy_scored_weights(self) -> Weights:
         return copy_to_cpu(self._layout.state_dicts.gather(self.scored_model))

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from expframe.config.hub_names import with_revisions
 from expframe.config.paths import with_output_dir
 from expframe.config.resolve import ResolvedConfig
 from expframe.data.cache import cache
@@ -22,6 +23,7 @@ from expframe.gate.comparable import require_usable_baseline
 from expframe.launch.cluster import RankInfo
 from expframe.runs.console import log
 from expframe.runs.folder import RunFolder
+from expframe.runs.identity_file import recorded_decay_rules
 from expframe.utils.system import end_forks_with_this_process, tune_malloc
 from expframe.workflows.device_setup import backend_for, set_up_device
 from expframe.workflows.train import run_workflow
@@ -43,8 +45,13 @@ def run_rank(
 
 
 def agree_on_config(config: ResolvedConfig, folder: RunFolder, group: Group) -> ResolvedConfig:
-    """Another machine may have resolved the seed or the threads differently."""
+    """Another machine may have resolved the seed or the threads differently. A resumed run also
+    keeps what it began with."""
     config = with_output_dir(group.broadcast_from_main(lambda: config), folder.path)
+    result, decay_rules = group.broadcast_from_main(
+        lambda: (folder.read_result(), recorded_decay_rules(folder))
+    )
+    config = with_revisions(config, result).with_metadata(decay_rules=decay_rules)
     torch.set_num_threads(config.train.threads)
     cache.open_shared(config.data.cache_mb)
     return config

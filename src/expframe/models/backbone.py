@@ -1,4 +1,4 @@
-"""Any of timm's models as a pyramid of feature maps."""
+"""Any of timm's models, or a backbone of transformers, as a pyramid of feature maps."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,11 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from expframe.config.hub_names import HUB_PREFIX
 from expframe.data.pixels import for_channels
 from expframe.data.transforms import Size
 from expframe.errors import InputError
+from expframe.models.hub_backbone import HubFeatures, evenly_spaced_layers
 from expframe.models.layers import resize
 from expframe.models.timm_models import create_timm_model, normalisation_of
+from expframe.models.trunks import tables_and_tokens
 
 _MAX_STRIDE = 32
 
@@ -20,7 +23,8 @@ class Backbone(nn.Module):
     """Maps images in 0..1 to one feature map for each of `strides`.
 
     Stages beyond `max_stride` keep their input's resolution, without dilation. The maps of a model
-    that has other strides, such as a plain ViT, are resized to fit.
+    that has other strides, such as a plain ViT, are resized to fit. With `native` they stay as they
+    are, and a plain ViT gives evenly spaced layers in place of its last ones.
     """
 
     mean: Tensor
@@ -36,30 +40,37 @@ class Backbone(nn.Module):
         options: Mapping[str, Any] | None = None,
         key: str = "model.backbone",
         channels: int = 3,
+        native: bool = False,
     ) -> None:
         super().__init__()
+        options = dict(options or {})
         # Counted from the last stage, because models differ in how many they have.
         stages = [-1 - round(math.log2(_MAX_STRIDE / stride)) for stride in strides]
-        try:
-            self.net = create_timm_model(
-                key,
-                name,
-                pretrained,
-                image_size,
-                channels,
-                features_only=True,
-                out_indices=stages,
-                **(options or {}),
-            )
-        except (AssertionError, IndexError) as error:
-            raise InputError(
-                f"{key}: {name} has no stages of strides {list(strides)}. Choose another.", key
-            ) from error
-        self.channels: list[int] = self.net.feature_info.channels()
-        self.strides = [min(stride, max_stride) for stride in strides]
-        self._native_strides: list[int] = self.net.feature_info.reduction()
-        if max_stride < strides[-1]:
-            self._remove_late_strides(max_stride)
+        self.strides, self._is_native = [min(stride, max_stride) for stride in strides], native
+        self.net: Any
+        if name.startswith(HUB_PREFIX):
+            if channels != 3:
+                raise InputError(f"{name} takes RGB, and not {channels} channels. Use timm's.", key)
+            self.net = HubFeatures(key, name.removeprefix(HUB_PREFIX), pretrained, stages, options)
+            self.channels: list[int] = self.net.channels
+            self._native_strides = [0] * len(strides)  # not known
+        else:
+            options |= {"features_only": True, "out_indices": stages}
+            try:
+                self.net = create_timm_model(key, name, pretrained, image_size, channels, **options)
+            except (AssertionError, IndexError) as error:
+                raise InputError(
+                    f"{key}: {name} has no stages of strides {list(strides)}. Choose another.", key
+                ) from error
+            self.channels = self.net.feature_info.channels()
+            self._native_strides = self.net.feature_info.reduction()
+            if (
+                native
+                and len({(s["reduction"], s["num_chs"]) for s in self.net.feature_info.info}) == 1
+            ):
+                self.net.out_indices = evenly_spaced_layers(len(self.net.feature_info), len(stages))
+            if max_stride < strides[-1]:
+                self._remove_late_strides(max_stride)
         for part, values in zip(("mean", "std"), normalisation_of(self.net), strict=True):
             tensor = torch.tensor(for_channels(values, channels)).view(-1, 1, 1)
             self.register_buffer(part, tensor, persistent=False)
@@ -69,9 +80,15 @@ class Backbone(nn.Module):
         if getattr(self.net, "output_fmt", None) == "NHWC":
             maps = [features.permute(0, 3, 1, 2) for features in maps]
         for n, stride in enumerate(self.strides):
-            if stride != self._native_strides[n]:
+            if stride != self._native_strides[n] and not self._is_native:
                 maps[n] = resize(maps[n], [math.ceil(side / stride) for side in images.shape[-2:]])
         return maps
+
+    def trunk_modules(self) -> list[nn.Module]:
+        return [self.net]
+
+    def no_weight_decay(self) -> set[str]:
+        return tables_and_tokens(self)
 
     def _remove_late_strides(self, max_stride: int) -> None:
         """Sets the strides beyond `max_stride` to 1, if they are all in padded convolutions, as in

@@ -4,17 +4,18 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from expframe.config.hub_names import hub_folders
 from expframe.config.paths import is_url
 from expframe.config.schema import Config
 from expframe.config.stored import config_from_stored, config_to_stored
-from expframe.migration import SPLIT_RULES, read_stored, write_stored
+from expframe.migration import DECAY_RULES, SPLIT_RULES, read_stored, write_stored
 from expframe.runs.folder import RunFolder
 from expframe.runs.identity import Identity
 from expframe.runs.parent import parent_of
 from expframe.runs.provenance import numeric_versions
 from expframe.runs.stored_config import read_config
 from expframe.runs.weights_choice import chosen_weights_file
-from expframe.utils.digests import file_digests
+from expframe.utils.digests import digest_of, file_digests
 from expframe.utils.user_code import Code, own_code_digest
 
 _REMEDY = "Restore it from a copy."
@@ -28,6 +29,7 @@ class _Stored(BaseModel):
     accepted_changes: list[str] | None = None
     libraries: dict[str, str] = {}  # at the first start
     split_rules: int = 1
+    decay_rules: int = 1
 
 
 def read_identity(folder: RunFolder) -> Identity:
@@ -54,6 +56,10 @@ def recorded_split_rules(folder: RunFolder) -> int:
     return _read(folder).split_rules
 
 
+def recorded_decay_rules(folder: RunFolder) -> int:
+    return _read(folder).decay_rules
+
+
 def record_config(folder: RunFolder, config: Config, is_first_start: bool) -> None:
     if is_first_start:
         is_fork = config.init.checkpoint is not None
@@ -62,6 +68,7 @@ def record_config(folder: RunFolder, config: Config, is_first_start: bool) -> No
             accepted_changes=[],
             libraries=libraries_today(),
             split_rules=recorded_split_rules(parent_of(config)) if is_fork else SPLIT_RULES,
+            decay_rules=recorded_decay_rules(parent_of(config)) if is_fork else DECAY_RULES,
         )
     else:
         stored = _read(folder)
@@ -88,6 +95,9 @@ def libraries_today() -> dict[str, str]:
 
 def initial_weights_digest(config: Config) -> str | None:
     """None for a URL, which stands for its content, and for a file that is gone."""
+    if config.init.weights is None and (folders := hub_folders(config)):
+        files = (f for folder in folders.values() for f in sorted(folder.iterdir()) if f.is_file())
+        return digest_of(*file_digests(files).values())
     if config.init.weights is None or is_url(config.init.weights):
         return None
     file = chosen_weights_file(config)

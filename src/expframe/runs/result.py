@@ -105,6 +105,9 @@ class Result(StageResult, total=False):
     parent: Parent
     overrides: list[str]  # from `expframe.sweep` alone
     parameters: int
+    hub_models: dict[
+        str, dict[str, Any]
+    ]  # by name, the `revision` and each weights file's `sha256`
     has_own_model: bool
     """Whether an experiment in Python trained a model that the config does not describe."""
     edited_code: list[str]

@@ -10,11 +10,12 @@ from torch import nn
 
 from expframe.config.schema import Config, Init
 from expframe.deploy.simulation import SIMULATION_MODULE, restore_quantized
-from expframe.engine.weights import Weights
+from expframe.engine.weights import Weights, copy_to_cpu
 from expframe.errors import InputError, abridge
 from expframe.interfaces.protocols import offers
 from expframe.interfaces.published import HasFixedOptions
 from expframe.interfaces.task import Task
+from expframe.models.lora import merged, without_adapters
 from expframe.utils.patterns import select_names
 from expframe.workflows.weight_files import StoredWeights
 
@@ -25,8 +26,9 @@ def with_initial_weights(
     model: nn.Module, stored: StoredWeights, config: Config, task: Task
 ) -> nn.Module:
     """Quantised weights run quantised, unless they are to be trained on."""
+    is_foreign = stored.facts is None
     tensors = (
-        stored.tensors if stored.facts is not None else _converted(stored, model, config, task)
+        _converted(stored, model, config, task) if is_foreign else _plain(stored, model, config)
     )
     _require_options(model, stored.options, f"{config.init.weights} was trained", "Set them.")
     if stored.quantization and config.uses_train_split:
@@ -43,6 +45,20 @@ def with_initial_weights(
 def fixed_options_of(model: nn.Module) -> dict[str, Any]:
     names = model.fixed_options if offers(model, HasFixedOptions) else ()
     return {name: getattr(model, name) for name in names}
+
+
+def _plain(stored: StoredWeights, model: nn.Module, config: Config) -> Weights:
+    """expframe's own weights, whole and without adapters."""
+    tensors, own = stored.tensors, model.state_dict()
+    if names := set(stored.left_out.names) - tensors.keys():
+        pretrained = {name: own[key] for name in names if (key := without_adapters(name)) in own}
+        if (frozen := stored.left_out.found_in(pretrained)) is None:
+            raise InputError(
+                f"{config.init.weights} leaves out its run's frozen weights. Name it in that run's "
+                "folder, beside model.safetensors, or give the model the same pretrained weights."
+            )
+        tensors = tensors | copy_to_cpu(frozen)
+    return merged(tensors, stored.adapter_scale) if stored.adapter_scale else tensors
 
 
 def _converted(stored: StoredWeights, model: nn.Module, config: Config, task: Task) -> Weights:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 from expframe.config import verb_keys
 from expframe.config.catalog import Catalog
 from expframe.config.compose import Composer
+from expframe.config.hub_names import with_revisions
 from expframe.config.identity import result_changes, with_values
 from expframe.config.instantiate import GIVEN
 from expframe.config.paths import data_paths, require_roots, with_output_dir, with_secrets_restored
@@ -52,7 +53,8 @@ class FinishedRun:
         self._require_read(verb)
         self._require_model()
         self._require_trusted(as_edited, trust)
-        self._stored = self._with_environment(_for_inference(as_edited, path))
+        pinned = with_revisions(as_edited, self._folder.read_result())
+        self._stored = self._with_environment(_for_inference(pinned, path))
         self.composer = Composer.from_stored(catalog, self._stored, overrides)
 
     def load_model(self, on_cpu: bool = False) -> "TrainedModel":
@@ -162,9 +164,28 @@ class FinishedRun:
         return config
 
 
+def load_published(composer: Composer, overrides: Sequence[str]) -> "TrainedModel":
+    """A model that needs no run: the overrides name it with its weights."""
+    verb_keys.require_read(
+        "predict",
+        composer.keys_of(overrides),
+        verb_keys.PREDICT,
+        "It would do nothing, so drop it.",
+    )
+    config = composer.config(
+        [*overrides, "dataset=custom", f"dataset._target_={GIVEN}", "train.epochs=0"]
+    )
+    config = resolve(config, local_ranks=1)
+    restrict_visible_gpus(config.cuda.devices)
+
+    from expframe.workflows.published import load_without_data
+
+    return load_without_data(config)
+
+
 def _for_inference(config: Config, path: Path) -> Config:
     # Quantised weights say themselves how they are to run, so `quantize` is reset too.
-    reset = (*_TRAINING_SECTIONS, "benchmark", "launch", "parallel", "quantize")
+    reset = (*_TRAINING_SECTIONS, "benchmark", "finetune", "launch", "parallel", "quantize")
     values: dict[str, object] = {section: {} for section in reset}
     values |= {
         "init": {"weights": str(path)},

@@ -1,5 +1,6 @@
 """The model that a config describes, with its task and weights. Every verb gets it from here."""
 
+import logging
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -20,6 +21,7 @@ from expframe.distributed.group import Group
 from expframe.engine.evaluator import predict_batch
 from expframe.errors import InputError, abridge
 from expframe.interfaces.task import Sample, Task
+from expframe.models.hub_model import HubModel
 from expframe.models.timm_models import normalisation_of
 from expframe.runs.identity import Identity, differences
 from expframe.runs.identity_file import read_identity
@@ -31,6 +33,8 @@ from expframe.utils.user_code import imported_code
 from expframe.workflows.datasets import build_pipeline
 from expframe.workflows.initial_weights import with_initial_weights
 from expframe.workflows.weight_files import StoredWeights
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -81,10 +85,22 @@ def load_model(
     if weights is not None:
         require_head_for_classes(config, facts, weights, model)
         model = with_initial_weights(model, weights, config, task)
+    elif isinstance(model, HubModel) and model.afresh:
+        _report_fresh_parts(model, config)
     quantization = weights.quantization if weights and not config.uses_train_split else None
     facts = with_normalization_of(model, facts, weights.facts if weights else None)
     origin = weights and replace(weights, tensors={})
     return TrainedModel(config, task, facts, model, group.device, quantization, origin)
+
+
+def _report_fresh_parts(model: HubModel, config: Config) -> None:
+    name, parts = model.hub_source.name, abridge(model.afresh)
+    if config.train.epochs == 0:
+        raise InputError(
+            f"{name} cannot be used as it is, since these would be random: {parts}. Train it, or "
+            "if it knows a class by another name, add that as '+model.aliases={OWN:PUBLISHED}'."
+        )
+    log.info("Afresh:   %s, which %s lacks", parts, name)
 
 
 def build_task(config: Config, facts: Facts) -> Task:
@@ -97,7 +113,8 @@ def build_task(config: Config, facts: Facts) -> Task:
 
 def build_network(config: Config, group: Group, facts: Facts) -> nn.Module:
     channels = ImageFormat(**facts.get("images", {})).channels
-    facts = {**facts, "image_size": config.transforms.size, "image_channels": channels}
+    facts = {**facts, "image_channels": channels}
+    facts |= {"image_size": size} if (size := config.transforms.size) else {}
     model = group.run_on_main_first(lambda: instantiate("model", config.model, if_accepted=facts))
     if not isinstance(model, nn.Module):
         raise InputError(f"{config.model['_target_']} is not a torch.nn.Module.", "model._target_")

@@ -13,8 +13,10 @@ from expframe.config.schema import RESERVED_OPTIMIZER_KEYS, Config, ParameterGro
 from expframe.engine.objective import Objective
 from expframe.engine.optimizers import combined
 from expframe.errors import InputError
+from expframe.models.trunks import undecayed_parameters
 from expframe.utils.nested import is_under
 from expframe.utils.patterns import select_names
+from expframe.workflows.finetune import rate_factors
 
 _NO_RULE = ParameterGroup(match=[])
 
@@ -41,7 +43,7 @@ def build_optimizer(
     """The last two replace the config's `optimizer` and `parameter_groups`."""
     rules = config.parameter_groups if parameter_groups is None else parameter_groups
     nodes = {**config.optimizers(), "optimizer": node or config.optimizer}
-    groups = _group_parameters(objective.parameters_by_name(), rules, nodes, config)
+    groups = _group_parameters(objective, rules, nodes, config)
     parts = [
         _build_one(key, nodes[key], dict(members), config)
         for key, members in groupby(groups.items(), lambda item: item[0].optimizer_key)
@@ -80,16 +82,19 @@ def _build_one(
 
 
 def _group_parameters(
-    parameters: Mapping[str, nn.Parameter],
+    objective: Objective,
     rules: Mapping[str, ParameterGroup],
     nodes: Mapping[str, Mapping[str, Any]],
     config: Config,
 ) -> _Groups:
     """Also freezes the parameters that are never to train. The groups that have an optimiser or
     terms of their own come first, in the config's order."""
+    parameters, factors = objective.parameters_by_name(), rate_factors(objective.model, config)
+    listed = undecayed_parameters(objective) if config.metadata.decay_rules > 1 else set()
+    matrices = {name for name, p in parameters.items() if p.ndim > 1 and p not in listed}
     members = _match_rules(rules, parameters)
     rule_of = {name: rule_name for rule_name, names in members.items() for name in names}
-    with_matrices = {rule_of.get(name) for name, p in parameters.items() if p.ndim > 1}
+    with_matrices = set(map(rule_of.get, matrices))
     first = [name for name, rule in rules.items() if rule.optimizer or rule.terms]
     places = {name: first.index(rule) for name, rule in rule_of.items() if rule in first}
     # An optimiser without weight decay gets no second group: L-BFGS accepts only one.
@@ -103,9 +108,10 @@ def _group_parameters(
             key = f"parameter_groups.{rule_of[name]}.optimizer" if rule.optimizer else "optimizer"
             # A decay given to a group of only biases and norms is meant for them.
             is_asked_for = bool(rule.weight_decay) and rule_of[name] not in with_matrices
-            decays_all = config.train.decay_biases_and_norms or not decays[key] or is_asked_for
-            decay = rule.weight_decay if parameter.ndim > 1 or decays_all else 0.0
-            settings = (tuple(rule.terms), rule.lr_factor, decay, rule.frozen_epochs)
+            decays_small = config.train.decay_biases_and_norms and parameter not in listed
+            is_decayed = name in matrices or decays_small or is_asked_for or not decays[key]
+            decay, factor = rule.weight_decay if is_decayed else 0.0, factors.get(parameter, 1)
+            settings = (tuple(rule.terms), rule.lr_factor * factor, decay, rule.frozen_epochs)
             groups.setdefault(_Hyperparameters(key, *settings), []).append(parameter)
     if all(key.frozen_epochs for key in groups):
         raise InputError(

@@ -19,6 +19,7 @@ from expframe.runs.identity import Identity
 from expframe.utils.device import Precision, autocast
 from expframe.workflows.datasets import FirstStart, build_splits
 from expframe.workflows.device_setup import build_loader
+from expframe.workflows.finetune import prepare_model
 from expframe.workflows.initial_weights import fixed_options_of
 from expframe.workflows.metrics import build_metrics, build_monitor
 from expframe.workflows.model import TrainedModel, build_task, load_model, place_on_device
@@ -64,6 +65,8 @@ class Parts:
             "quantization": self.trained.quantization,
             "options": fixed_options_of(self.model),
         }
+        if self.config.fine_tunes and (settings := self.config.finetune).mode == "lora":
+            metadata["adapter_scale"] = settings.alpha / settings.rank
         return metadata | {key: value for key, value in optional.items() if value}
 
 
@@ -72,6 +75,7 @@ def build_parts(
 ) -> Parts:
     splits, weights = build_splits_and_weights(config, group, first_start)
     trained = load_model(config, group, splits.facts, weights)
+    prepare_model(trained.model, config)
     return Parts(trained, splits, group, config.train.batch_size, config.train.precision)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import nn
 
+from expframe.config.identity import with_values
 from expframe.config.schema import MAX_QAT_EPOCHS
 from expframe.data.dataset import SeededIndex
 from expframe.deploy.calibration import layer_errors, mean_shift
@@ -102,7 +103,8 @@ def _qat_stage(parts: Parts, terms: WeightedTerms) -> Stage:
     groups = parts.config.parameter_groups.items()
     only_frozen = {name: group.model_copy(update=reset) for name, group in groups}
     adam = _optimizer_node(parts, "torch.optim.Adam", settings.lr)
-    optimizer = build_optimizer(parts.config, objective, adam, only_frozen)
+    at_one_rate = with_values(parts.config, {"finetune": {}})
+    optimizer = build_optimizer(at_one_rate, objective, adam, only_frozen)
     optimization = Optimization(optimizer, Cosine(), clip_norm=train.clip_norm, ema_decay=train.ema)
     epochs = settings.epochs or min(train.epochs or MAX_QAT_EPOCHS, MAX_QAT_EPOCHS)
     max_steps = None if settings.epochs else train.max_steps
@@ -111,7 +113,7 @@ def _qat_stage(parts: Parts, terms: WeightedTerms) -> Stage:
 
 def _calibration_stage(parts: Parts, simulation: Simulation) -> Stage:
     """Bias correction is SGD on the layers' shifted means, so the training loop can calibrate."""
-    config, settings = parts.config, parts.config.quantize
+    config, settings = with_values(parts.config, {"finetune": {}}), parts.config.quantize
 
     def loss(model: nn.Module, batch: Batch, step: int, terms: Terms) -> SampleLosses:
         (images,) = parts.task.export_spec(model, batch).inputs.values()

@@ -1,6 +1,8 @@
 """From the config's keys and modes to a `Stage`, or to a single evaluation."""
 
+import logging
 import math
+import re
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,6 +17,7 @@ from expframe.data.batches import BatchSource, IndexedBatches
 from expframe.data.order import BatchPlan
 from expframe.data.unlabelled import WithUnlabelled
 from expframe.distributed.group import Parallelism
+from expframe.engine.left_out import LeftOut
 from expframe.engine.objective import Objective
 from expframe.engine.runtime import Runtime, StageLogger
 from expframe.engine.schedules import Position
@@ -26,16 +29,22 @@ from expframe.engine.stage import (
     Stage,
 )
 from expframe.engine.trainer import fit
+from expframe.engine.weights import count_parameters
 from expframe.errors import InputError
 from expframe.runs.result import StageResult, untrained_stage
 from expframe.utils.seeding import derive_seed
 from expframe.workflows.choosing import choose_final_weights, chosen_on_test, monitors_test_split
 from expframe.workflows.datasets import build_order
 from expframe.workflows.device_setup import build_loader, is_deterministic
+from expframe.workflows.finetune import trunk_computed_once
 from expframe.workflows.fork import read_parent
 from expframe.workflows.identify import StageInputs
 from expframe.workflows.optimizer import build_optimizer
 from expframe.workflows.parts import Parts
+
+log = logging.getLogger(__name__)
+
+_RESAMPLED = re.compile(r"pos_embed|rel_pos|relative_position")
 
 
 def can_train(config: ResolvedConfig, objective: Objective) -> bool:
@@ -55,7 +64,23 @@ def train_or_evaluate(
         _require_listed_epochs_reached(config, stage)
     if config.init.checkpoint:
         stage = replace(stage, parent=partial(read_parent, stage, parts, runtime))
-    return fit(stage, runtime)
+    assert parts.splits.train is not None
+    with trunk_computed_once(parts.model, config, parts.splits.train, parts.group.device):
+        return fit(replace(stage, left_out=pretrained_and_frozen(stage, config)), runtime)
+
+
+def pretrained_and_frozen(stage: Stage, config: ResolvedConfig) -> LeftOut:
+    """A resume builds the model with its pretrained weights again, while `init.weights` may be
+    gone. timm resamples tables of positions as it loads them, which another processor may round
+    otherwise."""
+    if config.model.get("pretrained") is not True or config.init.weights:
+        return LeftOut()
+    groups = stage.optimization.optimizer.param_groups
+    trained = {parameter for group in groups for parameter in group["params"]}
+    named = stage.objective.model.named_parameters()
+    return LeftOut.of(
+        {n: p.data for n, p in named if p not in trained and not _RESAMPLED.search(n)}
+    )
 
 
 def build_stage(
@@ -68,6 +93,8 @@ def build_stage(
 ) -> Stage:
     config, splits, batches = parts.config, parts.splits, build_batches(name, parts)
     inputs = StageInputs(parts.data_identity, splits.sizes(), config.data.accept_change)
+    trained = sum(p.numel() for g in optimization.optimizer.param_groups for p in g["params"])
+    log.info("Training: %s of %s parameters", f"{trained:,}", f"{count_parameters(objective):,}")
     final_weights = choose_final_weights(parts, optimization.schedule)
     on_test = {"was_chosen_on_test": monitors_test_split(config, splits)}
     cadence = Cadence(

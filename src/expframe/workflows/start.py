@@ -3,8 +3,10 @@
 import logging
 import textwrap
 from collections.abc import Sequence
+from typing import Any
 
 import torch
+from torch import nn
 
 from expframe.config.instantiate import instantiate
 from expframe.config.resolve import ResolvedConfig
@@ -15,6 +17,8 @@ from expframe.engine.runtime import Runtime
 from expframe.engine.weights import count_parameters
 from expframe.errors import InputError
 from expframe.interfaces.callback import Callback
+from expframe.models.hub_backbone import HubFeatures
+from expframe.models.hub_model import HubModel
 from expframe.runs.folder import RunFolder
 from expframe.runs.identity_file import record_data
 from expframe.runs.result import Result
@@ -84,6 +88,9 @@ def verify_and_record(parts: Parts, runtime: Runtime, is_resume: bool) -> None:
         runtime.result_writer.record(Result(edited_code=edited))
     if parts.config.log.model:
         log.info("%s", parts.model)
+    if hub_models := _hub_models(parts.model):
+        known = runtime.folder.read_result().get("hub_models")  # a resume has them pinned
+        runtime.result_writer.record(Result(hub_models=known or hub_models))
     runtime.provenance_writer.record_uncommitted_changes()
     runtime.result_writer.record(
         Result(
@@ -96,6 +103,11 @@ def verify_and_record(parts: Parts, runtime: Runtime, is_resume: bool) -> None:
             eval_samples=len(splits.val),
         )
     )
+
+
+def _hub_models(model: nn.Module) -> dict[str, dict[str, Any]]:
+    parts = (part for part in model.modules() if isinstance(part, HubModel | HubFeatures))
+    return {part.hub_source.name: part.hub_source.describe(part.pretrained) for part in parts}
 
 
 def build_callbacks(config: ResolvedConfig, is_main: bool) -> dict[str, Callback]:

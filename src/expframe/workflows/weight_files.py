@@ -11,6 +11,7 @@ from expframe.config.schema import Config
 from expframe.data.io.tensor_files import local_file, read_tensors
 from expframe.data.splits import History
 from expframe.distributed.group import Group
+from expframe.engine.left_out import LeftOut
 from expframe.engine.weights import Weights, weights_sha256
 from expframe.errors import InputError
 from expframe.migration import require_shape, upgrade
@@ -35,6 +36,9 @@ class StoredWeights:
     history: History = field(default_factory=History)
     options: dict[str, Any] = field(default_factory=dict)
     """The `fixed_options` of the model that they were trained in."""
+    adapter_scale: float | None = None  # if they hold LoRA's adapters
+    left_out: LeftOut = field(default_factory=LeftOut)
+    """The frozen ones of a file of best weights. Its run's final weights supply them."""
     run: RunFolder | None = None
 
 
@@ -44,6 +48,8 @@ class _Header(BaseModel):
     scored: dict[str, Any] = {}
     split_rules: int
     options: dict[str, Any] = {}
+    adapter_scale: float | None = None
+    left_out: LeftOut | None = None
 
 
 def read_initial_weights(config: Config, group: Group) -> StoredWeights | None:
@@ -66,6 +72,9 @@ def _with_their_run(file: Path, key: str | None) -> StoredWeights:
                 "scored_weights": result["scored_weights"],
                 "scored_step": result["scored_step"],
             }
+    elif weights.left_out.names and run.weights_file.exists():
+        frozen = weights.left_out.found_in(read_weights(run.weights_file).tensors) or {}
+        weights = replace(weights, tensors=weights.tensors | frozen)
     return replace(
         weights, scored=scored, history=read_history(run, weights.history.rules), run=run
     )
@@ -105,4 +114,6 @@ def read_weights(path: Path, key: str | None = None) -> StoredWeights:
         metadata.get("was_chosen_on_test", False),
         History(metadata["split_rules"]),
         metadata.get("options", {}),
+        metadata.get("adapter_scale"),
+        LeftOut(**metadata.get("left_out", {})),
     )

@@ -6,11 +6,20 @@ from expframe.cli.arguments import Arguments
 from expframe.errors import InputError, require_extra
 from expframe.runs.console import show
 from expframe.runs.folder import RunFolder
-from expframe.workflows.load import FinishedRun
+from expframe.workflows.load import FinishedRun, load_published
 
 
 def export(args: Arguments) -> None:
-    folder, overrides = args.split_path("export RUN [--check] [overrides]")
+    folder, overrides = args.split_path("export RUN [--check | --hub] [overrides]")
+    if args.hub:
+        run = FinishedRun(folder, overrides, args.composer.catalog, args.trust, "export")
+        trained, out = run.load_model(on_cpu=True), args.out or folder / "hub"
+        from expframe.workflows.hub_export import save_for_hub
+
+        is_whole = save_for_hub(trained, out, args.overwrite)
+        lacking = "" if is_whole else " No image processor does what transforms.eval does."
+        show(f"Wrote {out}, for transformers' from_pretrained.{lacking}")
+        return
     require_extra("onnx", "expframe export")
     run = FinishedRun(folder, overrides, args.composer.catalog, args.trust, "export")
     trained, default = run.load_model(on_cpu=True), RunFolder(folder).onnx_file
@@ -26,13 +35,17 @@ def export(args: Arguments) -> None:
 
 def predict(args: Arguments) -> None:
     usage = "predict RUN INPUT... --out DIR"
-    folder, rest = args.split_path(usage)
+    is_published = any(word.startswith("model=") for word in args.overrides[:1])
+    folder, rest = (None, args.overrides) if is_published else args.split_path(usage)
     overrides = [arg for arg in rest if "=" in arg and not Path(arg).exists()]
     inputs = [Path(arg) for arg in rest if arg not in overrides]
     if not inputs or args.out is None:
         raise InputError(f"Name the inputs and a folder for the output: expframe {usage}")
-    run = FinishedRun(folder, overrides, args.composer.catalog, args.trust, "predict")
-    trained = run.load_model()
+    if folder is None:
+        trained = load_published(args.composer, overrides)
+    else:
+        run = FinishedRun(folder, overrides, args.composer.catalog, args.trust, "predict")
+        trained = run.load_model()
     from expframe.workflows.predict import predict_files
 
     count = predict_files(trained, inputs, args.out, args.overwrite)

@@ -36,9 +36,8 @@ class ShardedStateDicts(StateDicts):
     def gather(self, module: nn.Module) -> Weights:
         return self._gather(module.state_dict())
 
-    def load(self, module: nn.Module, state: Weights) -> None:
-        current = module.state_dict()
-        module.load_state_dict({k: _shard_like(v, current.get(k, v)) for k, v in state.items()})
+    def placed_like(self, whole: Tensor, like: Tensor) -> Any:
+        return _shard_like(whole, like)
 
     def gather_optimizer(self, optimizer: torch.optim.Optimizer) -> dict[str, Any]:
         state = optimizer.state_dict()

@@ -1,5 +1,6 @@
 """State dicts of whole tensors, as files hold them, for a model that each rank holds whole."""
 
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -13,8 +14,15 @@ class StateDicts:
         """It may be the module's own tensors, and not copies."""
         return module.state_dict()
 
-    def load(self, module: nn.Module, state: Weights) -> None:
-        module.load_state_dict(state)
+    def load(self, module: nn.Module, state: Weights, optional: Collection[str] = ()) -> None:
+        """The module keeps those of its `optional` tensors that the state lacks."""
+        current = module.state_dict()
+        kept = {name: current[name] for name in optional if name not in state}
+        given = {name: self.placed_like(t, current.get(name, t)) for name, t in state.items()}
+        module.load_state_dict(kept | given)
+
+    def placed_like(self, whole: Tensor, like: Tensor) -> Any:
+        return whole
 
     def gather_optimizer(self, optimizer: torch.optim.Optimizer) -> dict[str, Any]:
         return optimizer.state_dict()

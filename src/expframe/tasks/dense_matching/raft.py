@@ -41,6 +41,7 @@ class Raft(RAFT):  # type: ignore[misc]
             ) from error
         super().__init__(**dict(built.named_children()))
         self.iterations, self.eval_iterations, self.max_side = iterations, eval_iterations, max_side
+        self.is_published = pretrained
 
     def forward(self, target: Tensor, source: Tensor) -> list[Tensor]:
         """The flow after each iteration. The images are padded evenly, as by RAFT's authors."""

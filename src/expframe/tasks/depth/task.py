@@ -112,6 +112,11 @@ class Depth(ByteImageTask):
         return terms(model(batch["image"]), batch, step)
 
     def predict(self, model: nn.Module, batch: Batch) -> Sequence[Prediction]:
+        if getattr(model, "is_relative", False) and not self.align:
+            raise InputError(
+                "This model gives depth only up to a scale and a shift. Add task.align=disparity "
+                "to use it so, or model.output=disparity to train it to give metres."
+            )
         depths = depth_of(model(batch["image"]))
         if self.flip:
             both = torch.stack([depths, depth_of(model(batch["image"].flip(-1))).flip(-1)])

@@ -25,6 +25,7 @@ from expframe.data.io.predictions import write_predictions_file
 from expframe.data.pixels import ByteImageTask, size_of, stack_images
 from expframe.interfaces.published import PublishedWeights
 from expframe.interfaces.task import Term
+from expframe.tasks.detection.hub import HubDetector
 from expframe.tasks.detection.losses import MultiBox
 from expframe.tasks.detection.metrics import METRICS, Record, as_coco, coco_metrics
 from expframe.tasks.detection.pictures import draw_boxes
@@ -137,10 +138,12 @@ class Detection(ByteImageTask):
         return draw_boxes(sample, prediction, self.classes, self.min_drawn_score)
 
     def export_spec(self, model: nn.Module, batch: Batch) -> ExportSpec:
+        if isinstance(model, HubDetector):
+            return _export_spec_of_hub_model(model, batch["image"][0])
         if not isinstance(model, SingleShot):
             raise InputError(
-                f"{type(model).__name__} cannot be exported or quantised: only SSD's outputs have "
-                "a size that does not depend on what it finds. Use model=ssd or model=ssd300."
+                f"{type(model).__name__} cannot be exported or quantised: the size of its output "
+                "depends on what it finds. Use model=ssd, ssd300 or hf_detector."
             )
         if not isinstance(images := batch["image"], Tensor):
             raise InputError("An exported SSD takes images of one size. Drop keep_aspect.")
@@ -181,3 +184,18 @@ class Detection(ByteImageTask):
         boxes = clip_boxes_to_image(boxes_of(sample).float(), size_of(sample["image"])[::-1])
         kept = ~flags_of(sample, "crowd") & (boxes[:, 2:] > boxes[:, :2]).all(dim=1)
         return boxes[kept], torch.as_tensor(sample["labels"], dtype=torch.long)[kept]
+
+
+def _export_spec_of_hub_model(model: HubDetector, image: Tensor) -> ExportSpec:
+    way_back = (
+        "boxes are centres and sizes in shares of the image, and logits are for logit_classes. "
+        f"post_process_object_detection of {type(model.processor).__name__} takes both."
+    )
+    return ExportSpec(
+        {"image": torch.stack([image, image.flip(-1), image.flip(-2)])},
+        ["logits", "boxes"],
+        "candidates",
+        metadata={"way_back": way_back, "logit_classes": model.published_classes},
+        not_quantizable="its attention needs more than eight bits",
+        free_size=True,
+    )

@@ -24,7 +24,7 @@ class Loftr(nn.Module):
         require_extra("kornia", "model=loftr")
         from kornia.feature.loftr.loftr import LoFTR, default_cfg
 
-        self.variant = variant
+        self.variant, self.is_published = variant, pretrained
         settings: dict[str, Any] = copy.deepcopy(default_cfg)
         settings["coarse"]["temp_bug_fix"] = variant == "indoor_new"
         settings["match_coarse"]["thr"] = min_confidence
