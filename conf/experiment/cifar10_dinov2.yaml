@@ -5,12 +5,13 @@ defaults:
   - override /dataset: cifar10
   - override /model: hf_classifier
   - override /transforms: hub_plain
+  - override /optimizer: tuned/probe
   - override /finetune: probe
 
 model:
   name: facebook/dinov2-small
 transforms:
-  size: [126, 126]
+  size: [168, 168]
 train:
   epochs: 4
 eval:

@@ -5,7 +5,7 @@
 defaults:
   - override /dataset: depth_pairs
   - override /model: light_depth
-  - override /optimizer: tuned/nyu_quick
+  - override /optimizer: tuned/probe
 
 dataset:
   scale: 1000

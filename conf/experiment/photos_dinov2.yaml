@@ -6,6 +6,7 @@ defaults:
   - override /dataset: image_folder
   - override /model: hf_classifier
   - override /transforms: hub_plain
+  - override /optimizer: tuned/probe
   - override /finetune: probe
 
 model:

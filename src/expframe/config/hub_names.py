@@ -7,9 +7,7 @@ from typing import Any
 from expframe.config.identity import C
 from expframe.config.schema import Config
 from expframe.redaction import map_texts
-
-HUB_PREFIX = "transformers:"
-"""Marks a backbone as theirs, where it would be timm's."""
+from expframe.utils.locations import HUB_PREFIX
 
 
 def hub_folders(config: Config) -> dict[str, Path]:

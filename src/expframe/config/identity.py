@@ -8,11 +8,12 @@ from expframe.config.schema import Benchmark, Config
 from expframe.config.secrets import digests
 from expframe.migration import NEW_DATASET_KEYS, former_defaults, todays_transforms
 from expframe.redaction import map_texts
+from expframe.utils.locations import CHECKSUM_MARK
 from expframe.utils.nested import flatten, is_under
 
 C = TypeVar("C", bound=Config)
 
-PINNED_FILE, CHECKSUM_MARK = "task.features_weights", "#sha256="
+PINNED_FILE = "task.features_weights"
 """A run's weights are useless with another such file, so the config names it by its content too."""
 
 # A run may resume with other values for these, because they do not change its result.

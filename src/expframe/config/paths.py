@@ -8,12 +8,13 @@ from typing import Any
 from platformdirs import user_config_path
 
 from expframe.config.hub_names import hub_folders, with_hub_names
-from expframe.config.identity import CHECKSUM_MARK, PINNED_FILE, C, with_values
+from expframe.config.identity import PINNED_FILE, C, with_values
 from expframe.config.schema import Config, Secret
 from expframe.config.secrets import hide_secrets_in_logs, secret_values, with_environment
 from expframe.errors import InputError
 from expframe.redaction import map_texts
 from expframe.utils.files import read_yaml, sha256_of
+from expframe.utils.locations import CHECKSUM_MARK, is_url
 from expframe.utils.nested import flatten
 
 OUTPUT_DIR = "${hydra:runtime.output_dir}"
@@ -71,10 +72,6 @@ def with_secrets_restored(stored: Config) -> Config:
         return stored
     hide_secrets_in_logs(config := with_absolute_paths(with_environment(stored)))
     return config
-
-
-def is_url(source: str) -> bool:
-    return source.startswith(("http://", "https://"))
 
 
 def require_roots(config: Config) -> None:

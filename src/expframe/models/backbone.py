@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from expframe.config.hub_names import HUB_PREFIX
 from expframe.data.pixels import for_channels
 from expframe.data.transforms import Size
 from expframe.errors import InputError
@@ -15,6 +14,7 @@ from expframe.models.hub_backbone import HubFeatures, evenly_spaced_layers
 from expframe.models.layers import resize
 from expframe.models.timm_models import create_timm_model, normalisation_of
 from expframe.models.trunks import tables_and_tokens
+from expframe.utils.locations import HUB_PREFIX
 
 _MAX_STRIDE = 32
 

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from PIL import Image
 
 from expframe.data.drawing import to_picture
@@ -35,7 +34,9 @@ class AsPublished:
     def __call__(self, image: Any) -> Image.Image:
         picture = image.convert("RGB") if isinstance(image, Image.Image) else to_picture(image)
         pixels = self.processor(picture, return_tensors="pt", **_GEOMETRY_ALONE)["pixel_values"][0]
-        return LazyImage.of(pixels_of(pixels.float().round().clamp(0, 255).to(torch.uint8)))
+        if pixels.is_floating_point():
+            pixels = pixels.round().clamp(0, 255).byte()
+        return LazyImage.of(pixels_of(pixels))
 
 
 def _sizes(settings: dict[str, Any], size: Size) -> dict[str, Any]:

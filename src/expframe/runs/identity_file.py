@@ -5,7 +5,6 @@ from typing import Any
 from pydantic import BaseModel
 
 from expframe.config.hub_names import hub_folders
-from expframe.config.paths import is_url
 from expframe.config.schema import Config
 from expframe.config.stored import config_from_stored, config_to_stored
 from expframe.migration import DECAY_RULES, SPLIT_RULES, read_stored, write_stored
@@ -16,6 +15,7 @@ from expframe.runs.provenance import numeric_versions
 from expframe.runs.stored_config import read_config
 from expframe.runs.weights_choice import chosen_weights_file
 from expframe.utils.digests import digest_of, file_digests
+from expframe.utils.locations import is_url
 from expframe.utils.user_code import Code, own_code_digest
 
 _REMEDY = "Restore it from a copy."

@@ -9,11 +9,10 @@ from urllib.parse import urlsplit
 import safetensors
 from torch import Tensor
 
-from expframe.config.identity import CHECKSUM_MARK
-from expframe.config.paths import is_url
 from expframe.data.io.download import download
 from expframe.errors import InputError, require_unmasked, suggest
 from expframe.utils.files import cache_folder, sha256_of
+from expframe.utils.locations import CHECKSUM_MARK, is_url
 from expframe.utils.nested import flatten
 from expframe.utils.safe_pickle import read_pickled_tensors
 
