@@ -63,6 +63,7 @@ bench: $(READY)
 	$(BIN)/python benchmarks/coco_scoring.py
 	$(BIN)/python benchmarks/check_scale.py
 	$(BIN)/python benchmarks/identity_scale.py
+	$(BIN)/python benchmarks/analysis_scale.py
 	$(BIN)/python benchmarks/fsdp_memory.py
 	$(BIN)/python benchmarks/checkpoint_cost.py
 	$(BIN)/python benchmarks/memory.py

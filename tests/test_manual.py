@@ -186,9 +186,9 @@ def test_links_between_pages_lead_somewhere():
 
 
 PUBLIC_NAMES = {
-    "expframe": "Batch BatchTransform Callback Context ExpframeError ExportSpec GateFailed "
-    "InputError Interrupted ParallelPlan Plugin RunFailed Sample SampleTransform Sampler Settings "
-    "Task Terms build_dataset build_sampler compose fit run sweep",
+    "expframe": "Batch BatchTransform Callback Chart Context ExpframeError ExportSpec Findings "
+    "GateFailed InputError Interrupted ParallelPlan Plugin RunFailed Sample SampleTransform "
+    "Sampler Settings Table Task Terms build_dataset build_sampler compose fit load run sweep",
     "expframe.data": "class_facts draw_scene generator image_tensor open_image output_paths "
     "read_image reading_on single_images to_picture",
     "expframe.tasks": "Classification Classifier DenseMatching Depth DepthEstimator Detection "

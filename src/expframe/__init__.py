@@ -5,11 +5,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from expframe.api import compose, fit, run, sweep
+    from expframe.api import compose, fit, load, run, sweep
     from expframe.config.plugins import Plugin
     from expframe.data.samplers import Sampler
     from expframe.errors import ExpframeError, GateFailed, InputError, Interrupted, RunFailed
     from expframe.interfaces.callback import Callback, Context
+    from expframe.interfaces.findings import Chart, Findings, Table
     from expframe.interfaces.parallel_plan import ParallelPlan
     from expframe.interfaces.task import Batch, ExportSpec, Sample, Task, Terms
     from expframe.interfaces.transform import BatchTransform, SampleTransform
@@ -17,11 +18,12 @@ if TYPE_CHECKING:
     from expframe.workflows.script import Settings
 
 _EXPORTS = {
-    "api": ["compose", "fit", "run", "sweep"],
+    "api": ["compose", "fit", "load", "run", "sweep"],
     "config.plugins": ["Plugin"],
     "data.samplers": ["Sampler"],
     "errors": ["ExpframeError", "GateFailed", "InputError", "Interrupted", "RunFailed"],
     "interfaces.callback": ["Callback", "Context"],
+    "interfaces.findings": ["Chart", "Findings", "Table"],
     "interfaces.parallel_plan": ["ParallelPlan"],
     "interfaces.task": ["Batch", "ExportSpec", "Sample", "Task", "Terms"],
     "interfaces.transform": ["BatchTransform", "SampleTransform"],

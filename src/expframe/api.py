@@ -1,4 +1,4 @@
-"""What expframe can do, for Python and the command line alike. The first four are public."""
+"""What expframe can do, for Python and the command line alike. The first five are public."""
 
 import sys
 import tempfile
@@ -14,7 +14,7 @@ from expframe.config.catalog import Catalog
 from expframe.config.compose import Composer, OutputDir
 from expframe.config.identity import with_values
 from expframe.config.instantiate import GIVEN
-from expframe.config.local_folder import local_config_dirs
+from expframe.config.local_folder import local_config_dirs, trusted_config_dirs
 from expframe.config.paths import OUTPUT_DIR, with_output_dir, with_secrets_restored
 from expframe.config.resolve import resolve
 from expframe.config.schema import Config
@@ -40,8 +40,10 @@ from expframe.utils.system import restrict_visible_gpus
 from expframe.workflows.load import FinishedRun
 
 if TYPE_CHECKING:
+    import torch
     from torch import nn
 
+    from expframe.workflows.loaded import LoadedRun
     from expframe.workflows.stage_arguments import Loss, Optimizers, Schedule
 
 _LOCAL_LAUNCHER = "hydra/launcher=basic"
@@ -108,6 +110,26 @@ def fit(
     given = Given(stage, {"train": train, **scored})
     raise_on_failure(result := fit_here(_composer(config_dir), [*implied, *overrides], given))
     return result
+
+
+def load(
+    run: str | Path,
+    *overrides: str,
+    device: "torch.device | str | None" = None,
+    trust: bool = False,
+    config_dir: str | Path | None = None,
+) -> "LoadedRun":
+    """A finished run's model, ready to predict, with its config, result and history.
+
+    It takes the overrides of `expframe predict`, and `trust` is that command's `--trust`.
+    """
+    from expframe.workflows.loaded import LoadedRun  # it imports torch
+
+    folder = Path(run).expanduser().resolve()
+    is_local = not config_dir and not GlobalHydra.instance().is_initialized()
+    config_dirs = trusted_config_dirs(overrides, trust) if is_local else _config_dirs(config_dir)
+    finished = FinishedRun(folder, overrides, Catalog(config_dirs), trust, "predict")
+    return LoadedRun(finished, RunFolder(folder), device)
 
 
 def fork(

@@ -27,9 +27,9 @@ DECAY_RULES = 2
 
 Content = dict[str, Any]
 Kind = Literal[
-    "baseline", "checkpoint", "config", "identity", "manifest", "metrics", "onnx", "predictions",
-    "predictor",
-    "provenance", "queue", "result", "samples", "study", "sweep", "weights",
+    "analysis", "baseline", "checkpoint", "config", "identity", "manifest", "metrics", "onnx",
+    "predictions", "predictor", "provenance", "queue", "result", "samples", "study", "sweep",
+    "weights",
 ]  # fmt: skip
 
 

@@ -134,3 +134,13 @@ def test_any_text_stays_text_in_markdown(text):
     (_, cell) = [token.children for token in tokens if token.type == "inline"]
     assert {part.type for part in cell} == {"text"}
     assert "".join(part.content for part in cell) == " ".join(text.split())
+
+
+def test_mixed_runs_stay_readable_and_name_their_folders(cli, train, tmp_path):
+    train("runs/plain")
+    train("runs/other", "model.width=2", "optimizer=sgd", "transforms=photos", "transforms.size=16")
+    lines = [line for line in cli("report", "runs").splitlines() if "runs/" in line]
+    assert sorted(line.split()[-1] for line in lines) == ["runs/other", "runs/plain"]
+    assert max(map(len, lines)) < 160
+    cli("report", "runs", "--out", "all.csv")
+    assert "transforms.train" in (tmp_path / "all.csv").read_text()

@@ -1,8 +1,11 @@
 """The quick recipes' scores on the small real sets. `make accuracy-test` runs these."""
 
+import csv
+import shutil
 import statistics
 import time
 
+import numpy as np
 import pytest
 from harness import EXPFRAME, outcome_of, result_of
 from release.manuals import TODAY
@@ -37,6 +40,44 @@ def test_cifar10_quick(score, ranks):
 def test_fine_tuning_beats_training_from_scratch(score):
     from_scratch = score("quick", "experiment=cifar10_quick", on=CIFAR)["accuracy"]
     assert score("tuned", "experiment=cifar10_finetune", on=CIFAR)["accuracy"] > from_scratch
+
+
+def test_a_probe_on_dinov2_and_the_labels_that_it_doubts(score, cli, tmp_path, cifar_root):
+    assert score("run", "experiment=cifar10_dinov2", on=CIFAR)["accuracy"] >= 0.93
+    swapped = shutil.copytree(cifar_root, tmp_path / "swapped", copy_function=shutil.copyfile)
+    rows = np.fromfile(file := next(swapped.rglob("test_batch.bin")), np.uint8).reshape(-1, 3073)
+    planted = (rng := np.random.default_rng(0)).choice(len(rows), len(rows) // 20, replace=False)
+    rows[planted, 0] = (rows[planted, 0] + rng.integers(1, 10, len(planted))) % 10
+    rows.tofile(file)
+    cli("analyze", "run", "dataset.root=swapped")
+    table = csv.DictReader((tmp_path / "run/analysis.csv").read_text().splitlines())
+    suspects = [number for number, row in enumerate(table) if row["suspect label"]]
+    print(f"{(found := len({*suspects} & {*planted}))} of {len(suspects)} suspects were planted")
+    assert (len(suspects), found >= 40) == (50, True)
+
+
+def test_depth_on_dinov2(score):
+    metrics = score("run", "experiment=nyu_dinov2", on="depth/nyu_small")
+    assert metrics["abs_rel"] <= 0.135
+    assert metrics["delta1"] >= 0.82
+
+
+def test_detr_as_published_and_on_a_new_class(score):
+    words = ["model=hf_detector", "model.name=facebook/detr-resnet-50", "train.epochs=0"]
+    metrics = score("coco", *words, "dataset=coco", on="detection/tiny_coco")
+    assert (metrics["ap"], metrics["ap50"]) == pytest.approx((0.466, 0.661), abs=0.003)
+    assert score("raccoon", "experiment=raccoon_detr", on="detection/raccoon")["ap50"] >= 0.9
+
+
+def test_lightglue_beats_nearest_neighbours_on_aliked(score, real_data):
+    weights = f"task.features_weights={real_data / 'weights/aliked/aliked-n16.pth'}"
+    score("run", "experiment=lightglue_aliked_quick", weights, on=PHOTOS)
+    mutual = ["model=nearest_neighbour", "model.ratio=null", "task.features=aliked", weights]
+    learned, classical = (
+        score(words[0][:4], *words, "dataset=hpatches", on="matching/oxford_affine")["f1"]
+        for words in (["eval", "run"], mutual)
+    )
+    assert learned > classical
 
 
 def test_bccd_quick(score):

@@ -24,7 +24,9 @@ expframe trains, sweeps and regression-checks vision experiments.
   expframe fork RUN [overrides]            a new run from another's state, or from a checkpoint
   expframe check [overrides]               check the config and read all the data
   expframe eval RUN... [overrides]         score finished runs, in a new folder
-  expframe predict RUN INPUT... --out DIR  predictions for your files, as data and pictures
+  expframe analyze RUN [OTHER_RUN]         a page of a model's errors, or of how two models differ
+  expframe runs [DIR]                      a line for each run
+  expframe predict RUN INPUT... --out DIR  predictions for your images and videos
   expframe predict model=NAME INPUT...     the same with a published model, and no run
   expframe export RUN [--check]            write RUN/model.onnx or --out FILE, or only check it
   expframe export RUN --hub                write RUN/hub or --out DIR, for transformers
@@ -40,6 +42,9 @@ An override picks a group's choice (model=mlp) or sets a key (optimizer.lr=0.1).
   --config-dir DIR    look in DIR for configs first, in place of ./conf
   --trust             let a stored run name code that this account has not run
   --overwrite         replace a file that expframe did not write
+  --threshold T       predict keeps only what scores at least so much
+  --where CONDITION   runs lists only such as status=failed or 'accuracy>0.8'
+  --sort KEY          and in this order
   --hydra-help        Hydra's other flags, and shell completion
   --metrics A,B       report writes a paper's table of these, each as [TITLE=]METRIC
   --benchmarks A,B    its columns, each as [TITLE=]NAME
@@ -49,6 +54,8 @@ An override picks a group's choice (model=mlp) or sets a key (optimizer.lr=0.1).
 Exit status: 0 done, 1 the run failed, 2 bad config or data, 3 the gate failed, 128 + a signal.
 
 """
+
+_TAKE_OUT = ("analyze", "check", "export", "predict", "report")
 
 
 class Arguments(argparse.Namespace):
@@ -71,7 +78,7 @@ class Arguments(argparse.Namespace):
             return named
         if self.help or self.hydra_help or self.shell_completion or self.verb in ("list", "new"):
             return [folder] if (folder := find_local_folder()) else []  # only its names are read
-        if self.verb in ("eval", "export", "fork", "predict", "resume"):
+        if self.verb in ("analyze", "eval", "export", "fork", "predict", "resume"):
             return trusted_config_dirs(self.overrides, self.trust)
         return local_config_dirs()
 
@@ -102,13 +109,18 @@ class Arguments(argparse.Namespace):
                 hydra.show_info(self.info, name, overrides)
 
 
+def is_no_override(word: str) -> bool:
+    is_deletion = word.startswith("~") and "/" not in word
+    return Path(word).exists() or not ("=" in word or is_deletion)
+
+
 def parse_arguments(verb: str | None, argv: list[str]) -> Arguments:
     if "--version" in argv:  # Hydra's parser would print Hydra's version
         print("expframe", version("expframe"))
         sys.exit(0)
     parser = get_args_parser()
     parser.prog = "expframe"
-    parser.add_argument("--out", type=Path, help="Where predict, report, export or check writes")
+    parser.add_argument("--out", type=Path, help="Where a verb writes its files")
     parser.add_argument("--overwrite", action="store_true", help="Replace a foreign file")
     parser.add_argument("--check", action="store_true", help="export only checks its file")
     parser.add_argument("--hub", action="store_true", help="export writes for transformers")
@@ -116,20 +128,27 @@ def parse_arguments(verb: str | None, argv: list[str]) -> Arguments:
     parser.add_argument("--metrics", help="The metrics of a paper's table")
     parser.add_argument("--benchmarks", help="The benchmarks of a paper's table")
     parser.add_argument("--row", action="append", help="A row of a paper's table")
+    parser.add_argument("--threshold", type=float, help="The lowest score that predict keeps")
+    parser.add_argument("--where", action="append", help="Which runs to list")
+    parser.add_argument("--sort", help="The key by which to list runs")
     args = parser.parse_intermixed_args(argv, Arguments(parser=parser, verb=verb))
     if args.experimental_rerun:
         raise InputError("expframe has no --experimental-rerun. Use: expframe resume DIR")
-    if args.out and verb not in ("check", "export", "predict", "report"):
+    if args.out and verb not in _TAKE_OUT:
         raise InputError("This command takes no --out. A run's folder is hydra.run.dir=FOLDER.")
-    if args.overwrite and verb not in ("baseline", "check", "export", "predict", "report"):
+    if args.overwrite and verb not in ("baseline", *_TAKE_OUT):
         raise InputError("This command never overwrites. Drop --overwrite, and name a new folder.")
     if args.wants_paper_table and verb != "report":
         raise InputError("Only report takes --metrics, --benchmarks and --row. Drop them.")
+    if args.threshold is not None and verb != "predict":
+        raise InputError("Only predict takes --threshold. Drop it.")
+    if (args.where or args.sort) and verb != "runs":
+        raise InputError("Only runs takes --where and --sort. Drop them.")
     if args.check and verb != "export":
         raise InputError("Only export takes --check. For a config and its data: expframe check")
     if args.hub and (verb != "export" or args.check):
         raise InputError("Only export takes --hub, and not with --check. Drop it.")
-    if args.multirun and verb in ("check", "export", "list", "new", "predict", "report", "resume"):
+    if args.multirun and verb in ("list", "new", "resume", "runs", *_TAKE_OUT):
         raise InputError(f"`expframe {verb}` makes no sweep. Drop -m.")
     if args.overrides and verb == "list":
         raise InputError(f"`expframe list` takes no arguments. Drop {args.overrides[0]}.")

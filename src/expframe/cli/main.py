@@ -17,6 +17,8 @@ VERBS = {
     "fork": "train:fork",
     "check": "check:check",
     "eval": "train:evaluate",
+    "analyze": "analyze:analyze",
+    "runs": "runs:list_runs",
     "predict": "inference:predict",
     "export": "inference:export",
     "baseline": "baseline:baseline",

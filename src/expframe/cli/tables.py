@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _MAX_CLASSES = 40
 _MAX_METRICS = 6
+_WEAKEST_CLASSES = 3
 _LARGE_DROP = 0.02  # as a share of the float figure
 _WEIGHTS = {"last": "last", "best": "best", "ema": "averaged", "best_ema": "best averaged"}
 
@@ -66,10 +67,21 @@ def _show_scores(result: Result) -> None:
     if kind := _WEIGHTS.get(result["scored_weights"]):
         weights = f"the {kind} weights, of step {result['scored_step']},"
     show(f"Scored {weights} on {result['eval_samples']} samples.")
+    _show_weakest_classes(result.get("reports", {}).get("val", {}).get("by_class", {}))
     if result["stopped_early"]:
         show(f"Stopped early, after step {result['steps']}.")
     if result["skipped_steps"]:
         show(f"Skipped {result['skipped_steps']} of {result['steps']} steps.")
+
+
+def _show_weakest_classes(by_class: Mapping[str, Any]) -> None:
+    """By the first of each class's figures, unless a user's task reports them in another form."""
+    figures = {name: own for name, own in by_class.items() if own and isinstance(own, Mapping)}
+    if len(figures) > 1:
+        metric = next(iter(next(iter(figures.values()))))
+        ranked = sorted((own[metric], name) for name, own in figures.items() if metric in own)
+        weakest = (f"{name} {format_cell(value)}" for value, name in ranked[:_WEAKEST_CLASSES])
+        show(f"Weakest classes by {metric}: {', '.join(weakest)}. `expframe analyze` says why.")
 
 
 def _show_quantization(result: Result) -> None:

@@ -1,5 +1,6 @@
 """Composing overrides with Hydra into checked configs, for one run or for a sweep."""
 
+import hashlib
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -72,7 +73,9 @@ class Composer:
     def from_stored(cls, catalog: Catalog, stored: Config, overrides: Sequence[str]) -> "Composer":
         """Composes on top of a run's config. An overridden group replaces its stored node."""
         groups = catalog.groups()
-        composer = cls(catalog, "expframe_stored", stored)
+        # Hydra's store belongs to the process, in which several runs may be open at once.
+        digest = hashlib.sha256(ascii((stored.plain(), list(overrides))).encode()).hexdigest()
+        composer = cls(catalog, f"expframe_stored_{digest[:12]}", stored)
         replaced = {o.key_or_group for o in composer.parse(overrides) if o.package is None}
         kept = {k: v for k, v in stored.plain().items() if k not in replaced & {*groups}}
         for key in ("model", "dataset"):

@@ -25,6 +25,7 @@ _DEVICE = (
 
 PREDICT = (*MODEL, *_WEIGHTS, *_DEVICE)
 EXPORT = (*MODEL, *_WEIGHTS, "dataset", "data.holdout", "data.folds")
+ANALYZE = (*PREDICT, *SCORED_DATA, "metrics", "data.cache_mb", "train.monitor", "eval.batch_size")
 EVAL = (
     *(*PREDICT, *SCORED_DATA, "metrics", "data.cache_mb", "data.overfit", "cuda.pin_memory"),
     *("train.batch_size", "train.shards", "train.workers", "train.monitor", "eval.batch_size"),

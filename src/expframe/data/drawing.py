@@ -3,10 +3,14 @@
 import math
 from collections.abc import Mapping
 
+import cv2
+import numpy as np
 import torch
 from PIL import Image, ImageDraw
 
-from expframe.data.pixels import image_tensor
+from expframe.data.pixels import AnyImage, pixels_of, size_of
+
+_MAX_SIDE = 4096
 
 
 def is_picture(value: object) -> bool:
@@ -14,14 +18,29 @@ def is_picture(value: object) -> bool:
     return isinstance(value, Image.Image) or getattr(value, "ndim", 0) in (2, 3)
 
 
-def to_picture(image: Image.Image | torch.Tensor) -> Image.Image:
+def drawn_size(size: tuple[int, int], zoom: float = 1) -> tuple[int, int]:
+    """At most 4,096 pixels a side, since a picture is only for looking at."""
+    zoom = min(zoom, _MAX_SIDE / max(size))
+    return max(1, round(size[0] * zoom)), max(1, round(size[1] * zoom))
+
+
+def to_picture(image: AnyImage, size: tuple[int, int] | None = None) -> Image.Image:
     """An RGB image of a PIL image or a tensor. Normalised values are rescaled to fit 0..255, and
     of many channels the first three are shown."""
-    pixels = image_tensor(image).float()
-    pixels = pixels[: 3 if len(pixels) >= 3 else 1]
-    low, high = min(float(pixels.min()), 0), max(float(pixels.max()), 1)
-    scaled = ((pixels - low) / (high - low) * 255).round().byte()
-    return Image.fromarray(scaled.expand(3, -1, -1).permute(1, 2, 0).contiguous().numpy())
+    is_float = isinstance(image, torch.Tensor) and image.is_floating_point()
+    pixels = pixels_of(image.float() if is_float else image)  # type: ignore[union-attr]
+    pixels = pixels[..., : 3 if pixels.shape[2] >= 3 else 1]
+    if pixels.dtype != np.uint8:
+        low, high = min(float(pixels.min()), 0), max(float(pixels.max()), 1)
+        pixels = (
+            np.nan_to_num((pixels - np.float32(low)) * (255 / (high - low)))
+            .round()
+            .astype(np.uint8)
+        )
+    if size and size != size_of(pixels):
+        how = cv2.INTER_AREA if size[0] < pixels.shape[1] else cv2.INTER_CUBIC
+        pixels = np.atleast_3d(cv2.resize(pixels, size, interpolation=how))
+    return Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0]).convert("RGB")
 
 
 def side_by_side(panels: Mapping[str, Image.Image], columns: int) -> Image.Image:

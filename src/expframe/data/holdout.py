@@ -39,7 +39,7 @@ def split_off(
 
 def draw_holdout(whole: DataSource, share: float, seed: int, split_rules: int) -> Mask:
     """The samples of one group, such as the warps of one photo, stay together."""
-    names = _group_names(whole)
+    names = groups_of(whole)
     has_groups = names is not None and (
         split_rules > 1 or not isinstance(whole.dataset, FileDataset)
     )
@@ -57,7 +57,7 @@ def draw_holdout(whole: DataSource, share: float, seed: int, split_rules: int) -
 
 def draw_fold(whole: DataSource, folds: int, fold: int, seed: int) -> Mask:
     """Each class is spread evenly over the folds, as far as that keeps the groups together."""
-    rng, classes, names = generator(seed, "folds"), _classes(whole), _group_names(whole)
+    rng, classes, names = generator(seed, "folds"), _classes(whole), groups_of(whole)
     groups, group_of_sample = np.unique(
         whole.indices if names is None else names, return_inverse=True
     )
@@ -78,7 +78,7 @@ def labelled_share(source: DataSource, count: int, seed: int) -> DataSource:
     return replace(source, indices=source.indices[np.sort(chosen)])
 
 
-def _group_names(whole: DataSource) -> Any:
+def groups_of(whole: DataSource) -> Any:
     if misspelling := describe_misspelling(dataset := whole.dataset, HasHoldoutGroups):
         raise InputError(f"{misspelling} Without it, data.holdout would split groups. Rename it.")
     return dataset.holdout_groups if offers(dataset, HasHoldoutGroups) else None

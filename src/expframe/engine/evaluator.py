@@ -16,7 +16,7 @@ from expframe.distributed.group import REPLICATED, Group, Parallelism
 from expframe.engine.metrics import Metric
 from expframe.engine.weights import model_sha256
 from expframe.errors import BadStep, InputError, Interrupted
-from expframe.interfaces.task import Batch, Task
+from expframe.interfaces.task import Batch, Sample, Task
 from expframe.runs.result import Metrics
 from expframe.utils.device import Precision, autocast
 from expframe.utils.seeding import derive_seed, seed_all
@@ -62,7 +62,8 @@ class Evaluator:
         """All ranks must call a sharded model together. Those of a replica read the same batch."""
         if not self._has_anything_to_measure:
             return {}
-        local_records = dict(self._measure(model, dataset, parallelism))
+        predictions = self.predictions(model, dataset, parallelism)
+        local_records = {index: self.measure(*scored) for index, *scored in predictions}
         if signal := max(self.group.all_gather(self.group.heartbeat.stop_signal)):
             raise Interrupted(signal)
         by_index = {i: r for part in self.group.all_gather(local_records) for i, r in part.items()}
@@ -70,7 +71,7 @@ class Evaluator:
         pairs = [pair for index in range(len(dataset)) if (pair := by_index[index][1]) is not None]
         if self.has_final_report and not parallelism.is_model_sharded:
             self._latest_records[dataset] = model_sha256(model), records
-        metrics = self.group.broadcast_from_main(lambda: self._summarize(records, pairs))
+        metrics = self.group.broadcast_from_main(lambda: self.summarize(records, pairs))
         return {prefix + name: value for name, value in metrics.items()}
 
     def final_report(self, model: nn.Module, dataset: SplitDataset, folder: Path) -> dict[str, Any]:
@@ -85,7 +86,7 @@ class Evaluator:
         if type(self._task).draw is Task.draw:
             return []
         pictures = []
-        for index in _seeded(evenly_spaced(len(dataset), count)):
+        for index in seeded(evenly_spaced(len(dataset), count)):
             batch = to_device(self._task.collate([dataset[index]]), self.group.device)
             (prediction,) = self.predict(model, batch)
             pictures.append(self._task.draw(prediction, dataset.read_untransformed(index)))
@@ -98,14 +99,14 @@ class Evaluator:
         """Full batches, round and round the data set."""
         size = self._batch_size
         starts = itertools.count(self.group.rank * size, self.group.size * size)
-        requests = ([_seeded([(n + i) % len(dataset) for i in range(size)])] for n in starts)
+        requests = ([seeded([(n + i) % len(dataset) for i in range(size)])] for n in starts)
         for (micro_batch,) in self._loader.load(dataset, self._task.collate, requests):
             yield micro_batch
 
-    def _measure(
-        self, model: nn.Module, dataset: SplitDataset, parallelism: Parallelism
-    ) -> Iterator[tuple[int, tuple[Any, Any]]]:
-        """For each of this rank's samples its index, its record and its inputs to the metrics."""
+    def predictions(
+        self, model: nn.Module, dataset: SplitDataset, parallelism: Parallelism = REPLICATED
+    ) -> Iterator[tuple[int, Any, Sample]]:
+        """For each of this rank's samples its index, its prediction and itself."""
         group, size, indices = self.group, self._batch_size, range(len(dataset))
         replica, rank_in_replica = divmod(group.rank, parallelism.ranks_per_replica)
         replicas = group.size // parallelism.ranks_per_replica
@@ -113,7 +114,7 @@ class Evaluator:
         counted_batches = len(starts) if rank_in_replica == 0 else 0
         if parallelism.is_model_sharded:  # a replica that has run out repeats a batch, uncounted
             starts += [0] * (math.ceil(len(indices[::size]) / replicas) - len(starts))
-        requests = ([_seeded(indices[start : start + size])] for start in starts)
+        requests = ([seeded(indices[start : start + size])] for start in starts)
         batches = self._loader.load(dataset, self._task.collate, requests, keep_samples=True)
         for number, (loaded,) in enumerate(batches):
             signal = group.heartbeat.stop_signal
@@ -132,15 +133,16 @@ class Evaluator:
                         f"The prediction for {dataset.describe(index)} holds a NaN. "
                         "Check that sample and the weights, or lower optimizer.lr."
                     )
-                pair = self._task.metric_inputs(prediction, sample) if self._metrics else None
-                # A view would take its whole batch along to the other ranks.
-                yield (
-                    index,
-                    (self._task.measure(prediction, sample), map_tensors(pair, Tensor.clone)),
-                )
+                yield index, prediction, sample
             group.heartbeat.beat()
 
-    def _summarize(self, records: Sequence[Any], pairs: Sequence[tuple[Any, Any]]) -> Metrics:
+    def measure(self, prediction: Any, sample: Sample) -> tuple[Any, Any]:
+        """A sample's record, and its inputs to the config's metrics."""
+        pair = self._task.metric_inputs(prediction, sample) if self._metrics else None
+        # A view would take its whole batch along to the other ranks.
+        return self._task.measure(prediction, sample), map_tensors(pair, Tensor.clone)
+
+    def summarize(self, records: Sequence[Any], pairs: Sequence[tuple[Any, Any]]) -> Metrics:
         seed_all("evaluation", "summary")
         metrics = {name: float(value) for name, value in self._task.summarize(records).items()}
         for name in metrics.keys() - self._task.metrics.keys():
@@ -153,6 +155,6 @@ class Evaluator:
         return metrics
 
 
-def _seeded(indices: Sequence[int]) -> list[SeededIndex]:
+def seeded(indices: Sequence[int]) -> list[SeededIndex]:
     """Without the run's seed, so that all runs are scored on the same samples."""
     return [SeededIndex(index, derive_seed("evaluation", "sample", index)) for index in indices]

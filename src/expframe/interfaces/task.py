@@ -12,7 +12,9 @@ from torch import Tensor, nn
 from torch.utils.data import default_collate
 
 from expframe.errors import InputError
+from expframe.interfaces.findings import Findings
 from expframe.interfaces.published import PublishedWeights
+from expframe.utils.tensors import map_tensors
 
 Sample = dict[str, Any]
 Batch = dict[str, Any]
@@ -62,6 +64,8 @@ class Task:
     has_spatial_labels: bool = False
     """Whether labels belong to places in the image. If so, a torchvision transform that would move
     the pixels alone is refused."""
+    images_per_sample: int = 1
+    """For videos and arrays. One is a sample's `image`, and more are `image0`, `image1`, ..."""
 
     @staticmethod
     def read_facts(dataset: Any) -> dict[str, Any]:
@@ -127,6 +131,14 @@ class Task:
         values for result.json. Larger files go into `folder`, which the task must make."""
         return {}
 
+    def examine(self, prediction: Any, sample: Sample) -> Any:
+        """What `analyze` needs to know of one sample, beyond its record."""
+        return None
+
+    def analyze(self, records: Sequence[Any], details: Sequence[Any]) -> Findings:
+        """For `expframe analyze`, from what `measure` and `examine` gave for each sample."""
+        return Findings()
+
     def recognise_weights(
         self, weights: Mapping[str, Tensor], file_name: str
     ) -> PublishedWeights | None:
@@ -140,6 +152,18 @@ class Task:
     def write_predictions(self, predictions: Mapping[str, Any], folder: Path) -> None:
         """For `predict`: store the predictions, named as by `read_inputs`, as data."""
         raise InputError(f"{type(self).__name__} has no write_predictions(), which predict needs.")
+
+    def as_row(self, prediction: Any) -> dict[str, Any]:
+        """A prediction as JSON values, for a frame of a video or a notebook."""
+        return {"output": map_tensors(prediction, Tensor.tolist)}
+
+    def in_input_pixels(self, prediction: Any) -> Any:
+        """For `expframe.load`, if `predict` answers at the model's own size."""
+        return prediction
+
+    def thresholded(self, prediction: Any, threshold: float) -> Any:
+        """For `predict --threshold`: only the parts that score at least so much."""
+        raise NotImplementedError
 
     def export_spec(self, model: nn.Module, batch: Batch) -> ExportSpec:
         """For `export` and `quantize`."""

@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image, ImageDraw
 
-from expframe.data.drawing import to_picture
+from expframe.data.drawing import drawn_size, to_picture
 from expframe.data.posed.cameras import Array
 from expframe.errors import InputError
 from expframe.interfaces.task import Sample
@@ -31,11 +31,11 @@ def draw_matches(
 ) -> Image.Image:
     """Right matches are green and wrong ones red. Without a true geometry, they are yellow."""
     first, second = picture_of(sample, 0), picture_of(sample, 1)
-    sheet = Image.new("RGB", (first.width + second.width, max(first.height, second.height)))
-    sheet.paste(first)
-    sheet.paste(second, (first.width, 0))
-    zoom = max(1, _MIN_HEIGHT // sheet.height)
-    sheet = sheet.resize((sheet.width * zoom, sheet.height * zoom))
+    size = first.width + second.width, max(first.height, second.height)
+    sheet = Image.new("RGB", drawn_size(size, max(1, _MIN_HEIGHT // size[1])))
+    zoom = max(sheet.size) / max(size)
+    for left_edge, view in ((0, first), (round(first.width * zoom), second)):
+        sheet.paste(to_picture(view, drawn_size(view.size, zoom)), (left_edge, 0))
 
     def on_sheet(points0: Array, points1: Array) -> tuple[Array, Array]:
         return (points0 + 0.5) * zoom, (points1 + np.array([first.width + 0.5, 0.5])) * zoom

@@ -1,23 +1,22 @@
 """A report as a file, in the format that its name asks for."""
 
-import csv
-import io
 import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from expframe.errors import InputError
+from expframe.report.narrowing import narrowed
 from expframe.report.page import as_html
 from expframe.report.tables import Report, Table
-from expframe.runs.markup import latex_text, markdown_list, markdown_table, markdown_text
+from expframe.runs.markup import csv_text, latex_text, markdown_list, markdown_table, markdown_text
 from expframe.runs.overwriting import require_replaceable
 from expframe.utils.files import read_text, write_atomically
 
 
 def as_markdown(report: Report) -> str:
     parts = []
-    for table in report.tables:
+    for table in map(narrowed, report.tables):
         rows = ([cell.text for cell in row] for row in table.cells)
         parts += [f"{markdown_text(table.caption)}\n", markdown_table(table.columns, rows)]
     notes = markdown_list([*report.warnings, *report.problems])
@@ -25,13 +24,10 @@ def as_markdown(report: Report) -> str:
 
 
 def as_csv(report: Report) -> str:
-    """One table, with a column for each number. A byte order mark makes Excel read UTF-8."""
+    """One table, with a column for each number."""
     rows = [row for table in report.tables for row in _csv_rows(table)]
     columns = list(dict.fromkeys(column for row in rows for column in row))
-    writer = csv.writer(text := io.StringIO())
-    writer.writerow(map(_escape_formula, columns))
-    writer.writerows([_escape_formula(row.get(column)) for column in columns] for row in rows)
-    return ("" if text.getvalue().isascii() else "\ufeff") + text.getvalue()
+    return csv_text(columns, (map(row.get, columns) for row in rows))
 
 
 def as_latex(report: Report) -> str:
@@ -85,9 +81,3 @@ def _csv_rows(table: Table) -> list[dict[str, Any]]:
             parts = cell.parts or {"": cell.text if cell.number is None else cell.number}
             row |= {column + suffix: value for suffix, value in parts.items()}
     return rows
-
-
-def _escape_formula(value: Any) -> Any:
-    """A spreadsheet would run text that begins like a formula."""
-    is_formula = isinstance(value, str) and re.match(r"[\t\r]|\s*[=+\-@]", value)
-    return f"'{value}" if is_formula else value

@@ -1,41 +1,30 @@
 """A report as one HTML file that needs no network."""
 
-import base64
-import hashlib
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
-from importlib.resources import files
 from pathlib import Path
 
 from expframe.gate.summaries import COLUMNS, verdict_notes, verdict_rows
 from expframe.redaction import without_paths
+from expframe.report.narrowing import narrowed
 from expframe.report.tables import Cell, Report, Table
 from expframe.runs.folder import RunFolder
+from expframe.runs.html import data_url, offline_page
 
 _ROWS_WITH_PICTURES = 3
 _MAX_VERDICTS = 50
 
 
 def as_html(report: Report) -> str:
-    style, script = (files(__package__).joinpath(f"page.{e}").read_text() for e in ("css", "js"))
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    allowed = f"img-src data:; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
-    policy = f"default-src 'none'; {allowed}"
-    return "\n".join(
-        [
-            '<!doctype html><html lang="en"><head><meta charset="utf-8">',
-            f'<meta http-equiv="Content-Security-Policy" content="{policy}">',
-            '<meta name="viewport" content="width=device-width, initial-scale=1">',
-            f"<title>expframe report</title><style>{style}</style></head><body>",
-            "<h1>expframe report</h1>",
-            _list(report.warnings, "warnings"),
-            *(part for table in report.tables for part in _section(table)),
-            "<h2>Failed and unfinished runs</h2>" if report.problems else "",
-            _list(report.problems, "problems"),
-            f"<script>{script}</script></body></html>\n",
-        ]
-    )
+    body = [
+        "<h1>expframe report</h1>",
+        _list(report.warnings, "warnings"),
+        *(part for table in report.tables for part in _section(narrowed(table))),
+        "<h2>Failed and unfinished runs</h2>" if report.problems else "",
+        _list(report.problems, "problems"),
+    ]
+    return offline_page("expframe report", body, __package__)
 
 
 def _section(table: Table) -> Iterator[str]:
@@ -143,5 +132,5 @@ def _list(texts: Sequence[str], kind: str) -> str:
 
 
 def _image(content: bytes, kind: str, description: str) -> str:
-    source = f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+    source = data_url(content, kind)
     return f'<img src="{source}" alt="{escape(description)}">'

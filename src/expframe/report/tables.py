@@ -61,14 +61,14 @@ def build_report(folders: Sequence[Path]) -> Report:
     for group in group_runs(records, warnings):
         is_speed = group.settings["benchmark.mode"] == "performance"
         by_kind.setdefault((group.settings["task.name"], is_speed), []).append(group)
-    tables = [_table(task, groups, warnings) for (task, _), groups in by_kind.items()]
-    problems = [_describe_unfinished(record) for record in records if not record.is_completed]
-    return Report(tables, _for_sharing(warnings, folders), _for_sharing(problems, folders))
-
-
-def _for_sharing(messages: Sequence[str], folders: Sequence[Path]) -> list[str]:
-    """Runs are named from the folders that were given, and other paths by their last name."""
     parent = Path(os.path.commonpath([folder.resolve().parent for folder in folders]))
+    tables = [_table(task, groups, warnings, parent) for (task, _), groups in by_kind.items()]
+    problems = [_describe_unfinished(record) for record in records if not record.is_completed]
+    return Report(tables, _for_sharing(warnings, parent), _for_sharing(problems, parent))
+
+
+def _for_sharing(messages: Sequence[str], parent: Path) -> list[str]:
+    """Runs are named from the parent of the folders given, and other paths by their last name."""
     prefix = re.compile(rf"(?<![^\s\"']){re.escape(str(parent).rstrip('/'))}/")
     return [redact(without_paths(prefix.sub("", message))) for message in messages]
 
@@ -84,7 +84,7 @@ def _with_short_paths(groups: Sequence[Group], key: str) -> list[dict[str, Any]]
     return list(map_texts(values, lambda _, text: short.get(text) or without_paths(text)))
 
 
-def _table(task: str, groups: list[Group], warnings: list[str]) -> Table:
+def _table(task: str, groups: list[Group], warnings: list[str], parent: Path) -> Table:
     runs = [run for group in groups for run in group.runs]
     metric = mode([run.result["monitor"] for run in runs if run.result["directions"]] or [""])
     usual = max(by_scoring(runs), key=len, default=[])
@@ -119,10 +119,10 @@ def _table(task: str, groups: list[Group], warnings: list[str]) -> Table:
         row += [_time_cell(group.runs), Cell(str(failed or ""), failed)]
         if has_gates:
             row.append(_gate_cell(group.runs))
-        rows.append(row)
+        rows.append([*row, _folder_cell(group, parent)])
     counts = ["seeds", "folds"] if has_folds else ["seeds"]
     columns = [*keys, *counts, *metrics[:1], "from the best", "verdict", *metrics[1:]]
-    columns += ["time", "failed", "gate"] if has_gates else ["time", "failed"]
+    columns += ["time", "failed", *(["gate"] if has_gates else []), "folder"]
     caption = f"{task}: mean ± standard deviation over {'folds' if has_folds else 'seeds'}"
     if metric:
         caption += f", and the difference in {metric} with its {_CONFIDENCE:.0%} interval"
@@ -167,6 +167,12 @@ def _setting_cell(key: str, settings: Mapping[str, Any]) -> Cell:
     if type(value) in (int, float):
         return Cell(f"{value:.6g}" if isinstance(value, float) else str(value), value)
     return Cell(json.dumps(value, ensure_ascii=False))
+
+
+def _folder_cell(group: Group, parent: Path) -> Cell:
+    paths = (str(run.folder.path) for run in (*group.runs, *group.unfinished))
+    first, *others = names = _for_sharing(list(paths), parent)
+    return Cell(first + f" and {len(others)} more" * bool(others), parts={"": " ".join(names)})
 
 
 def _mean_cell(values: Sequence[float]) -> Cell:

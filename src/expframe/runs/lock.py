@@ -28,6 +28,18 @@ def locked(folder: Path) -> Iterator[None]:
         yield
 
 
+def is_held(folder: Path) -> bool:
+    """Whether a process is writing to the folder. It changes nothing there."""
+    with suppress(FileNotFoundError):
+        return time.time() - (folder / ".lease").stat().st_mtime < LEASE_SECONDS
+    try:
+        with (folder / ".lock").open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
 def _flock(file: IO[str], folder: Path) -> bool:
     """False if the disk has no such locks, as Lustre and NFS are often mounted."""
     deadline = time.monotonic() + _TIMEOUT_SECONDS

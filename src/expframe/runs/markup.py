@@ -1,5 +1,7 @@
-"""Formatting numbers for tables, and escaping users' text for Markdown and LaTeX."""
+"""Formatting numbers for tables, and escaping users' text for Markdown, LaTeX and CSV."""
 
+import csv
+import io
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -42,3 +44,16 @@ def markdown_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str
 
 def latex_text(text: str) -> str:
     return "".join(_LATEX.get(char, char) for char in " ".join(text.split()))
+
+
+def csv_text(columns: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
+    """A byte order mark makes Excel read UTF-8."""
+    writer = csv.writer(text := io.StringIO())
+    writer.writerows(map(_escape_formula, row) for row in [columns, *rows])
+    return ("" if text.getvalue().isascii() else "\ufeff") + text.getvalue()
+
+
+def _escape_formula(value: Any) -> Any:
+    """A spreadsheet would run text that begins like a formula."""
+    is_formula = isinstance(value, str) and re.match(r"[\t\r]|\s*[=+\-@]", value)
+    return f"'{value}" if is_formula else value

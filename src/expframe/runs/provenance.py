@@ -67,6 +67,10 @@ def _numeric(packages: Mapping[str, str]) -> dict[str, str]:
     return {name.lower(): v for name, v in packages.items() if name.lower() in _NUMERIC_PACKAGES}
 
 
+def first_start(folder: RunFolder) -> dict[str, Any] | None:
+    return next(iter(_read_starts(folder)), None)
+
+
 def read_environment(folder: RunFolder) -> Environment | None:
     """The environment of the run's last start or resume."""
     if not (starts := _read_starts(folder)):

@@ -6,7 +6,7 @@ Only this module tells one kind of accelerator from another.
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Literal
+from typing import Any, Literal
 
 import cv2
 import torch
@@ -24,7 +24,7 @@ def choose_device(requested: str, local_rank: int, may_share_gpu: bool) -> torch
     if requested == "cpu":
         return CPU
     found = torch.accelerator.current_accelerator(check_available=True)
-    if requested == "auto" and (found is None or found.type == "mps"):  # mps is untested
+    if requested == "auto" and default_device() == CPU:
         return CPU
     if found is None or requested not in ("auto", found.type):
         remedy = "Check cuda.devices, or set" if requested == "cuda" else "Set"
@@ -37,6 +37,12 @@ def choose_device(requested: str, local_rank: int, may_share_gpu: bool) -> torch
         )
     torch.accelerator.set_device_index(local_rank % count)
     return torch.device(found.type, local_rank % count)
+
+
+def default_device() -> torch.device:
+    """That of `device=auto`, without making it the process's current one."""
+    found = torch.accelerator.current_accelerator(check_available=True)
+    return CPU if found is None or found.type == "mps" else found  # mps is untested
 
 
 def has_own_memory(device: torch.device) -> bool:
@@ -72,9 +78,12 @@ def kernel_settings_preserved() -> Iterator[None]:
         torch.get_deterministic_debug_mode(),
         (cudnn.benchmark, cudnn.allow_tf32, matmul.allow_tf32),
     )
+    deterministic: Any = torch.utils.deterministic
+    fills = deterministic.fill_uninitialized_memory
     try:
         yield
     finally:
+        deterministic.fill_uninitialized_memory = fills
         torch.set_num_threads(threads)
         cv2.setNumThreads(opencv_threads)
         torch.set_deterministic_debug_mode(mode)

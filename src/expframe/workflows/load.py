@@ -12,7 +12,7 @@ from expframe.config.hub_names import with_revisions
 from expframe.config.identity import result_changes, with_values
 from expframe.config.instantiate import GIVEN
 from expframe.config.paths import data_paths, require_roots, with_output_dir, with_secrets_restored
-from expframe.config.resolve import resolve
+from expframe.config.resolve import ResolvedConfig, resolve
 from expframe.config.schema import MAX_QAT_EPOCHS, Config
 from expframe.config.secrets import require_secrets_given
 from expframe.config.trust import code_references, require_trusted
@@ -27,12 +27,18 @@ from expframe.utils.terminal import command
 
 if TYPE_CHECKING:
     from expframe.workflows.model import TrainedModel
+    from expframe.workflows.parts import Parts
 
 log = logging.getLogger(__name__)
 
-Verb = Literal["eval", "export", "predict"]
+Verb = Literal["analyze", "eval", "export", "predict"]
 
-_READ_BY_VERB = {"eval": verb_keys.EVAL, "export": verb_keys.EXPORT, "predict": verb_keys.PREDICT}
+_READ_BY_VERB = {
+    "analyze": verb_keys.ANALYZE,
+    "eval": verb_keys.EVAL,
+    "export": verb_keys.EXPORT,
+    "predict": verb_keys.PREDICT,
+}
 _TRAINING_SECTIONS = ("callbacks", "data.mix", "script")
 
 
@@ -58,14 +64,7 @@ class FinishedRun:
         self.composer = Composer.from_stored(catalog, self._stored, overrides)
 
     def load_model(self, on_cpu: bool = False) -> "TrainedModel":
-        config = self.composer.config(self._overrides)
-        if on_cpu:
-            config = with_values(config, {"device": "cpu", "cuda": {}})
-        require_secrets_given(config, self._sections)
-        if "dataset" in self._sections:
-            require_roots(config)
-        config = with_output_dir(resolve(config, local_ranks=1), self._folder.path)
-        restrict_visible_gpus(config.cuda.devices)
+        config = self._resolved(self._overrides, on_cpu)
 
         from expframe.distributed.group import Group
         from expframe.workflows.device_setup import set_up_device
@@ -79,6 +78,15 @@ class FinishedRun:
                 f"{config.init.weights} is not from an expframe run. Name a run's folder."
             )
         return load_model(config, group, weights.facts, weights)
+
+    def load_with_data(self) -> "Parts":
+        config = self._resolved(self.evaluation_overrides(), on_cpu=False)
+
+        from expframe.distributed.group import Group
+        from expframe.workflows.device_setup import set_up_device
+        from expframe.workflows.parts import build_parts
+
+        return build_parts(config, Group(device=set_up_device(config)))
 
     def is_model_unchanged(self) -> bool:
         """Whether the overrides do no more than say where the data is."""
@@ -116,6 +124,16 @@ class FinishedRun:
             defaults.append(f"quantize.epochs={min(train.epochs, MAX_QAT_EPOCHS)}")
         # This one comes last, because a recipe among the overrides brings its own epochs.
         return [*defaults, *self._overrides, "train.epochs=0"]
+
+    def _resolved(self, overrides: Sequence[str], on_cpu: bool) -> ResolvedConfig:
+        config = self.composer.config(overrides)
+        if on_cpu:
+            config = with_values(config, {"device": "cpu", "cuda": {}})
+        require_secrets_given(config, self._sections)
+        if "dataset" in self._sections:
+            require_roots(config)
+        restrict_visible_gpus(config.cuda.devices)
+        return with_output_dir(resolve(config, local_ranks=1), self._folder.path)
 
     def _require_read(self, verb: Verb) -> None:
         is_off = {"quantize=none", "quantize.mode=none"} & {*self._overrides}

@@ -28,7 +28,7 @@ from expframe.runs.identity_file import read_identity
 from expframe.utils.device import one_thread
 from expframe.utils.patterns import select_names
 from expframe.utils.seeding import host_generators_preserved, seed_all, seed_host
-from expframe.utils.tensors import to_device
+from expframe.utils.tensors import holds_nan, to_device
 from expframe.utils.user_code import imported_code
 from expframe.workflows.datasets import build_pipeline
 from expframe.workflows.initial_weights import with_initial_weights
@@ -59,14 +59,24 @@ class TrainedModel:
         found = differences(read_identity(self.origin.run), Identity(code=imported_code()))
         return [difference.name for difference in found]
 
-    def predict(self, sample: Sample) -> Any:
+    def check_threshold(self, threshold: float | None) -> None:
+        if threshold is not None and type(self.task).thresholded is Task.thresholded:
+            raise InputError(
+                f"{type(self.task).__name__} finds nothing to keep or drop by a threshold. Drop it."
+            )
+        if threshold is not None and not 0 <= threshold <= 1:
+            raise InputError(f"The threshold {threshold} is no score. Give one from 0 to 1.")
+
+    def predict(self, sample: Sample, threshold: float | None = None) -> Any:
         """For one sample that has not been transformed yet."""
         transforms = self.eval_transforms
         seed_all("prediction")
         with one_thread():  # as the loader has
             batch = to_device(self.task.collate([transforms(dict(sample))]), self.device)
         precision = self.config.train.precision
-        return predict_batch(self.task, self.model, batch, self.device, precision)[0]
+        (found,) = predict_batch(self.task, self.model, batch, self.device, precision)
+        is_whole = threshold is None or holds_nan(found)  # a NaN must stay, to be reported
+        return found if is_whole else self.task.thresholded(found, threshold or 0)
 
     @cached_property
     def eval_transforms(self) -> Pipeline:

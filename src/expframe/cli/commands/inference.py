@@ -48,5 +48,5 @@ def predict(args: Arguments) -> None:
         trained = run.load_model()
     from expframe.workflows.predict import predict_files
 
-    count = predict_files(trained, inputs, args.out, args.overwrite)
+    count = predict_files(trained, inputs, args.out, args.overwrite, args.threshold)
     show(f"Wrote the predictions for {count} inputs to {args.out}")

@@ -6,6 +6,7 @@ from expframe.cli.arguments import Arguments
 from expframe.cli.tables import print_table
 from expframe.errors import InputError
 from expframe.report.formats import write_report
+from expframe.report.narrowing import narrowed
 from expframe.report.paper import Titled, build_paper_table
 from expframe.report.paper_formats import paper_as_markdown, write_paper_table
 from expframe.report.tables import build_report
@@ -26,7 +27,7 @@ def report(args: Arguments) -> None:
         write_report(comparison, args.out, args.overwrite)
         show(f"Wrote {args.out}")
         return
-    for table in comparison.tables:
+    for table in (narrowed(whole, max_metrics=4) for whole in comparison.tables):
         show(table.caption)
         print_table(table.columns, ([cell.text for cell in row] for row in table.cells))
     for problem in comparison.problems:

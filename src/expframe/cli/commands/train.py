@@ -1,10 +1,9 @@
 """The verbs that start runs: plain `expframe` and `script`, `eval`, `resume` and `fork`."""
 
 from itertools import takewhile
-from pathlib import Path
 
 from expframe import api
-from expframe.cli.arguments import Arguments
+from expframe.cli.arguments import Arguments, is_no_override
 from expframe.cli.tables import show_run, show_sweep
 from expframe.runs.result import Result
 from expframe.sweeps.runner import SweepResult
@@ -16,7 +15,7 @@ def train(args: Arguments) -> None:
 
 def evaluate(args: Arguments) -> None:
     args.split_path("eval RUN... [overrides]")
-    runs = list(takewhile(_is_no_override, args.overrides))
+    runs = list(takewhile(is_no_override, args.overrides))
     overrides = args.overrides[len(runs) :]
     show_and_raise(api.evaluate(runs, overrides, args.composer.catalog, args.trust, args.multirun))
 
@@ -37,8 +36,3 @@ def show_and_raise(result: Result | SweepResult) -> None:
     elif result:  # under torchrun or srun, only the first rank has one
         show_run(result)
     api.raise_on_failure(result)
-
-
-def _is_no_override(word: str) -> bool:
-    is_deletion = word.startswith("~") and "/" not in word
-    return Path(word).exists() or not ("=" in word or is_deletion)

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from PIL.Image import Image
+
 from expframe.data.io.decoding import read_image
 from expframe.data.io.paths import is_image, list_files
 from expframe.errors import InputError, abridge
@@ -50,3 +52,10 @@ def single_images(paths: Sequence[Path]) -> UnlabelledImages:
             raise InputError(f"There is no image at {path}. Check the path.")
         samples |= {str(file): {"image": file} for file in files}
     return UnlabelledImages(samples)
+
+
+def sample_of(images: Sequence[Image]) -> dict[str, Any]:
+    """Without labels."""
+    if len(images) == 1:
+        return {"image": images[0], "frame": images[0].size}
+    return {f"image{number}": image for number, image in enumerate(images)}

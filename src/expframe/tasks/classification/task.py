@@ -1,8 +1,9 @@
 """The classification task. A sample is {"image": ..., "label": the index of its class}."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from PIL import Image, ImageDraw, ImageOps
@@ -10,14 +11,15 @@ from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 from torch.utils.data import default_collate
 
-from expframe import Batch, ExportSpec, InputError, Sample, Terms
+from expframe import Batch, ExportSpec, Findings, InputError, Sample, Terms
 from expframe.data.dataset import class_facts
-from expframe.data.drawing import is_picture, to_picture
+from expframe.data.drawing import drawn_size, is_picture, to_picture
 from expframe.data.io.images import single_images
 from expframe.data.io.predictions import write_predictions_file
-from expframe.data.pixels import ByteImageTask, stack_images
+from expframe.data.pixels import ByteImageTask, size_of, stack_images
+from expframe.tasks.classification.analysis import Outcome, analyze_outcomes
 from expframe.tasks.classification.losses import logits_of
-from expframe.tasks.classification.metrics import DIRECTIONS, accuracies, label_rank
+from expframe.tasks.classification.metrics import DIRECTIONS, Rank, accuracies
 from expframe.tasks.classification.mixing import mix
 
 _PICTURE_SIDE = 192
@@ -77,10 +79,23 @@ class Classification(ByteImageTask):
         return self._checked_logits(model(batch["image"])).float().softmax(dim=1).cpu().unbind()
 
     def measure(self, prediction: Tensor, sample: Sample) -> int:
-        return label_rank(prediction, int(sample["label"]))
+        return Rank.of(prediction, int(sample["label"]))
 
     def summarize(self, records: Sequence[int]) -> dict[str, float]:
         return accuracies(records)
+
+    def final_report(self, records: Sequence[Any], folder: Path) -> dict[str, Any]:
+        ranks = defaultdict(list)
+        for record in records:
+            if isinstance(record, Rank):  # a subclass may measure something else
+                ranks[record.label].append(record)
+        return {"by_class": {self.name_of(n): accuracies(ranks[n]) for n in sorted(ranks)}}
+
+    def examine(self, prediction: Tensor, sample: Sample) -> Outcome:
+        return Outcome.of(prediction, int(sample["label"]))
+
+    def analyze(self, records: Sequence[Any], details: Sequence[Outcome]) -> Findings:
+        return analyze_outcomes(details, self.name_of)
 
     def draw(self, prediction: Tensor | None, sample: Sample) -> Image.Image | None:
         if not is_picture(sample["image"]):
@@ -94,7 +109,8 @@ class Classification(ByteImageTask):
         if label is not None:
             lines.append((f"label: {self.name_of(label)}", "white"))
         picture = Image.new("RGB", (_PICTURE_SIDE, _PICTURE_SIDE + _LINE_HEIGHT * len(lines) + 4))
-        picture.paste(ImageOps.pad(to_picture(sample["image"]), (_PICTURE_SIDE, _PICTURE_SIDE)))
+        shown = to_picture(sample["image"], drawn_size(size_of(sample["image"])))
+        picture.paste(ImageOps.pad(shown, (_PICTURE_SIDE, _PICTURE_SIDE)))
         for number, (text, colour) in enumerate(lines):
             corner = (4, _PICTURE_SIDE + 2 + _LINE_HEIGHT * number)
             ImageDraw.Draw(picture).text(corner, text, colour, font_size=13)
@@ -107,12 +123,13 @@ class Classification(ByteImageTask):
         return single_images(paths)
 
     def write_predictions(self, predictions: Mapping[str, Tensor], folder: Path) -> None:
-        rows = []
-        for name, probabilities in predictions.items():
-            best = torch.argsort(probabilities, descending=True, stable=True)[:5].tolist()
-            top5 = {self.name_of(index): float(probabilities[index]) for index in best}
-            rows.append({"input": name, "class": self.name_of(best[0]), "top5": top5})
+        rows = [{"input": name, **self.as_row(found)} for name, found in predictions.items()]
         write_predictions_file(folder, rows)
+
+    def as_row(self, prediction: Tensor) -> dict[str, Any]:
+        best = torch.argsort(prediction, descending=True, stable=True)[:5].tolist()
+        top5 = {self.name_of(index): float(prediction[index]) for index in best}
+        return {"class": self.name_of(best[0]), "top5": top5}
 
     def _checked_logits(self, output: Tensor | Mapping[str, Tensor]) -> Tensor:
         logits = logits_of(output)

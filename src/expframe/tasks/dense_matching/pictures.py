@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from expframe.data.drawing import side_by_side, to_picture
+from expframe.data.drawing import drawn_size, side_by_side, to_picture
 from expframe.tasks.dense_matching.flow import warp
 
 _MIN_WIDTH = 160
@@ -35,9 +35,8 @@ def draw_flow(
         confidence = prediction["confidence"][None]
         highest = max(float(confidence.max()), 1e-6)
         panels[f"confidence, to {highest:.2f}"] = to_picture(confidence / highest)
-    zoom = math.ceil(_MIN_WIDTH / target.shape[2])
-    enlarged = {title: p.resize((p.width * zoom, p.height * zoom)) for title, p in panels.items()}
-    return side_by_side(enlarged, columns=3)
+    zooms = {title: math.ceil(_MIN_WIDTH / panel.width) for title, panel in panels.items()}
+    return side_by_side({t: p.resize(drawn_size(p.size, zooms[t])) for t, p in panels.items()}, 3)
 
 
 def _flow_to_rgb(flow: Tensor, valid: Tensor, longest: float) -> Image.Image:

@@ -21,12 +21,13 @@ from PIL import Image
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from expframe import Batch, ExportSpec, InputError, Sample, Terms
+from expframe import Batch, ExportSpec, Findings, InputError, Sample, Terms
 from expframe.data.io.decoding import open_image
 from expframe.data.io.predictions import output_paths, write_predictions_file
 from expframe.data.pixels import ByteImageTask, size_of, stack_images
 from expframe.data.transforms import Resize
 from expframe.matching import metrics as matching
+from expframe.matching.analysis import MATCHES_BY_DISPLACEMENT, displacement_sums
 from expframe.matching.estimators import Estimator
 from expframe.matching.geometry import MatchedPoints, PairMatches, answer_size
 from expframe.matching.hloc_files import write_hloc_files
@@ -34,6 +35,7 @@ from expframe.matching.inputs import are_listed, image_pairs
 from expframe.matching.pictures import draw_matches
 from expframe.matching.scoring import PairScore, Scorer, Thresholds
 from expframe.models.layers import resize_map
+from expframe.tasks.dense_matching.analysis import FLOW_BY_DISPLACEMENT, flow_sums
 from expframe.tasks.dense_matching.dis import Dis
 from expframe.tasks.dense_matching.flow import flow_to_resized_source, resize_flow
 from expframe.tasks.dense_matching.flow_files import write_flo
@@ -77,6 +79,7 @@ class FlowEstimator(Protocol):
 class DenseMatching(ByteImageTask):
     metrics = DIRECTIONS | matching.DIRECTIONS
     has_spatial_labels = True
+    images_per_sample = 2
 
     def __init__(
         self,
@@ -169,6 +172,18 @@ class DenseMatching(ByteImageTask):
         report = matching.report_scores(scores, self.scorer) if scores else {}
         return report | {"pairs_left_out": left_out}
 
+    def examine(self, prediction: Prediction, sample: Sample) -> tuple[Any, Any]:
+        of_flow = flow_sums(prediction["flow"], *flow_of(sample)) if has_flow(sample) else None
+        if not self._scores_matches(sample):
+            return of_flow, None
+        return of_flow, displacement_sums(self.scorer, self._matches(prediction, sample), sample)
+
+    def analyze(self, records: Sequence[Record], details: Sequence[tuple[Any, Any]]) -> Findings:
+        flows, matches = zip(*details, strict=True)
+        return Findings(
+            sections=FLOW_BY_DISPLACEMENT.table(flows) + MATCHES_BY_DISPLACEMENT.table(matches)
+        )
+
     def draw(self, prediction: Prediction | None, sample: Sample) -> Image.Image:
         target, source = images_of(sample)
         if prediction is not None and not has_flow(sample) and self._scores_matches(sample):
@@ -213,6 +228,13 @@ class DenseMatching(ByteImageTask):
                 folder, ((n, self._listed_matches(n, p)) for n, p in predictions.items())
             )
         write_predictions_file(folder, rows)
+
+    def as_row(self, prediction: Prediction) -> dict[str, Any]:
+        flow = prediction["flow"].flatten(1)
+        return {
+            "median_flow": flow.median(1).values.tolist(),
+            "longest": float(flow.norm(dim=0).max()),
+        }
 
     def _listed_matches(self, pair: Any, prediction: Prediction) -> PairMatches:
         found = self._matches(prediction, {"image1": open_image(pair.images[1].file)})

@@ -7,7 +7,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from expframe.data.drawing import side_by_side, to_picture
+from expframe.data.drawing import drawn_size, side_by_side, to_picture
+from expframe.data.pixels import size_of
 from expframe.models.layers import resize_map
 
 Colormap = Literal["rainbow", "plasma", "magma", "bone"]
@@ -23,7 +24,8 @@ def draw_depth(
     max_depth: float | None,
 ) -> Image.Image:
     """Target and prediction share a scale, up to `max_depth` or else their largest value."""
-    picture = to_picture(image)
+    zoom = max(1, 160 // size_of(image)[0])  # room for the titles
+    picture = to_picture(image, size := drawn_size(size_of(image), zoom))
     maps = {}
     if target is not None:
         maps["target"] = target
@@ -38,8 +40,6 @@ def draw_depth(
     if target is not None and prediction is not None:
         error = (maps["prediction"] - target).abs() / target / _MAX_ERROR
         panels[f"error, 0 to {_MAX_ERROR:.0%}"] = _apply_colormap(error, target > 0, colormap)
-    scale = max(1, 160 // picture.width)  # room for the titles
-    size = (picture.width * scale, picture.height * scale)
     panels = {"image": picture, **panels}
     return side_by_side({t: p.resize(size, Image.Resampling.NEAREST) for t, p in panels.items()}, 2)
 

@@ -4,7 +4,6 @@ A sample has an `image` and its `depth` (H, W) in metres, in which 0, NaN and in
 It may have the `max_depth` and `crop` under which its data set is scored.
 """
 
-import io
 import logging
 import statistics
 from collections.abc import Mapping, Sequence
@@ -19,7 +18,7 @@ from pydantic import PositiveFloat
 from torch import Tensor, nn
 from torch.utils.data import default_collate
 
-from expframe import Batch, ExportSpec, InputError, Sample, Terms
+from expframe import Batch, ExportSpec, Findings, InputError, Sample, Terms
 from expframe.data.drawing import to_picture
 from expframe.data.io.decoding import read_image
 from expframe.data.io.images import single_images
@@ -28,6 +27,7 @@ from expframe.data.pixels import ByteImageTask, image_keys, size_of, stack_image
 from expframe.data.posed.cameras import Array, Intrinsics, camera_matrix, size_defect
 from expframe.data.posed.reprojection import DepthMap
 from expframe.data.transforms import Size, height_and_width
+from expframe.interfaces.findings import Bins
 from expframe.models.layers import resize_map
 from expframe.tasks.depth.losses import depth_of
 from expframe.tasks.depth.metrics import DIRECTIONS, Alignment, Crop, EvalProtocol, inverse
@@ -44,6 +44,14 @@ Record = tuple[EvalProtocol, dict[str, float] | None]
 
 _MAX_LEVEL = 2**16 - 2  # of a PNG, in which 0 and the largest value mean missing
 _DEFAULT_FORMAT = LabelFormat(units_per_metre=256, is_whole=True)  # for data that has no files
+_BY_DISTANCE = Bins(
+    "Error by distance",
+    "Over the scored pixels of all images.",
+    "metres",
+    "pixels",
+    (0, 1, 2, 3, 4, 6, 8, 10, 20, 40, 80),
+    ["abs_rel", "delta1", "mean error"],
+)
 
 
 class DepthEstimator(Protocol):
@@ -153,6 +161,19 @@ class Depth(ByteImageTask):
             del protocol["align"]
         return {"protocol": protocol, "images_left_out": left_out}
 
+    def examine(self, prediction: Prediction, sample: Sample) -> Array | None:
+        pixels = self._protocol(sample).scored_pixels(prediction["depth"], sample_depth(sample))
+        if pixels is None:
+            return None
+        found, true = pixels
+        is_close = torch.maximum(found / true, true / found) < 1.25
+        return np.asarray(
+            _BY_DISTANCE.sums(true, (found - true).abs() / true, is_close, found - true)
+        )
+
+    def analyze(self, records: Sequence[Record], details: Sequence[Array | None]) -> Findings:
+        return Findings(sections=_BY_DISTANCE.table(details))
+
     def draw(self, prediction: Prediction | None, sample: Sample) -> Image.Image:
         return draw_depth(
             sample["image"],
@@ -182,15 +203,28 @@ class Depth(ByteImageTask):
         endings |= {"points": "points.ply"} if self.intrinsics else {}
         paths = {key: output_paths(predictions, folder, ending) for key, ending in endings.items()}
         for name, prediction in predictions.items():
-            metres = resize_map(prediction["depth"], prediction["frame"][::-1]).numpy()
-            contents = {"metres": _as_npy(metres)}
-            contents["depth"] = _as_png(metres * scale) if is_png else _as_npy(metres * scale)
+            metres = self.in_input_pixels(prediction)["depth"].numpy()
+            np.save(paths["metres"][name], metres)
             if self.intrinsics:
-                contents["points"] = _point_cloud(name, metres, camera_matrix(*self.intrinsics))
-            for key, content in contents.items():
-                write_atomically(paths[key][name], content)
+                cloud = _point_cloud(name, metres, camera_matrix(*self.intrinsics))
+                write_atomically(paths["points"][name], cloud)
+            # In place, as these are 400 MB for a large photo.
+            levels = np.multiply(metres, scale, out=metres)
+            if is_png:
+                levels = levels.round(out=levels).clip(1, out=levels).astype(np.uint16)
+                Image.fromarray(levels).save(paths["depth"][name])
+            else:
+                np.save(paths["depth"][name], levels)
         rows = [{"input": n, **{key: paths[key][n].name for key in paths}} for n in predictions]
         write_predictions_file(folder, rows, units_per_metre=scale)
+
+    def as_row(self, prediction: Prediction) -> dict[str, Any]:
+        depth = prediction["depth"]
+        figures = {"nearest": depth.min(), "median": depth.median(), "farthest": depth.max()}
+        return {name: float(metres) for name, metres in figures.items()}
+
+    def in_input_pixels(self, prediction: Prediction) -> Prediction:
+        return prediction | {"depth": resize_map(prediction["depth"], prediction["frame"][::-1])}
 
     def _protocol(self, sample: Sample) -> EvalProtocol:
         return EvalProtocol(
@@ -201,16 +235,6 @@ class Depth(ByteImageTask):
             self.size,
             self.align,
         )
-
-
-def _as_npy(values: Array) -> bytes:
-    np.save(content := io.BytesIO(), values)
-    return content.getvalue()
-
-
-def _as_png(values: Array) -> bytes:
-    Image.fromarray(values.round().clip(1).astype(np.uint16)).save(content := io.BytesIO(), "PNG")
-    return content.getvalue()
 
 
 def _point_cloud(name: str, metres: Array, camera: Array) -> bytes:

@@ -81,7 +81,7 @@ def as_coco(
 
 
 def coco_metrics(
-    records: Sequence[Record], classes: Sequence[str]
+    records: Sequence[Record], classes: Sequence[str], by_size: bool = False
 ) -> tuple[dict[str, float], dict[str, dict[str, float]]]:
     """COCO's twelve metrics, and each class's AP. A size or class with no object is left out."""
     truth, results = as_coco(records, classes, dataset_ids=False)
@@ -103,7 +103,14 @@ def coco_metrics(
         **{f"ar{limit}": recall[..., 0, n] for n, limit in enumerate((1, 10, 100))},
         **{f"ar{size}": recall[..., n, -1] for size, n in _SIZES.items() if size},
     }
-    by_class = {name: _means(_precisions(precision[..., n, 0])) for n, name in enumerate(classes)}
+    sizes = _SIZES.items() if by_size else ()
+    by_class = {
+        name: _means(
+            _precisions(precision[..., n, 0])
+            | {f"ap{size}": precision[..., n, k] for size, k in sizes}
+        )
+        for n, name in enumerate(classes)
+    }
     return _means(metrics), {name: means for name, means in by_class.items() if means}
 
 

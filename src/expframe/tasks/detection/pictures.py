@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from PIL import Image, ImageColor, ImageDraw
 
 from expframe import Sample
-from expframe.data.drawing import to_picture
+from expframe.data.drawing import drawn_size, to_picture
 from expframe.data.pixels import size_of
 from expframe.tasks.detection.samples import boxes_of
 from expframe.tasks.detection.suppression import Detections
@@ -17,9 +17,9 @@ def draw_boxes(
     sample: Sample, detections: Detections | None, classes: Sequence[str], min_score: float
 ) -> Image.Image:
     """Detections are in their class's colour, and true boxes beside them thin and white."""
-    width, height = size_of(sample["image"])
-    zoom = max(1, _MIN_SIDE // max(width, height))
-    picture = to_picture(sample["image"]).resize((width * zoom, height * zoom))
+    size = size_of(sample["image"])
+    picture = to_picture(sample["image"], drawn_size(size, max(1, _MIN_SIDE // max(size))))
+    zoom = max(picture.size) / max(size)
     draw, thickness = ImageDraw.Draw(picture), max(1, round(max(picture.size) / 400))
 
     def draw_labelled(box: list[float], label: int, text: str) -> None:

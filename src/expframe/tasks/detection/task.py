@@ -18,13 +18,14 @@ from PIL import Image
 from torch import Tensor, nn
 from torchvision.ops import box_area, box_convert, clip_boxes_to_image
 
-from expframe import Batch, ExportSpec, InputError, Sample, Terms
+from expframe import Batch, ExportSpec, Findings, InputError, Sample, Terms
 from expframe.data.dataset import class_facts
 from expframe.data.io.images import single_images
 from expframe.data.io.predictions import write_predictions_file
 from expframe.data.pixels import ByteImageTask, size_of, stack_images
 from expframe.interfaces.published import PublishedWeights
 from expframe.interfaces.task import Term
+from expframe.tasks.detection.analysis import analyze_records
 from expframe.tasks.detection.hub import HubDetector
 from expframe.tasks.detection.losses import MultiBox
 from expframe.tasks.detection.metrics import METRICS, Record, as_coco, coco_metrics
@@ -134,8 +135,12 @@ class Detection(ByteImageTask):
         write_atomically(folder / "coco_truth.json", json.dumps(truth))
         return {"by_class": coco_metrics(records, self.classes)[1]}
 
+    def analyze(self, records: Sequence[Record], details: Sequence[None]) -> Findings:
+        return analyze_records(records, self.classes, self.min_drawn_score)
+
     def draw(self, prediction: Detections | None, sample: Sample) -> Image.Image:
-        return draw_boxes(sample, prediction, self.classes, self.min_drawn_score)
+        lowest = (prediction or {}).get("threshold", self.min_drawn_score)
+        return draw_boxes(sample, prediction, self.classes, float(lowest))
 
     def export_spec(self, model: nn.Module, batch: Batch) -> ExportSpec:
         if isinstance(model, HubDetector):
@@ -169,15 +174,21 @@ class Detection(ByteImageTask):
         return single_images(paths)
 
     def write_predictions(self, predictions: Mapping[str, Detections], folder: Path) -> None:
-        rows = []
-        for name, detected in predictions.items():
-            columns = (detected[key].tolist() for key in ("labels", "scores", "boxes"))
-            objects = [
-                {"class": self.classes[label], "score": score, "box": box}
-                for label, score, box in zip(*columns, strict=True)
-            ]
-            rows.append({"input": name, "objects": objects})
+        rows = [{"input": name, **self.as_row(found)} for name, found in predictions.items()]
         write_predictions_file(folder, rows)
+
+    def as_row(self, prediction: Detections) -> dict[str, Any]:
+        columns = (prediction[key].tolist() for key in ("labels", "scores", "boxes"))
+        objects = [
+            {"class": self.classes[label], "score": score, "box": box}
+            for label, score, box in zip(*columns, strict=True)
+        ]
+        return {"objects": objects}
+
+    def thresholded(self, prediction: Detections, threshold: float) -> Detections:
+        is_kept = prediction["scores"].double() >= threshold
+        kept = {key: prediction[key][is_kept] for key in ("boxes", "scores", "labels")}
+        return kept | {"threshold": torch.tensor(threshold, dtype=torch.float64)}
 
     def _targets(self, sample: Sample) -> tuple[Tensor, Tensor]:
         self.check_sample(sample)

@@ -21,11 +21,12 @@ from PIL import Image
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from expframe import Batch, ExportSpec, InputError, Sample, Task, Terms
+from expframe import Batch, ExportSpec, Findings, InputError, Sample, Task, Terms
 from expframe.data.io.predictions import write_predictions_file
 from expframe.data.pixels import image_tensor, stack_images
 from expframe.interfaces.published import PublishedWeights
 from expframe.interfaces.task import Term
+from expframe.matching.analysis import MATCHES_BY_DISPLACEMENT, displacement_sums
 from expframe.matching.estimators import Estimator
 from expframe.matching.geometry import PairMatches, answer_size, view_size
 from expframe.matching.hloc_files import write_hloc_files
@@ -80,6 +81,7 @@ class DetectorFreeMatcher(Protocol):
 class SparseMatching(Task):
     metrics = DIRECTIONS
     has_spatial_labels = True
+    images_per_sample = 2
 
     def __init__(
         self,
@@ -183,6 +185,12 @@ class SparseMatching(Task):
             protocol["corrections"] = {"pairs_without_true_matches_count_in_recall": True}
         return report | {"protocol": protocol}
 
+    def examine(self, prediction: Prediction, sample: Sample) -> Any:
+        return displacement_sums(self.scorer, _arrays(prediction).points, sample)
+
+    def analyze(self, records: Sequence[Record], details: Sequence[Any]) -> Findings:
+        return Findings(sections=MATCHES_BY_DISPLACEMENT.table(details))
+
     def draw(self, prediction: Prediction | None, sample: Sample) -> Image.Image:
         matches = _arrays(prediction or self._labelled_matches(sample))
         keypoints = matches.keypoints if self.extractor else None
@@ -227,11 +235,15 @@ class SparseMatching(Task):
             counts = write_hloc_files(folder, ((n, _arrays(p)) for n, p in predictions.items()))
             rows = [{"input": n, "count": c} for n, c in zip(predictions, counts, strict=True)]
         else:
-            rows = [
-                {"input": name, **{key: values.tolist() for key, values in prediction.items()}}
-                for name, prediction in predictions.items()
-            ]
+            rows = [{"input": name, **self.as_row(found)} for name, found in predictions.items()]
         write_predictions_file(folder, rows)
+
+    def as_row(self, prediction: Prediction) -> dict[str, Any]:
+        return {key: values.tolist() for key, values in prediction.items()}
+
+    def thresholded(self, prediction: Prediction, threshold: float) -> Prediction:
+        is_kept = prediction["confidence"].double() >= threshold
+        return prediction | {key: prediction[key][is_kept] for key in ("matches", "confidence")}
 
     def _describe_features(self, are_given: bool) -> dict[str, Any]:
         if self.extractor is None:

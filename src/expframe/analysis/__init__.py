@@ -1,0 +1,1 @@
+"""`expframe analyze`: one model's errors, or two models' differences, sample by sample."""

@@ -1,0 +1,29 @@
+"""A mapping whose values wait in a file, since thousands of flows would not fit in memory."""
+
+import os
+import pickle
+from collections.abc import Iterator, Mapping
+from typing import IO, Any, TypeVar
+
+K = TypeVar("K")
+
+
+class Spool(Mapping[K, Any]):
+    """`file` should have no name, so that nobody else can write to it."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._offsets = file, dict[K, int]()
+
+    def add(self, key: K, value: Any) -> None:
+        self._offsets[key] = self._file.seek(0, os.SEEK_END)
+        pickle.dump(value, self._file)
+
+    def __getitem__(self, key: K) -> Any:
+        self._file.seek(self._offsets[key])
+        return pickle.load(self._file)
+
+    def __iter__(self) -> Iterator[K]:
+        return iter(self._offsets)
+
+    def __len__(self) -> int:
+        return len(self._offsets)
