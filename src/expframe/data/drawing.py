@@ -18,9 +18,9 @@ def is_picture(value: object) -> bool:
     return isinstance(value, Image.Image) or getattr(value, "ndim", 0) in (2, 3)
 
 
-def drawn_size(size: tuple[int, int], zoom: float = 1) -> tuple[int, int]:
-    """At most 4,096 pixels a side, since a picture is only for looking at."""
-    zoom = min(zoom, _MAX_SIDE / max(size))
+def drawn_size(size: tuple[int, int], zoom: float = 1, columns: int = 1) -> tuple[int, int]:
+    """So many columns of it have at most 4,096 pixels a side, since they are only to be seen."""
+    zoom = min(zoom, _MAX_SIDE / columns / max(size))
     return max(1, round(size[0] * zoom)), max(1, round(size[1] * zoom))
 
 

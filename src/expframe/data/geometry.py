@@ -129,7 +129,8 @@ def _warp(view: View, step: int, shrinkage: float, pixels: Pixels) -> Pixels:
 
 
 def _by_channel(pixels: Pixels, function: Callable[[Pixels], Any]) -> Pixels:
-    """OpenCV and Pillow take RGB bytes whole, and all else as planes."""
-    if pixels.dtype == np.uint8 and pixels.shape[2] == 3:
+    """OpenCV and Pillow take RGB bytes whole, and all else as planes. A very large photo goes as
+    planes too, since Pillow would copy it whole."""
+    if pixels.dtype == np.uint8 and pixels.shape[2] == 3 and pixels.size < 150e6:
         return np.asarray(function(pixels))
     return np.dstack([np.asarray(function(plane)) for plane in pixels.transpose(2, 0, 1)])

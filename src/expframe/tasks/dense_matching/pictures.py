@@ -36,7 +36,9 @@ def draw_flow(
         highest = max(float(confidence.max()), 1e-6)
         panels[f"confidence, to {highest:.2f}"] = to_picture(confidence / highest)
     zooms = {title: math.ceil(_MIN_WIDTH / panel.width) for title, panel in panels.items()}
-    return side_by_side({t: p.resize(drawn_size(p.size, zooms[t])) for t, p in panels.items()}, 3)
+    return side_by_side(
+        {t: p.resize(drawn_size(p.size, zooms[t], 3)) for t, p in panels.items()}, 3
+    )
 
 
 def _flow_to_rgb(flow: Tensor, valid: Tensor, longest: float) -> Image.Image:

@@ -25,7 +25,7 @@ def draw_depth(
 ) -> Image.Image:
     """Target and prediction share a scale, up to `max_depth` or else their largest value."""
     zoom = max(1, 160 // size_of(image)[0])  # room for the titles
-    picture = to_picture(image, size := drawn_size(size_of(image), zoom))
+    picture = to_picture(image, size := drawn_size(size_of(image), zoom, columns=2))
     maps = {}
     if target is not None:
         maps["target"] = target
