@@ -10,6 +10,7 @@ from omegaconf import OmegaConf
 
 import expframe
 from expframe.runs.provenance import installed_packages
+from expframe.utils.user_code import imported_files
 
 # ONNX Runtime starts threads, and the others are tested for what they need when they load.
 _LEFT_OUT = ("__main__", "deploy", "export", "optuna", "quantize", "trackers")
@@ -33,6 +34,7 @@ for name in [
     importlib.import_module(name)
 
 installed_packages()
+imported_files()
 # ANTLR builds its tables as it goes.
 OverridesParser.create().parse_overrides(["a.b=c", "+d=[1,0.5]", "e={f:true}", "g/h='i'", "~j"])
 OmegaConf.create({"a": 1, "b": "${a}/${oc.env:HOME,x}"}).get("b")

@@ -52,6 +52,7 @@ def in_chromium(file):
     assert ([url for url in requests if not url.startswith(("file:", "data:"))], errors) == ([], [])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("recipe", "own_table"), RECIPES.values(), ids=RECIPES)
 def test_the_records_give_the_runs_metrics(cli, tmp_path, recipe, own_table):
     cli(*recipe, "hydra.run.dir=run")
@@ -65,6 +66,7 @@ def test_the_records_give_the_runs_metrics(cli, tmp_path, recipe, own_table):
     assert "data:image/jpeg" in (tmp_path / "run/analysis.html").read_text()
 
 
+@pytest.mark.long
 def test_clicking_through_the_page(cli, make_photos, tmp_path):
     photos = make_photos(classes=HOSTILE, train=12)
     mislabelled = photos / "val" / HOSTILE[0] / "stray.png"

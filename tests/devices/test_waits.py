@@ -29,13 +29,17 @@ MODELS = {
     "ssd300": [*BOXES, "model.backbone=resnet18"],
     "deeplabv3lite_mobilenetv2": DEPTH,
     "fpn_aspp_mobilenetv2": DEPTH,
+    "light_depth": [*DEPTH, "finetune=none"],
     "sgm": [*PAIRS, "model.reseed_before=[1]"],
     "superglue": PAIRS,
     "lightglue": PAIRS,
     "glunet": FLOW,
     "pdcnet": FLOW,
 }
-SAME_CLASS, NOT_OURS, UNTRAINED = ["fpn_aspp_resnet50"], ["timm", "faster_rcnn"], ["dis"]
+SAME_CLASS = ["fpn_aspp_resnet50", "nvidia_ssd300", "sgmnet_sg", "sgmnet_sgm"]
+SAME_CLASS += [f"lightglue_{features}" for features in ("aliked", "disk", "sift", "superpoint")]
+NOT_OURS = ["timm", "faster_rcnn", "raft", "hf_classifier", "hf_depth", "hf_detector"]
+UNTRAINED = ["dis", "loftr"]
 EVERY_OPTION = ["train.ema=0.9", "train.larc=0.02", "train.clip_norm=1", "train.shards=2"]
 
 

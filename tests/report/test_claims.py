@@ -9,6 +9,7 @@ from harness import TINY, TINY_SPARSE, result_of
 from projects import ON_PHOTOS, write_project
 
 from expframe.gate.rules import is_beyond_reach
+from expframe.matching.geometry import PairMatches
 from expframe.matching.scoring import Scorer
 from expframe.tasks.sparse_matching.metrics import measure_pair, summarize_pairs
 
@@ -43,8 +44,12 @@ def test_a_limit_must_lie_before_an_untrained_model(limit, expected, better, unt
 def test_pairs_without_keypoints_count_in_recall():
     pair = {"image0": np.zeros((64, 64)), "image1": np.zeros((64, 64)), "homography": np.eye(3)}
     points = np.array([[5.0, 5], [50, 9], [9, 50], [40, 40]])
-    perfect = measure_pair(Scorer(), pair, (points, points), np.indices((4, 2))[0], np.ones(4))
-    blank = measure_pair(Scorer(), pair, (points[:0],) * 2, np.zeros((0, 2), int), np.ones(0))
+    perfect = measure_pair(
+        Scorer(), pair, PairMatches((points, points), np.indices((4, 2))[0], np.ones(4))
+    )
+    blank = measure_pair(
+        Scorer(), pair, PairMatches((points[:0],) * 2, np.zeros((0, 2), int), np.ones(0))
+    )
     metrics = summarize_pairs([perfect, blank, blank, blank])
     assert [metrics[name] for name in ("precision", "recall", "f1")] == pytest.approx([0.25] * 3)
 
@@ -74,7 +79,8 @@ def test_a_report_has_the_jobs_that_never_began(cli, tmp_path):
     shutil.rmtree(tmp_path / "sweep/1")
     cli("report", "sweep", "--out", "report.md")
     *_, row, _, note = (tmp_path / "report.md").read_text().splitlines()
-    assert (row[:5], row[-5:], note) == ("| 1 |", "| 1 |", "- sweep/1: not begun")
+    assert (row[:5], note) == ("| 1 |", "- sweep/1: not begun")
+    assert row.endswith("| 1 | sweep/0 and 1 more |")
 
 
 def test_a_search_names_no_best_among_other_validation_data(cli):

@@ -18,7 +18,7 @@ def test_runs_are_listed_filtered_and_sorted(cli, tmp_path):
     (tmp_path / "broken/result.json").write_text("{")
     scores = {f"sweep/{n}": result_of(tmp_path / f"sweep/{n}")["metrics"]["accuracy"] for n in "01"}
     worse, better = sorted(scores, key=scores.get)
-    output = cli("runs", "--sort", "accuracy")
+    output = cli("runs", "--sort", "accuracy", env={"COLUMNS": "500"})
     assert folders_in(output) == [better, worse, "broken"]
     first, _, last = output.splitlines()[1:]
     assert f"accuracy {scores[better]:.4f}  trial" in first
@@ -27,7 +27,7 @@ def test_runs_are_listed_filtered_and_sorted(cli, tmp_path):
     assert folders_in(cli("runs", "--where", "optimizer.lr=1e-4", "--where", "tag=trial")) == [
         "sweep/0"
     ]
-    assert "optimizer.lr=0.1 " in cli("runs", "sweep/1")
+    assert "optimizer.lr=0.1 " in cli("runs", "sweep/1", env={"COLUMNS": "500"})
     assert len(folders_in(cli("runs", "sweep", "--where", "train.shards=1"))) == 2  # never typed
     assert "accuracy" in cli("runs", "--sort", "acuracy", status=2)
 

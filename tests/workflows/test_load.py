@@ -156,4 +156,4 @@ def test_a_tiny_target_gets_a_picture_of_a_sane_size(size):
     task, images = expframe.tasks.DenseMatching(), map(Image.new, ["RGB"] * 2, [size, (400, 300)])
     sample = dict(zip(("image0", "image1"), images, strict=True))
     picture = task.draw({"flow": torch.zeros(2, *size[::-1])}, sample)
-    assert picture.width * picture.height < 2e6
+    assert max(picture.size) <= 4096

@@ -64,8 +64,13 @@ def imported_files() -> set[Path]:
     """The source files of the loaded modules, except installed ones."""
     installed = tuple(f"{folder}/" for folder in _installation_folders())
     names = (getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()])
-    paths = (Path(n).resolve() for n in names if isinstance(n, str) and not n.startswith(installed))
-    return {path for path in paths if path.is_file() and not _is_installed(path)}
+    paths = (_own_path(n) for n in names if isinstance(n, str) and not n.startswith(installed))
+    return {path for path in paths if path and path.is_file()}
+
+
+@cache
+def _own_path(file: str) -> Path | None:
+    return None if _is_installed(path := Path(file).resolve()) else path
 
 
 def note_target(package: str) -> None:
