@@ -10,6 +10,7 @@ from projects import ON_PHOTOS, write_project
 
 from expframe.gate.rules import is_beyond_reach
 from expframe.matching.geometry import PairMatches
+from expframe.matching.metrics import report_scores
 from expframe.matching.scoring import Scorer
 from expframe.tasks.sparse_matching.metrics import measure_pair, summarize_pairs
 
@@ -52,6 +53,7 @@ def test_pairs_without_keypoints_count_in_recall():
     )
     metrics = summarize_pairs([perfect, blank, blank, blank])
     assert [metrics[name] for name in ("precision", "recall", "f1")] == pytest.approx([0.25] * 3)
+    assert report_scores([perfect.score, blank.score, blank.score], Scorer())["failed_pairs"] == 2
 
 
 def test_a_baseline_that_the_correction_of_recall_changes_is_refused(cli, tmp_path):

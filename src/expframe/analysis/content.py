@@ -88,7 +88,8 @@ def comparison_of(first: ScoredRun, second: ScoredRun) -> Analysis:
     def draw(position: int) -> Image | None:
         pictures = {"A": first.draw(position, False), "B": second.draw(position, False)}
         panels = {title: picture for title, picture in pictures.items() if picture}
-        return side_by_side(panels, columns=2) if panels else None
+        is_wide = any(panel.width > 1.5 * panel.height for panel in panels.values())
+        return side_by_side(panels, columns=1 if is_wide else 2) if panels else None
 
     titles = ["metric", "A", "B", "B - A", "low", "high", "B is"]
     rows = [_compared(name, first, second) for name in shared]
@@ -124,6 +125,8 @@ def _bounds(values: Any, run: ScoredRun) -> tuple[float | None, float | None]:
 def _noise_note(run: ScoredRun) -> str:
     samples, groups = len(run.groups), len(set(run.groups))
     units = f"{samples:,} samples" + f", in their {groups:,} groups" * (groups < samples)
+    if 0 < (few := len(set(run.group_names))) < groups:
+        units += f", and speak only for their {few} scenes or groups"
     return (
         f"The {CONFIDENCE:.0%} intervals come from resampling the {units}. That is the noise of "
         "the data, and not that of training: another seed can differ by more."

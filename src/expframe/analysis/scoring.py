@@ -56,12 +56,17 @@ class ScoredRun:
         return [without_paths(self._dataset.describe(n).replace(f"{root}/", "")) for n in names]
 
     @cached_property
-    def groups(self) -> Sequence[Any]:
-        """Samples of a scene depend on each other, so scenes are drawn if there are enough."""
+    def group_names(self) -> list[Any]:
+        """Each sample's, if the data set has groups such as scenes."""
         (source,) = self._dataset.sources
         names = groups_of(source)
-        groups = [] if names is None else [names[index] for index in source.indices]
-        return groups if len(set(groups)) >= MIN_GROUPS else range(len(source))
+        return [] if names is None else [names[index] for index in source.indices]
+
+    @cached_property
+    def groups(self) -> Sequence[Any]:
+        """What is drawn together. Samples of one group depend on each other."""
+        has_enough = len(set(self.group_names)) >= MIN_GROUPS
+        return self.group_names if has_enough else range(len(self.records))
 
     @cached_property
     def resampled(self) -> dict[str, Any]:

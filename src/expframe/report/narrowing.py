@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-from expframe.report.tables import Cell, Table
+from expframe.report.tables import MAX_KEYS, Cell, Table
 
-_MAX_KEYS, _MAX_SETTING_LENGTH = 4, 40
+_MAX_SETTING_LENGTH = 40
 
 
 def narrowed(table: Table, max_metrics: int | None = None) -> Table:
     """The caption says how many columns are left out."""
     count, columns = len(table.keys), table.columns
-    keys = _telling_keys(table) if count > _MAX_KEYS else list(range(count))
+    keys = _telling_keys(table) if count > MAX_KEYS else list(range(count))
     others = range(columns.index("verdict", count) + 1, columns.index("time", count))
     idle = others[max_metrics - 1 :] if max_metrics else range(0)
     kept = keys + [n for n in range(count, len(columns)) if n not in idle]
@@ -26,18 +26,18 @@ def narrowed(table: Table, max_metrics: int | None = None) -> Table:
 
 
 def _telling_keys(table: Table) -> list[int]:
-    """A few that tell the rows apart, preferring those with short values."""
+    """A few that tell the rows apart, preferring the method's and the data's, and short values."""
     chosen: list[int] = []
 
     def distinct_rows(keys: list[int]) -> int:
         return len({tuple(row[n].text for n in keys) for row in table.cells})
 
-    def merit(key: int) -> tuple[bool, int]:
+    def merit(key: int) -> tuple[bool, bool, bool, int]:
         is_short = all(len(row[key].text) <= _MAX_SETTING_LENGTH for row in table.cells)
         gain = distinct_rows([*chosen, key]) - distinct_rows(chosen)
-        return is_short and gain > 0, gain
+        return gain > 0, table.keys[key].startswith(("task.", "model.", "dataset.")), is_short, gain
 
-    while len(chosen) < _MAX_KEYS and distinct_rows(chosen) < len(table.cells):
+    while len(chosen) < MAX_KEYS and distinct_rows(chosen) < len(table.cells):
         chosen.append(max((n for n in range(len(table.keys)) if n not in chosen), key=merit))
     return sorted(chosen)
 

@@ -19,6 +19,7 @@ from expframe.report.records import Record, by_scoring, read_records
 from expframe.runs.markup import format_cell
 from expframe.runs.search import find_runs
 
+MAX_KEYS = 4  # that a person can take in of a row
 _CONFIDENCE = 0.95
 
 
@@ -41,6 +42,8 @@ class Table:
     cells: list[list[Cell]]
 
     def name_of(self, row: int) -> str:
+        if len(self.keys) > MAX_KEYS:
+            return self.cells[row][self.columns.index("folder", len(self.keys))].text
         cells = zip(self.keys, self.cells[row], strict=False)
         return " ".join(f"{key}={cell.text}" for key, cell in cells if cell.text) or self.task
 

@@ -82,10 +82,12 @@ class FinishedRun:
     def load_with_data(self) -> "Parts":
         config = self._resolved(self.evaluation_overrides(), on_cpu=False)
 
+        from expframe.data.cache import cache
         from expframe.distributed.group import Group
         from expframe.workflows.device_setup import set_up_device
         from expframe.workflows.parts import build_parts
 
+        cache.open_shared(config.data.cache_mb)
         return build_parts(config, Group(device=set_up_device(config)))
 
     def is_model_unchanged(self) -> bool:

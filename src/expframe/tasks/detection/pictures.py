@@ -20,7 +20,7 @@ def draw_boxes(
     size = size_of(sample["image"])
     picture = to_picture(sample["image"], drawn_size(size, max(1, _MIN_SIDE // max(size))))
     zoom = max(picture.size) / max(size)
-    draw, thickness = ImageDraw.Draw(picture), max(1, round(max(picture.size) / 400))
+    draw, thickness = ImageDraw.Draw(picture), max(1, round(max(picture.size) / 250))
 
     def draw_labelled(box: list[float], label: int, text: str) -> None:
         colour = ImageColor.getrgb(f"hsv({round(label * 137.5) % 360},55%,100%)")
