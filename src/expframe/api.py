@@ -218,7 +218,7 @@ def resume(
     config = restore(read_config(RunFolder(folder)))
     if config.model["_target_"] == GIVEN:
         raise InputError(f"{folder} is a run of {GIVEN}. To go on, make the same call again.")
-    if config.benchmark.candidates > 1:
+    if config.benchmark.first_candidates > 1:
         log.warning("This is one seed of a gate. For the verdict, resume %s.", folder.parent)
     return run_job(Job(config, folder))
 
@@ -239,7 +239,7 @@ def check(composer: Composer, overrides: Sequence[str], show: Callable[..., None
 
 def run_baseline_seeds(composer: Composer, overrides: Sequence[str]) -> SweepResult:
     # The gate is switched off, so that a gated command's overrides may be given as they are.
-    ungated = ["benchmark.file=null", "benchmark.candidates=1", "benchmark.identical=false"]
+    ungated = ["benchmark.file=null", "benchmark.candidates=auto", "benchmark.identical=false"]
     if {"benchmark=performance", "benchmark.mode=performance"} & set(overrides):
         overrides, may_vary = [*overrides, *ungated], {"ranks", "train.batch_size"}
     else:
@@ -293,7 +293,7 @@ def _start_run(
 ) -> Result | SweepResult:
     config = composer.config(overrides)
     with composer.adding_error_origin(overrides):
-        if from_python and config.benchmark.candidates > 1:
+        if from_python and config.benchmark.first_candidates > 1:
             raise InputError("benchmark.candidates makes a sweep. Use expframe.sweep for it.")
         check_before_start(config)
         output_dir = composer.output_dir(overrides, sweep=False)
@@ -301,7 +301,7 @@ def _start_run(
             command = [*sys.argv[:1], "expframe.run", *overrides]
             job = Job(config, create_output_dir(output_dir), command=command)
             return call_detached(partial(run_job, job))
-        if config.benchmark.candidates == 1:
+        if config.benchmark.first_candidates == 1:
             return run_job(Job(config, create_output_dir(output_dir)))
         sweep = run_grid(expand_candidates([SweepJob([], config)]), output_dir, slurm=None)
         if isinstance(error := sweep.outcomes[0].error, InputError):

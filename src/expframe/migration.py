@@ -29,7 +29,7 @@ Content = dict[str, Any]
 Kind = Literal[
     "analysis", "baseline", "checkpoint", "config", "identity", "manifest", "metrics", "onnx",
     "predictions", "predictor", "provenance", "queue", "result", "samples", "study", "sweep",
-    "weights",
+    "trace", "weights",
 ]  # fmt: skip
 
 
@@ -184,6 +184,7 @@ _STEPS: dict[Kind, list[Callable[[Content], object]]] = {
         _share_pairs_between_matchers,
         _add_keys_of_published_models,
     ],
+    "baseline": [lambda baseline: None],  # it may now hold a trace, and predictions
     "study": [_move_fused_override],
     "checkpoint": [
         lambda checkpoint: checkpoint.update(arithmetic=1),

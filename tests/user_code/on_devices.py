@@ -20,16 +20,16 @@ from expframe.utils import system
 
 
 class CountWaits(expframe.Callback):
-    """Writes where the host waits for the device in the third step, and ends the run."""
+    """Writes where the host waits for the device in the first untraced step, and ends the run."""
 
     def on_step(self, context, losses):
-        if context.step == 2:
+        if context.step == 4:
             standin.waits.clear()
             if torch.cuda.is_initialized():
                 torch.cuda.set_sync_debug_mode("warn")
                 warnings.filterwarnings("always", "called a synchronizing")
                 warnings.showwarning = lambda *_: standin.waits.update([standin.calling_line()])
-        if context.step == 3:
+        if context.step == 5:
             Path("waits.json").write_text(json.dumps(standin.waits))
             raise expframe.InputError("The waits are counted.")
 

@@ -31,6 +31,7 @@ expframe trains, sweeps and regression-checks vision experiments.
   expframe export RUN [--check]            write RUN/model.onnx or --out FILE, or only check it
   expframe export RUN --hub                write RUN/hub or --out DIR, for transformers
   expframe baseline FILE [overrides]       run several seeds and write a baseline for the gate
+  expframe diff A B                        where two runs part, or a baseline and a run
   expframe report DIR... [--out FILE]      compare runs: here, or as .html, .md, .csv or .tex
   expframe script MODULE/NAME [overrides]  call run(settings) of experiments/MODULE/NAME.py
   expframe list                            every choice of every group
@@ -51,7 +52,8 @@ An override picks a group's choice (model=mlp) or sets a key (optimizer.lr=0.1).
   --row TITLE=RUN     a row of it
   --version
 
-Exit status: 0 done, 1 the run failed, 2 bad config or data, 3 the gate failed, 128 + a signal.
+Exit status: 0 done, 1 the run failed, 2 bad config or data, 3 a gate or diff found a change,
+128 + a signal.
 
 """
 
@@ -148,7 +150,7 @@ def parse_arguments(verb: str | None, argv: list[str]) -> Arguments:
         raise InputError("Only export takes --check. For a config and its data: expframe check")
     if args.hub and (verb != "export" or args.check):
         raise InputError("Only export takes --hub, and not with --check. Drop it.")
-    if args.multirun and verb in ("list", "new", "resume", "runs", *_TAKE_OUT):
+    if args.multirun and verb in ("diff", "list", "new", "resume", "runs", *_TAKE_OUT):
         raise InputError(f"`expframe {verb}` makes no sweep. Drop -m.")
     if args.overrides and verb == "list":
         raise InputError(f"`expframe list` takes no arguments. Drop {args.overrides[0]}.")

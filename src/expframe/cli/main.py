@@ -22,6 +22,7 @@ VERBS = {
     "predict": "inference:predict",
     "export": "inference:export",
     "baseline": "baseline:baseline",
+    "diff": "diff:diff",
     "report": "report:report",
     "script": "train:train",
     "list": "choices:list_choices",

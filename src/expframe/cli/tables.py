@@ -30,14 +30,15 @@ _WEIGHTS = {"last": "last", "best": "best", "ema": "averaged", "best_ema": "best
 
 
 def show_run(result: Result) -> None:
+    verdict = result.get("gate")
     if quartiles := result.get("quartiles"):
         rows = [(name, v, *quartiles.get(name, ())) for name, v in result["metrics"].items()]
         print_table(["figure", "median", "lower quartile", "upper quartile"], rows)
     elif "quantization" in result:
         _show_quantization(result)
-    else:
+    elif not verdict or verdict["comparisons"]:  # benchmark=trace scores nothing
         _show_scores(result)
-    if verdict := result.get("gate"):
+    if verdict:
         _show_verdict(verdict)
     _show_times(result)
     show(f"Weights: sha256 {result['weights_sha256']}")
@@ -102,24 +103,27 @@ def _show_quantization(result: Result) -> None:
 
 
 def _show_verdict(verdict: Verdict, with_curves: bool = True) -> None:
-    print_table(COLUMNS, verdict_rows(verdict, with_curves))
+    if rows := verdict_rows(verdict, with_curves):
+        print_table(COLUMNS, rows)
     show(*verdict_notes(verdict))
     show(f"The gate {'passed' if verdict['passed'] else 'failed'} against {verdict['file']}")
 
 
 def show_baseline(baseline: Baseline, samples: int) -> None:
-    """The limits that a gate with the default settings will apply."""
+    """The limits that a gate with the default settings will apply, if it runs all its seeds."""
     if baseline.kind == "speed":
         return
     finals = [run.final for run in baseline.runs]
     names = [name for name in (str(baseline.monitor), "loss") if name in finals[0]]
-    rule = Rule.of(Benchmark(), len(finals), 1, len(names), samples)
-    bands = {n: rule.band([final[n] for final in finals], baseline.directions[n]) for n in names}
-    rows = [(name, band.expected, band.limit, band.detectable) for name, band in bands.items()]
-    print_table(["name", "expected", "limit", "detects a drop of"], rows)
+    rule = Rule.of(Benchmark(), len(finals), 1, len(names), samples, is_sequential=True)
+    bands = {n: rule.band([f[n] for f in finals], (), baseline.directions[n]) for n in names}
+    bands = {name: band for name, band in bands.items() if band.detectable is not None}
+    rows = [(name, band.expected, band.last_limit, band.detectable) for name, band in bands.items()]
+    if rows:
+        print_table(["name", "expected", "limit", "detects a drop of"], rows)
     show(f"The rule will be {rule.description}.")
     for name, band in bands.items():
-        if is_beyond_reach(band.limit, band.expected, baseline.directions[name]):
+        if is_beyond_reach(band.last_limit, band.expected, baseline.directions[name]):
             show(f"No model would miss that limit of {name}. Raise benchmark.seeds.")
 
 
@@ -139,8 +143,7 @@ def show_sweep(sweep: SweepResult) -> None:
         if verdict := job.result.get("gate"):  # shown once, though several seeds may share it
             verdicts[id(verdict)] = label or f"job {job.number}", verdict
     for title, verdict in verdicts.values():
-        seeds = verdict["seeds"]
-        show(f"\n{title}" + (f", judged with the seeds {seeds}" if len(seeds) > 1 else ""))
+        show(f"\n{title}")
         _show_verdict(verdict, with_curves=False)
     print_table(["job", "overrides", "status", *names], rows)
     show(f"Folder: {sweep.folder}")

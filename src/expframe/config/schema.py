@@ -292,6 +292,8 @@ class Log(Section):
     """Print the model's layers at the start."""
     pictures: Natural = 8
     """Validation samples drawn into TensorBoard at each evaluation."""
+    trace: bool = True
+    """Keep summaries of a few steps in trace.json, for `expframe diff` and the gate."""
 
 
 class Launch(Section):
@@ -361,14 +363,15 @@ class Cuda(Section):
 
 
 class Benchmark(Section):
-    mode: Literal["none", "epoch_accuracy", "full_accuracy", "performance"] = "none"
+    mode: Literal["none", "epoch_accuracy", "full_accuracy", "performance", "trace"] = "none"
     """Set by the `benchmark` group."""
     file: str | None = None
     """The baseline to compare with. Without one, `performance` only measures."""
     seeds: Count = 5
     """How many seeds `expframe baseline` runs, counted up from `seed`."""
-    candidates: Count = 1
-    """How many seeds the gate runs and judges together, counted up from `seed`."""
+    candidates: Count | Auto = "auto"
+    """How many seeds the gate runs and judges together, counted up from `seed`. auto: one, and up
+    to five while the verdict is in doubt."""
     false_alarms: Annotated[Fraction, Field(gt=0, lt=0.5)] = 0.01
     """How often the whole gate may fail an unchanged recipe."""
     metrics: Names = []
@@ -387,7 +390,12 @@ class Benchmark(Section):
 
     @property
     def ends_in_first_stage(self) -> bool:
-        return self.mode in ("epoch_accuracy", "performance")
+        return self.mode in ("epoch_accuracy", "performance", "trace")
+
+    @property
+    def first_candidates(self) -> int:
+        """How many seeds are run before any verdict."""
+        return 1 if self.candidates == "auto" else self.candidates
 
 
 class Quantize(Section):
@@ -512,6 +520,10 @@ class Config(Section):
         config = self.model_copy()
         config._metadata = replace(self._metadata, **changes)
         return config
+
+    @property
+    def keeps_trace(self) -> bool:
+        return self.log.trace and self.benchmark.mode != "performance"
 
     @property
     def uses_train_split(self) -> bool:

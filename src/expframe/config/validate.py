@@ -99,10 +99,17 @@ def _problems(config: Config) -> Iterator[tuple[str, str]]:
     if config.script.name is None and config.script != Script():
         yield "script.name", "the other script keys need it. Use `expframe script MODULE/NAME`."
     gate = config.benchmark
-    wants_baseline = gate.mode.endswith("accuracy") or gate.candidates > 1 or gate.identical
+    wants_baseline = gate.mode.endswith("accuracy") or gate.first_candidates > 1 or gate.identical
+    if gate.mode == "trace":
+        if not config.log.trace:
+            yield "log.trace", "benchmark=trace needs it. Set it to true."
+        given = {"candidates": gate.first_candidates > 1, "margin": gate.margin is not None}
+        given |= {"identical": gate.identical, "metrics": bool(gate.metrics)}
+        for key in filter(given.get, given):
+            yield f"benchmark.{key}", "benchmark=trace judges no figures. Drop it."
     if gate.identical and gate.mode == "performance":
         yield "benchmark.identical", "a baseline of speed has no weights. Drop it."
-    if gate.candidates > 1 and train.epochs == 0 and config.init.weights:
+    if gate.first_candidates > 1 and train.epochs == 0 and config.init.weights:
         yield "benchmark.candidates", "fixed weights are one candidate. Drop it."
     if wants_baseline and gate.file is None:
         yield "benchmark.file", "a gate needs a baseline. `expframe baseline FILE` writes one."

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from PIL.Image import Image
@@ -14,14 +14,19 @@ from expframe.data.dataset import SeededIndex, SplitDataset
 from expframe.data.loader import Loader, MicroBatch
 from expframe.distributed.group import REPLICATED, Group, Parallelism
 from expframe.engine.metrics import Metric
+from expframe.engine.nan_origin import watching_for_nan
+from expframe.engine.summaries import summarize_prediction
 from expframe.engine.weights import model_sha256
 from expframe.errors import BadStep, InputError, Interrupted
 from expframe.interfaces.task import Batch, Sample, Task
 from expframe.runs.result import Metrics
+from expframe.runs.trace import PredictionSummary
 from expframe.utils.device import Precision, autocast
 from expframe.utils.seeding import derive_seed, seed_all
 from expframe.utils.spacing import evenly_spaced
 from expframe.utils.tensors import holds_nan, map_tensors, to_device
+
+_TRACED_SAMPLES = 2
 
 
 @torch.no_grad()
@@ -32,6 +37,12 @@ def predict_batch(
     with autocast(device, precision):
         predictions = list(task.predict(model.eval(), batch))
     return [to_device(prediction, "cpu") for prediction in predictions]
+
+
+class _Scored(NamedTuple):
+    weights_sha256: str
+    records: list[Any]
+    summaries: list[PredictionSummary]
 
 
 class Evaluator:
@@ -49,8 +60,7 @@ class Evaluator:
         self.has_final_report = type(task).final_report is not Task.final_report
         is_measured = type(task).measure is not Task.measure or self.has_final_report
         self._has_anything_to_measure = bool(task.metrics or metrics or is_measured)
-        self._latest_records: dict[SplitDataset, tuple[str, list[Any]]] = {}
-        """For the task's reports, each with the hash of the weights that gave them."""
+        self._last: dict[SplitDataset, _Scored] = {}
 
     def score(
         self,
@@ -58,28 +68,48 @@ class Evaluator:
         dataset: SplitDataset,
         prefix: str = "",
         parallelism: Parallelism = REPLICATED,
+        is_last: bool = True,
     ) -> Metrics:
-        """All ranks must call a sharded model together. Those of a replica read the same batch."""
+        """All ranks must call a sharded model together. Those of a replica read the same batch.
+        What the last weights gave is kept, for the task's reports and the trace."""
         if not self._has_anything_to_measure:
             return {}
-        predictions = self.predictions(model, dataset, parallelism)
-        local_records = {index: self.measure(*scored) for index, *scored in predictions}
+        keeps = is_last and not parallelism.is_model_sharded
+        local_records = {
+            index: (keeps and summarize_prediction(prediction), *self.measure(prediction, sample))
+            for index, prediction, sample in self.predictions(model, dataset, parallelism)
+        }
         if signal := max(self.group.all_gather(self.group.heartbeat.stop_signal)):
             raise Interrupted(signal)
         by_index = {i: r for part in self.group.all_gather(local_records) for i, r in part.items()}
-        records = [by_index[index][0] for index in range(len(dataset))]
-        pairs = [pair for index in range(len(dataset)) if (pair := by_index[index][1]) is not None]
-        if self.has_final_report and not parallelism.is_model_sharded:
-            self._latest_records[dataset] = model_sha256(model), records
+        rows = (by_index[index] for index in range(len(dataset)))
+        summaries, records, pairs = map(list, zip(*rows, strict=True))
+        pairs = [pair for pair in pairs if pair is not None]
+        if keeps:
+            self._last[dataset] = _Scored(model_sha256(model), records, summaries)
         metrics = self.group.broadcast_from_main(lambda: self.summarize(records, pairs))
         return {prefix + name: value for name, value in metrics.items()}
 
     def final_report(self, model: nn.Module, dataset: SplitDataset, folder: Path) -> dict[str, Any]:
-        """The task's report. The data set is scored again only if the weights have changed."""
-        if self._latest_records.get(dataset, ("", []))[0] != model_sha256(model):
-            self.score(model, dataset)
-        records = self._latest_records[dataset][1]
+        records = self._scored(model, dataset).records
         return self.group.broadcast_from_main(lambda: self._task.final_report(records, folder))
+
+    def final_summaries(self, model: nn.Module, dataset: SplitDataset) -> list[PredictionSummary]:
+        return self._scored(model, dataset).summaries if self._has_anything_to_measure else []
+
+    def _scored(self, model: nn.Module, dataset: SplitDataset) -> _Scored:
+        """The data set is scored again only if the weights have changed."""
+        if dataset not in self._last or self._last[dataset].weights_sha256 != model_sha256(model):
+            self.score(model, dataset)
+        return self._last[dataset]
+
+    def first_samples(self, dataset: SplitDataset) -> MicroBatch:
+        """A small batch for the trace. The generators are seeded as for scoring it."""
+        count = min(_TRACED_SAMPLES, self._batch_size, len(dataset))
+        requests = [[seeded(range(count))]]
+        ((loaded,),) = self._loader.load(dataset, self._task.collate, requests, keep_samples=True)
+        seed_all("evaluation", 0)
+        return loaded
 
     def draw(self, model: nn.Module, dataset: SplitDataset, count: int) -> list[Image]:
         """Pictures of the predictions for `count` samples from all over the data set."""
@@ -129,12 +159,19 @@ class Evaluator:
             rows = zip(loaded.indices, predictions, loaded.samples, strict=True)
             for index, prediction, sample in rows:
                 if holds_nan(prediction):
+                    origin = "" if parallelism.is_model_sharded else self._nan_origin(model, loaded)
                     raise BadStep(
-                        f"The prediction for {dataset.describe(index)} holds a NaN. "
+                        f"The prediction for {dataset.describe(index)} holds a NaN. {origin}"
                         "Check that sample and the weights, or lower optimizer.lr."
                     )
                 yield index, prediction, sample
             group.heartbeat.beat()
+
+    def _nan_origin(self, model: nn.Module, loaded: MicroBatch) -> str:
+        seed_all("evaluation", loaded.indices[0])
+        with watching_for_nan(model) as watch:
+            self.predict(model, loaded.batch)
+        return f"{watch.origin}. " if watch.origin else ""
 
     def measure(self, prediction: Any, sample: Sample) -> tuple[Any, Any]:
         """A sample's record, and its inputs to the config's metrics."""

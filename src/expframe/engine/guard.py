@@ -2,13 +2,15 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from expframe.data.batches import GlobalBatch
 from expframe.engine.layouts.base import Layout
+from expframe.engine.nan_origin import bad_rows, watching_for_nan
 from expframe.engine.progress import Progress
 from expframe.engine.stage import BadStepPolicy
 from expframe.engine.step_metrics import StepMetrics
@@ -17,8 +19,11 @@ from expframe.utils.tensors import tensors_in
 
 log = logging.getLogger(__name__)
 
-Fault = tuple[str, int]
-"""A loss term's name, and the index of a sample on which it is not finite."""
+
+class Fault(NamedTuple):
+    term: str
+    sample: int  # the index of one on which the term is not finite
+    origin: str = ""  # in words, if it is a module of the model
 
 
 class Guard:
@@ -76,17 +81,18 @@ class Guard:
         else:
             local = zip(batch.micro_batches, layout.sample_losses, strict=False)
             faults = [
-                (name, micro_batch.indices[row])
+                Fault(name, micro_batch.indices[row])
                 for micro_batch, terms in local
                 for name, values in terms.items()
-                for row in _bad_rows([values], len(values))
+                for row in bad_rows([values], len(values))
             ]
+        faults = [fault for of_rank in layout.group.all_gather(faults) for fault in of_rank]
         samples_by_term: dict[str, list[str]] = {}
-        for rank_faults in layout.group.all_gather(faults):
-            for term, index in rank_faults:
-                samples_by_term.setdefault(term, []).append(self._describe_sample(index))
+        for term, index, _ in faults:
+            samples_by_term.setdefault(term, []).append(self._describe_sample(index))
         causes = [f"term '{term}' on {abridge(on, 4)}" for term, on in samples_by_term.items()]
-        return "; ".join(causes) or "each term is finite alone, and their sum overflows"
+        origin = next((f".\n{fault.origin}" for fault in faults if fault.origin), "")
+        return "; ".join(causes) + origin or "each term is finite alone, and their sum overflows"
 
     def _rerun_for_faults(
         self, batch: GlobalBatch, position: int, in_gradient: bool
@@ -95,7 +101,10 @@ class Guard:
         objective, micro_batch = self._layout.objective, batch.micro_batches[position]
         outputs: list[Tensor] = []
         self._layout.restore_buffers()
-        with objective.model.register_forward_hook(lambda _, __, y: outputs.extend(tensors_in(y))):
+        with (
+            objective.model.register_forward_hook(lambda _, __, y: outputs.extend(tensors_in(y))),
+            watching_for_nan(objective.model) as watch,
+        ):
             terms = self._layout.forward(objective, batch, position)
         sources = [t for t in (*outputs, *objective.parameters()) if t.requires_grad]
 
@@ -110,12 +119,8 @@ class Guard:
                 by_sample = [gradient for gradient in of_outputs if gradient is not None]
             if all(suspect.isfinite().all() for suspect in suspects):
                 continue
-            # BatchNorm spreads one bad input over its whole batch, so inputs are looked at first.
-            count = len(micro_batch.indices)
-            rows = _bad_rows(tensors_in(micro_batch.batch), count) or _bad_rows(by_sample, count)
-            yield from ((name, micro_batch.indices[row]) for row in rows or range(count))
-
-
-def _bad_rows(tensors: Sequence[Tensor], count: int) -> list[int]:
-    by_sample = [t.reshape(count, -1) for t in tensors if t.shape[:1] == (count,) and t.numel()]
-    return [row for row in range(count) if not all(t[row].isfinite().all() for t in by_sample)]
+            # BatchNorm spreads one bad number over its whole batch, so the earliest ones count.
+            count, origin = len(micro_batch.indices), watch.origin
+            earliest = [tensors_in(micro_batch.batch), origin.tensors if origin else [], by_sample]
+            rows = next(filter(None, (bad_rows(found, count) for found in earliest)), range(count))
+            yield from (Fault(name, micro_batch.indices[row], str(origin or "")) for row in rows)

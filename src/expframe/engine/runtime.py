@@ -14,6 +14,7 @@ from expframe.runs.folder import RunFolder
 from expframe.runs.metrics_writer import MetricsWriter
 from expframe.runs.provenance import ProvenanceWriter
 from expframe.runs.result_writer import ResultWriter
+from expframe.runs.trace import TraceWriter
 from expframe.utils.nested import flatten
 from expframe.utils.seeding import seed_all
 
@@ -27,12 +28,16 @@ class Runtime:
     callbacks: Mapping[str, Callback] = field(default_factory=dict)
     run_id: str = ""
     hyperparameters: Mapping[str, Any] = field(default_factory=dict)  # for logs and callbacks
+    rounding: float | None = None  # see `Trace`; None keeps no trace
     steps_by_stage: dict[str, int] = field(default_factory=dict)  # for each stage that has finished
 
     def __post_init__(self) -> None:
         self.metrics_writer = MetricsWriter(self.folder, enabled=self.group.is_main)
         self.provenance_writer = ProvenanceWriter(self.folder, enabled=self.group.is_main)
         self.result_writer = ResultWriter(self.folder, enabled=self.group.is_main)
+        self.trace_writer = TraceWriter(
+            self.folder, self.rounding, self.is_exact, enabled=self.group.is_main
+        )
 
 
 class StageLogger:

@@ -53,11 +53,12 @@ class Interval:
 
 @dataclass(frozen=True)
 class Cadence:
-    """When a stage logs, evaluates and saves. It does all three after its last step too."""
+    """When a stage logs, evaluates and saves. It logs and saves after its last step too."""
 
     log: Interval = Interval(steps=20)
     evaluate: Interval = Interval(epochs=1)
     evaluate_at_start: bool = True
+    evaluate_at_end: bool = True
     save: Interval = Interval(epochs=1)
     save_every_minutes: float | None = None
     checkpoints_kept: int = 3

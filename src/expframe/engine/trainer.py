@@ -17,6 +17,7 @@ from expframe.engine.stage import Stage
 from expframe.engine.state import TrainState
 from expframe.engine.step_metrics import StepMetrics, reduce_metrics
 from expframe.engine.timing import Stopwatch, profiling
+from expframe.engine.tracer import Tracer
 from expframe.engine.turns import Turn
 from expframe.errors import Interrupted
 from expframe.runs.console import ProgressLine, format_metrics
@@ -43,6 +44,7 @@ class Trainer:
         self.is_resume = self.checkpointer.restore()
         self.progress = self.state.progress
         self.logger = StageLogger(runtime, stage.name, self.layout.objective.model)
+        self.tracer = Tracer(stage, runtime)
         self.stopwatch = Stopwatch(self.progress, stage, runtime.group.heartbeat)
         self.progress_line = ProgressLine(self.progress.step, stage.steps, runtime.group.is_main)
 
@@ -57,6 +59,7 @@ class Trainer:
                     batch = next(batches)
                     self.stopwatch.lap("data")
                     metrics = self.train_step(batch)
+                    self.tracer.end_step(self.state.scored_model)
                     self.log_step(metrics)
                     self.stopwatch.end_step(batch)
                     if metrics.stop_signal:
@@ -99,7 +102,8 @@ class Trainer:
         layout, updater = self.layout, self.state.updater
         layout.objective.turn = turn
         # Each micro-batch runs forward and backward, and the ranks sum their gradients.
-        layout.forward_backward(batch, loss_scale := updater.read_loss_scale())
+        with self.tracer.watching_forward(batch):
+            layout.forward_backward(batch, loss_scale := updater.read_loss_scale())
         updater.unscale_gradients()
         gradient_norm = layout.gradient_norm(updater.parameters)
         # The host waits for the device here. From now on, all ranks see the same numbers.
@@ -107,9 +111,10 @@ class Trainer:
 
         if is_taken := self.guard.accepts(batch, metrics, loss_scale, self.progress):
             seed_all(self.runtime.seed, "update", batch.step)
-            if (max_norm := self.stage.optimization.clip_norm) is not None:
-                layout.clip_gradients(updater.parameters, max_norm, gradient_norm)
-            updater.step(closure=partial(self.recompute_loss, batch))
+            with self.tracer.watching_update(metrics.term_means):
+                if (max_norm := self.stage.optimization.clip_norm) is not None:
+                    layout.clip_gradients(updater.parameters, max_norm, gradient_norm)
+                updater.step(closure=partial(self.recompute_loss, batch))
         else:
             layout.restore_buffers()
         updater.update_loss_scale()
@@ -136,6 +141,8 @@ class Trainer:
         if not self.is_resume:
             self.logger.log_hyperparameters()
         self.logger.call_callbacks("on_start", self.progress.step)
+        if self.progress.step == 0:
+            self.tracer.record_initial_weights()
         if not self.is_resume:
             self.checkpointer.save()
         self.runtime.group.heartbeat.is_ready_to_save = True
@@ -153,13 +160,16 @@ class Trainer:
         stage, step = self.stage, self.progress.step
         if step == 0:
             return stage.cadence.evaluate_at_start
-        return step == stage.steps or stage.cadence.evaluate.is_due(step, self.steps_per_epoch)
+        if step == stage.steps:
+            return stage.cadence.evaluate_at_end
+        return stage.cadence.evaluate.is_due(step, self.steps_per_epoch)
 
     def evaluate(self) -> Metrics:
         if (validation := self.stage.validation) is None:
             return {}
         step, model = self.progress.step, self.state.scored_model
-        score = partial(validation.score_and_draw, model, self.stage.parallelism)
+        is_last = step == self.stage.steps
+        score = partial(validation.score_and_draw, model, self.stage.parallelism, is_last)
         metrics, pictures = self.layout.call_with_full_parameters(model, score)
         self.logger.log_pictures(step, pictures)
         if not validation.monitor.directions:

@@ -42,17 +42,19 @@ class Validation:
     """Their metrics are named `NAME/metric`."""
     picture_count: int = 0
 
-    def score(self, model: nn.Module, parallelism: Parallelism = REPLICATED) -> Metrics:
-        metrics = self.evaluator.score(model, self.dataset, "", parallelism)
+    def score(
+        self, model: nn.Module, parallelism: Parallelism = REPLICATED, is_last: bool = True
+    ) -> Metrics:
+        metrics = self.evaluator.score(model, self.dataset, "", parallelism, is_last)
         for name, dataset in self.extra_datasets.items():
-            metrics |= self.evaluator.score(model, dataset, f"{name}/", parallelism)
+            metrics |= self.evaluator.score(model, dataset, f"{name}/", parallelism, is_last)
         return metrics
 
     def score_and_draw(
-        self, model: nn.Module, parallelism: Parallelism = REPLICATED
+        self, model: nn.Module, parallelism: Parallelism = REPLICATED, is_last: bool = True
     ) -> tuple[Metrics, list[Image]]:
         """The first rank draws. The others must join in only if they hold pieces of the model."""
-        metrics = self.score(model, parallelism)
+        metrics = self.score(model, parallelism, is_last)
         if not (self.evaluator.group.is_main or parallelism.is_model_sharded):
             return metrics, []
         return metrics, self.evaluator.draw(model, self.dataset, self.picture_count)

@@ -25,11 +25,13 @@ from expframe.redaction import without_paths
 from expframe.runs.folder import RunFolder
 from expframe.runs.identity import SETTING_PARTS, Difference, Identity, differences, listed
 from expframe.runs.identity_file import read_identity, recorded_config
-from expframe.runs.provenance import Environment, read_environment
+from expframe.runs.provenance import Environment, first_commit, read_environment
 from expframe.runs.result import Direction, Result, epoch_metrics, final_metrics, protocol_of
+from expframe.runs.trace import PackedPredictions, Trace, read_trace
 from expframe.utils.files import parse_json, to_json, write_atomically
 from expframe.utils.nested import flatten, is_under, walk
 from expframe.utils.terminal import command
+from expframe.utils.user_code import SourceFile
 
 REMEDY = "Write it again with `expframe baseline FILE`."
 
@@ -48,6 +50,7 @@ class Curve(BaseModel):
     """The loss of each epoch, and its metrics if it was evaluated."""
     final: dict[str, float]
     """The last epoch's loss, and the metrics of the weights that were scored."""
+    predictions: PackedPredictions | None = None
 
 
 class Baseline(BaseModel):
@@ -63,23 +66,32 @@ class Baseline(BaseModel):
     directions: dict[str, Direction]
     runs: list[Curve] = Field(min_length=1)
     recipe: dict[str, Any]
+    commit: str | None = None
+    code: dict[str, str] = {}  # by module, the digest of the user's files
+    initial_weights: str | None = None
+    trace: Trace | None = None  # of the first seed
 
     @classmethod
     def from_runs(cls, folders: Sequence[RunFolder]) -> "Baseline":
         configs, results = list(map(recorded_config, folders)), [f.read_result() for f in folders]
         _require_distinct_seeds(folders, configs, results)
         first, is_speed = results[0], configs[0].benchmark.mode == "performance"
+        identity, traces = read_identity(folders[0]), list(map(read_trace, folders))
         content = {
             "kind": "speed" if is_speed else "accuracy",
             "task": first["task"],
             "monitor": first["monitor"],
             "data": first["data"],
-            "contents": read_identity(folders[0]).data,
+            "contents": identity.data,
             "protocol": without_paths(protocol_of(first)),
             "environment": read_environment(folders[0]),
             "directions": ({} if is_speed else {"loss": "lower"}) | first["directions"],
-            "runs": list(map(_curve, configs, results)),
-            "recipe": config_to_stored(_without_paths(configs[0])),
+            "runs": list(map(_curve, configs, results, traces)),
+            "recipe": config_to_stored(without_local_paths(configs[0])),
+            "commit": first_commit(folders[0]),
+            "code": {name: file.digest for name, file in identity.code.items()},
+            "initial_weights": identity.initial_weights,
+            "trace": traces[0] and traces[0].model_copy(update={"predictions": None}),
         }
         return cls._validated(content, "These runs")
 
@@ -104,13 +116,28 @@ class Baseline(BaseModel):
     def write(self, path: Path) -> None:
         """Puts each epoch on one line, for readable diffs."""
         fields = self.model_dump(exclude_none=True) | {"recipe": self.recipe}
-        innermost = re.compile(r"\{\n(?:[^\n{\[]*\n)+? *\}")
+        innermost = re.compile(r'\{\n(?:[^\n{\[]*\n)+? *\}|(?<="names": )\[\n(?:.*\n)+? *\]')
         text = to_json(with_version("baseline", fields), indent=2)
         write_atomically(path, innermost.sub(lambda m: json.dumps(json.loads(m[0])), text) + "\n")
 
     @property
     def identity(self) -> Identity:
-        return Identity(data=self.contents, fingerprints=self.data)
+        return Identity(
+            code={name: SourceFile(name, digest) for name, digest in self.code.items()},
+            data=self.contents,
+            fingerprints=self.data,
+            initial_weights=self.initial_weights,
+            libraries=self.environment.versions if self.environment else {},
+        )
+
+    @property
+    def config(self) -> Config | None:
+        """None if the recipe is not known."""
+        try:
+            recipe = config_from_stored(copy.deepcopy(self.recipe), "recipe", REMEDY)
+        except InputError:
+            return None
+        return without_local_paths(recipe)
 
     def setting(self, key: str) -> Any:
         return flatten(self.recipe).get(key)
@@ -122,11 +149,9 @@ class Baseline(BaseModel):
 
     def changed_keys(self, config: Config) -> dict[str, tuple[Any, Any]]:
         """Empty if the baseline's recipe is not known."""
-        try:
-            recipe = config_from_stored(copy.deepcopy(self.recipe), "recipe", REMEDY)
-        except InputError:
+        if (recipe := self.config) is None:
             return {}
-        old, new = (Identity(_without_paths(one)) for one in (recipe, config))
+        old, new = Identity(recipe), Identity(without_local_paths(config))
         changes = _unexpected(differences(old, new, ["recipe", "noise"]), config)
         if config.train.epochs == 0:  # `eval` resets what only training reads
             read = (*verb_keys.MODEL, *verb_keys.SCORED_DATA, "train.precision")
@@ -138,7 +163,7 @@ def is_our_baseline(path: Path) -> bool:
     return not Baseline.read(path).is_foreign
 
 
-def _curve(config: Config, result: Result) -> dict[str, Any]:
+def _curve(config: Config, result: Result, trace: Trace | None) -> dict[str, Any]:
     def rounded(metrics: Mapping[str, float | None]) -> dict[str, float | None]:
         return {name: value and float(f"{value:.6g}") for name, value in metrics.items()}
 
@@ -147,10 +172,11 @@ def _curve(config: Config, result: Result) -> dict[str, Any]:
         return curve | {"ranks": config.ranks, "batch_size": config.train.batch_size}
     first = next(iter(result["stages"].values())).get("first_epoch_sha256")
     hashes = {"weights_sha256": result["weights_sha256"], "first_epoch_sha256": first}
+    hashes["predictions"] = trace.predictions if trace else None
     return curve | hashes | {"epochs": list(map(rounded, epoch_metrics(result)))}
 
 
-def _without_paths(config: Config) -> Config:
+def without_local_paths(config: Config) -> Config:
     """The file is meant for version control, so it holds no paths of this machine."""
     paths = [
         *data_paths(config),
@@ -187,7 +213,7 @@ def _require_distinct_seeds(
         earlier = seen.setdefault((result.get("seed"), *setting), folder)
         if result.get("status") != "completed":
             problem = f"is not complete. Finish it with: {command('resume', folder.path)}"
-        elif mode == "epoch_accuracy" or (mode == "performance") != is_speed:
+        elif mode in ("epoch_accuracy", "trace") or (mode == "performance") != is_speed:
             problem = f"ran with benchmark={mode}. Leave it out."
         elif found := _unexpected(differences(first, read_identity(folder), SETTING_PARTS), config):
             problem = f"differs from {folders[0].path} in:{listed(found)}\nName one recipe's seeds."

@@ -32,6 +32,9 @@ def require_compatible_config(baseline: Baseline, config: Config) -> None:
     if settings.identical and config.seed not in (seeds := [run.seed for run in baseline.runs]):
         remedy = f"Set seed to one of {seeds}." if None not in seeds else REMEDY
         raise _refusal(f"has no weights of seed {config.seed} for benchmark.identical. {remedy}")
+    if settings.mode == "trace":
+        _require_trace(baseline, config)
+        return
     # The protocol is known in full only at the end, but a task's keys give most changes away.
     protocol = (baseline.protocol or {}).get("val", {})
     changed = {
@@ -40,6 +43,13 @@ def require_compatible_config(baseline: Baseline, config: Config) -> None:
         if name in protocol and value not in (None, baseline.setting(f"task.{name}"))
     }
     require_protocol(baseline, {"val": protocol | changed})
+
+
+def _require_trace(baseline: Baseline, config: Config) -> None:
+    if baseline.trace is None:
+        raise _refusal(f"has no trace. {REMEDY}")
+    if config.seed != (seed := baseline.runs[0].seed):
+        raise _refusal(f"has the trace of its first seed alone. Set seed={seed}.")
 
 
 def require_usable_baseline(config: Config, platform: str, data: Identity) -> None:

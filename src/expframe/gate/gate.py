@@ -2,9 +2,12 @@
 
 import math
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
 from expframe.config.schema import Config
-from expframe.gate.baseline import Baseline, Curve
+from expframe.gate.baseline import REMEDY, Baseline, Curve
+from expframe.gate.fixed_weights import changed_figures
+from expframe.gate.reading import Reading
 from expframe.gate.rules import Rule, is_beyond_reach
 from expframe.runs.provenance import Environment
 from expframe.runs.result import (
@@ -24,49 +27,51 @@ def judge(
     baseline: Baseline,
     config: Config,
     environment: Environment | None = None,
+    evaluation_fault: str | None = None,
 ) -> Verdict:
     """One epoch is judged. Earlier ones are noisier, and are shown to locate a change."""
     settings, runs = config.benchmark, baseline.comparable_runs(config)
     curves = [epoch_metrics(result) for result in results]
-    epoch = min(map(len, curves))
-    measured, expected = [final_metrics(result) for result in results], [run.final for run in runs]
-    if epoch == 0:  # fixed weights
-        trained = ("loss", TRAINING_SPEED)
-        expected = [{n: v for n, v in final.items() if n not in trained} for final in expected]
-    elif settings.mode == "performance":
-        epoch = 0
-    elif settings.mode != "full_accuracy" or baseline.is_foreign:
-        epoch = _last_shared_epoch(curves, runs)
-        measured = [curve[epoch - 1] for curve in curves]
-        expected = [run.epochs[epoch - 1] for run in runs if run.epochs]
-
+    epoch, measured, expected = _figures_to_judge(results, curves, baseline, config)
     known = [name for name in baseline.directions if any(name in values for values in expected)]
     tested = _tested_metrics(known, config, results[0]["monitor"])
-    rule = Rule.of(settings, len(runs), len(results), len(tested), results[0]["eval_samples"])
-    judged = list(_compare(epoch, measured, expected, baseline, rule, tested))
-    comparisons: list[Comparison] = []
-    for index in range(epoch - 1):
-        measured = [curve[index] for curve in curves]
-        expected = [run.epochs[index] for run in runs if index < len(run.epochs)]
-        shared = [{n: v for n, v in values.items() if n in measured[0]} for values in expected]
-        comparisons += _compare(index + 1, measured, shared, baseline, rule, tested=())
-    comparisons += judged
+    identical, finding = _compare_weights(results, baseline, config, environment)
 
-    failures = [_describe(comparison) for comparison in comparisons if not comparison["passed"]]
+    failures = [f"{evaluation_fault}. If that is meant: {REMEDY[:-1]}"] if evaluation_fault else []
     if absent := [name for name in tested if name not in known]:
         failures.append(f"the baseline has no {', '.join(absent)} for this epoch to compare with")
-    identical, finding = _compare_weights(results, baseline, config, environment)
     if settings.identical and not identical:
         failures.append(f"benchmark.identical is set, and {finding}")
-    if not failures and not identical:
-        failures += _reasons_it_cannot_fail(judged, baseline, results[0], settings.mode)
-    notes = list(_notes(judged, baseline, passed=not failures))
+    is_repeat = bool(identical) and all(_is_among(figures, expected) for figures in measured)
+    is_sequential = _may_add_seeds(results[0], baseline, config) and not (is_repeat or failures)
+    samples = results[0]["eval_samples"]
+    rule = Rule.of(settings, len(runs), len(results), len(tested), samples, is_sequential)
+
+    readings: list[Reading] = []
+    for index in range(epoch - 1):
+        early = [curve[index] for curve in curves]
+        former = [run.epochs[index] for run in runs if index < len(run.epochs)]
+        shared = [{n: v for n, v in values.items() if n in early[0]} for values in former]
+        readings += _read(index + 1, early, shared, baseline, rule, tested=())
+    readings += (judged := list(_read(epoch, measured, expected, baseline, rule, tested)))
+    if is_repeat:
+        readings = [replace(reading, is_repeat=True) for reading in readings]
+    failures += (failure for reading in readings if (failure := reading.failure))
+    is_in_doubt = not failures and any(reading.is_in_doubt for reading in readings)
+    if not (failures or identical or is_in_doubt):
+        failures += _reasons_it_cannot_fail(judged, results[0], settings.mode)
+
+    passed = not (failures or is_in_doubt)
+    comparisons = [reading.as_comparison() for reading in readings]
+    notes = list(_notes(comparisons, baseline, passed))
+    if passed and len(rule.looks) > 1:
+        notes.append("A figure beyond its limit would have called for more seeds.")
     if finding:
         notes.append(f"{finding[0].upper()}{finding[1:]}.")
-    return Verdict(
+    verdict = Verdict(
         mode=settings.mode,
         file=settings.file,
-        passed=not failures,
+        passed=passed,
         failures=failures,
         rule=rule.description,
         seeds=[result["seed"] for result in results],
@@ -75,6 +80,45 @@ def judge(
         notes=notes,
         comparisons=comparisons,
     )
+    if is_in_doubt:
+        verdict["candidates_wanted"] = rule.looks[1].candidates
+    return verdict
+
+
+def _figures_to_judge(
+    results: Sequence[Result],
+    curves: Sequence[Sequence[MetricValues]],
+    baseline: Baseline,
+    config: Config,
+) -> tuple[int, list[MetricValues], list[dict[str, float]]]:
+    """The epoch, which is 0 if they belong to none, and the candidates' and the baseline's."""
+    mode, runs, epoch = (
+        config.benchmark.mode,
+        baseline.comparable_runs(config),
+        min(map(len, curves)),
+    )
+    measured, expected = [final_metrics(result) for result in results], [run.final for run in runs]
+    if epoch == 0:  # fixed weights
+        trained = ("loss", TRAINING_SPEED)
+        return 0, measured, [{n: v for n, v in f.items() if n not in trained} for f in expected]
+    if mode == "performance":
+        return 0, measured, expected
+    if mode == "full_accuracy" and not baseline.is_foreign:
+        return epoch, measured, expected
+    epoch = _last_shared_epoch(curves, runs)
+    expected = [run.epochs[epoch - 1] for run in runs if run.epochs]
+    return epoch, [curve[epoch - 1] for curve in curves], expected
+
+
+def _may_add_seeds(result: Result, baseline: Baseline, config: Config) -> bool:
+    """Fixed weights and a fork have no other seeds. NVIDIA's run is no seed of this recipe."""
+    has_seeds = bool(epoch_metrics(result)) and config.init.checkpoint is None
+    is_repeatable = has_seeds or config.benchmark.mode == "performance"
+    return config.benchmark.candidates == "auto" and is_repeatable and not baseline.is_foreign
+
+
+def _is_among(figures: MetricValues, expected: Sequence[dict[str, float]]) -> bool:
+    return any(not changed_figures(values, figures) for values in expected if values)
 
 
 def _last_shared_epoch(curves: Sequence[Sequence[MetricValues]], runs: Sequence[Curve]) -> int:
@@ -93,32 +137,21 @@ def _tested_metrics(known: Sequence[str], config: Config, monitor: str) -> list[
     return list(dict.fromkeys([monitor, *(n for n in known if n == "loss" or settings.margin)]))
 
 
-def _compare(
+def _read(
     epoch: int,
     measured: Sequence[MetricValues],
     expected: Sequence[dict[str, float]],
     baseline: Baseline,
     rule: Rule,
     tested: Collection[str],
-) -> Iterator[Comparison]:
+) -> Iterator[Reading]:
     for name, better in baseline.directions.items():
         if not (values := [metrics[name] for metrics in expected if name in metrics]):
             continue
         finite = [v for m in measured if (v := m.get(name)) is not None and math.isfinite(v)]
-        value = rule.noise(values, better).mean_of(finite) if len(finite) == len(measured) else None
-        band, sign = rule.band(values, better), 1 if better == "higher" else -1
-        is_tested = name in tested
-        yield Comparison(
-            epoch=epoch,
-            name=name,
-            expected=band.expected,
-            measured=value,
-            limit=band.limit if is_tested else None,
-            detectable=band.detectable if is_tested else None,
-            band=sorted([band.best, band.limit]),
-            passed=value is not None and (not is_tested or sign * (value - band.limit) >= 0),
-            improved=is_tested and value is not None and sign * (value - band.best) > 0,
-        )
+        mean = rule.noise(values, better).mean_of(finite) if len(finite) == len(measured) else None
+        band = rule.band(values, finite, better)
+        yield Reading(epoch, name, better, band, mean, finite, is_tested=name in tested)
 
 
 def _compare_weights(
@@ -142,20 +175,18 @@ def _compare_weights(
     return False, "the weights differ from the baseline's, with its seed, processor and versions"
 
 
-def _reasons_it_cannot_fail(
-    judged: Sequence[Comparison], baseline: Baseline, result: Result, mode: str
-) -> list[str]:
+def _reasons_it_cannot_fail(judged: Sequence[Reading], result: Result, mode: str) -> list[str]:
     """Empty if any tested metric would catch a model that has learnt nothing. The loss counts only
     in a gate of one epoch, or alone: evaluation could be broken."""
-    tested = [c for c in judged if c["limit"] is not None]
+    tested = [reading for reading in judged if reading.is_tested]
     first_stage = next(iter(result.get("stages", {}).values()), StageResult())
     untrained = first_stage.get("initial_metrics", {}) if first_stage.get("steps") else {}
     if (first_loss := first_stage.get("first_loss")) is not None:
         untrained = untrained | {"loss": first_loss}
     reasons = []
-    for c in [c for c in tested if c["name"] != "loss" or mode == "epoch_accuracy"] or tested:
-        name, limit, expected = c["name"], c["limit"] or 0, c["expected"]
-        if not is_beyond_reach(limit, expected, baseline.directions[name], untrained.get(name)):
+    for reading in [r for r in tested if r.name != "loss" or mode == "epoch_accuracy"] or tested:
+        name, limit = reading.name, reading.band.last_limit
+        if not is_beyond_reach(limit, reading.band.expected, reading.better, untrained.get(name)):
             return []
         reasons.append(
             f"{name} is too noisy to be judged: with its limit of {limit:.4f}, a model that has "
@@ -170,11 +201,3 @@ def _notes(judged: Sequence[Comparison], baseline: Baseline, passed: bool) -> It
         yield "Warning: the baseline has no fingerprint, so its data and protocol may differ."
     if passed and (better := [c["name"] for c in judged if c["improved"]]):
         yield f"Clearly better in {', '.join(better)}. Write a new baseline to keep the gain."
-
-
-def _describe(comparison: Comparison) -> str:
-    epoch, value = comparison["epoch"], comparison["measured"]
-    name = comparison["name"] + (f" at epoch {epoch}" if epoch else "")
-    if value is None:
-        return f"{name} is missing or not finite"
-    return f"{name} is {value:.4f}, beyond the limit of {comparison['limit']:.4f}"

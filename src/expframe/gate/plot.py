@@ -42,11 +42,12 @@ def _draw(axes: Axes, curve: Sequence[Comparison]) -> None:
     axes.plot(epochs, measured, "o-", color=colour, markersize=3.5, label="this run")
     axes.plot(epochs[-1:], [last["limit"] or 0], "_", color="black", markersize=16, label="limit")
 
-    # The band of an early epoch can be band_epochs enough to flatten all else.
+    # The band of an early epoch can be wide enough to flatten all else.
     visible = [v for v in (*expected, *measured, *last["band"]) if math.isfinite(v)]
     padding = 0.12 * (max(visible) - min(visible)) or 1e-3
     axes.set_ylim(min(visible) - padding, max(visible) + padding)
-    axes.set_title(f"{last['name']}: {'passed' if last['passed'] else 'FAILED'}", parse_math=False)
+    outcome = "passed" if last["passed"] else "in doubt" if last.get("in_doubt") else "FAILED"
+    axes.set_title(f"{last['name']}: {outcome}", parse_math=False)
     axes.spines[["top", "right"]].set_visible(False)
     if last["epoch"]:
         axes.set_xlabel("epoch")

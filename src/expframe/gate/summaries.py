@@ -25,6 +25,8 @@ def verdict_rows(verdict: Verdict, with_curves: bool) -> list[list[str]]:
 
 def verdict_notes(verdict: Verdict) -> Iterator[str]:
     yield f"The rule is {verdict['rule']}."
+    if len(seeds := verdict["seeds"]) > 1:
+        yield f"The figures are means over the seeds {', '.join(map(str, seeds))}."
     for key, (old, new) in verdict["changed"].items():
         yield f"Changed since the baseline: {key}: {old} -> {new}"
     yield from verdict["notes"]
@@ -45,7 +47,9 @@ def write_summaries(folder: Path, outcomes: Mapping[str, Verdict | str]) -> None
 def _row(c: Comparison) -> list[str]:
     outcome = "better" if c["improved"] else "passed" if c["limit"] is not None else ""
     numbers = c["expected"], c["measured"], c["limit"], c["detectable"]
-    cells = c["epoch"] or None, c["name"], *numbers, outcome if c["passed"] else "FAILED"
+    if not c["passed"]:
+        outcome = "in doubt" if c.get("in_doubt") else "FAILED"
+    cells = c["epoch"] or None, c["name"], *numbers, outcome
     return list(map(format_cell, cells))
 
 
@@ -53,8 +57,9 @@ def _markdown(name: str, outcome: Verdict | str) -> str:
     if isinstance(outcome, str):
         return f"### {markdown_text(name)}: no verdict\n\n{markdown_text(outcome)}\n"
     heading = f"### {markdown_text(name)}: the gate {'passed' if outcome['passed'] else 'FAILED'}"
-    table = markdown_table(COLUMNS, verdict_rows(outcome, with_curves=False))
-    return f"{heading}\n\n{table}\n{markdown_list([*outcome['failures'], *verdict_notes(outcome)])}"
+    rows = verdict_rows(outcome, with_curves=False)
+    table = f"{markdown_table(COLUMNS, rows)}\n" if rows else ""
+    return f"{heading}\n\n{table}{markdown_list([*outcome['failures'], *verdict_notes(outcome)])}"
 
 
 def _suite(name: str, outcome: Verdict | str) -> ElementTree.Element:

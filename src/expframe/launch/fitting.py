@@ -124,7 +124,7 @@ def _compose(composer: Composer, overrides: Sequence[str], given: Given) -> Conf
         "init.weights": config.init.weights,
         "script.name": config.script.name,
         "launch.inline=false": not config.launch.inline,
-        "benchmark.candidates": config.benchmark.candidates > 1,
+        "benchmark.candidates": config.benchmark.first_candidates > 1,
         "parallel.sync_batch_norm": config.parallel.sync_batch_norm,
         "cuda.devices": config.cuda.devices,
     }

@@ -3,9 +3,10 @@
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from expframe.config.identity import with_stored_defaults, with_values
@@ -14,7 +15,7 @@ from expframe.config.schema import Config
 from expframe.config.secrets import hide_secrets_in_logs, require_secrets_given
 from expframe.errors import ExpframeError, InputError
 from expframe.gate.baseline import Baseline
-from expframe.gate.record import record_verdict
+from expframe.gate.record import RunSeeds, record_verdict
 from expframe.launch import job_folder
 from expframe.launch.abort import notifying_callbacks_of_failure
 from expframe.launch.cluster import RankInfo, external_rank
@@ -25,6 +26,7 @@ from expframe.launch.supervisor import supervise
 from expframe.redaction import redact
 from expframe.runs.console import log, log_to_file
 from expframe.runs.folder import RunFolder
+from expframe.runs.lock import locked
 from expframe.runs.result import Result
 from expframe.runs.result_writer import ResultWriter
 from expframe.utils.nested import flatten
@@ -35,7 +37,7 @@ from expframe.utils.system import die_with_parent, usable_cores
 class Job:
     config: Config
     folder: Path
-    in_sweep: bool = False  # a sweep judges its jobs itself, once it has all the seeds
+    is_judged_elsewhere: bool = False  # by a sweep, or with a gate's other seeds
     ranks_sharing_cores: int = 1  # counts those of a sweep's other jobs too
     command: Sequence[str] = field(default_factory=lambda: ["expframe", *map(redact, sys.argv[1:])])
     in_place_of_rank: RankFunction | None = None  # for an inline run that its config cannot build
@@ -51,33 +53,53 @@ def run_job(job: Job) -> Result:
         die_with_parent(os.getppid(), by=signal.SIGTERM)  # torchrun would leave its ranks behind
     owns_folder = rank_info is None or rank_info.rank == 0
     with job_folder.locked_with_resume_hint(folder.path, lock=owns_folder):
-        if owns_folder:
-            job_folder.require_run_folder(folder, job.config)
-        config = _resolve_config(job, folder, rank_info)
-        if folder.is_completed():
-            if owns_folder and not job.in_sweep:  # a sweep asks before it starts any job
-                require_current({folder: config}, in_sweep=False)
-            log.info("%s is complete, and is not trained again.", folder.path)
-        elif owns_folder:
-            check_before_start(config)
-            if config.parallel.ranks_per_replica > 1 and not is_inline(config):
-                check_components([config])
-            job_folder.prepare(folder, config)
-            with log_to_file(folder.log_file), notifying_callbacks_of_failure(config, folder):
-                _run_and_record(config, folder, rank_info, job)
-        else:
-            _run_ranks(config, folder, rank_info, job)
-        if job.in_sweep or not owns_folder:
+        config = _finish_run(job, rank_info, owns_folder)
+        if job.is_judged_elsewhere or not owns_folder:
             return {}
-        return judge_runs([folder], config, has_all_seeds=config.benchmark.candidates == 1)[0]
+        # Only ranks that expframe starts, and a model that it builds, can serve another seed.
+        if config.benchmark.candidates == "auto" and (rank_info or job.in_place_of_rank):
+            config = with_values(config, {"benchmark.candidates": 1})
+        has_all_seeds = config.benchmark.first_candidates == 1
+        return judge_runs([folder], config, has_all_seeds, partial(_run_seeds, job))[0]
 
 
-def judge_runs(folders: Sequence[RunFolder], config: Config, has_all_seeds: bool) -> list[Result]:
+def judge_runs(
+    folders: Sequence[RunFolder], config: Config, has_all_seeds: bool, run_seeds: RunSeeds
+) -> list[Result]:
     """Applies the config's gates to finished seeds of one recipe, which share one verdict."""
     for folder in folders:
         ResultWriter(folder).record_limit_if_quantized(config.quantize.max_drop)
-    verdict = record_verdict(folders, config) if config.benchmark.file and has_all_seeds else None
+    is_due = config.benchmark.file and has_all_seeds
+    verdict = record_verdict(folders, config, run_seeds) if is_due else None
     return [{**run.read_result(), "folder": str(run.path), "gate": verdict} for run in folders]
+
+
+def _finish_run(job: Job, rank_info: RankInfo | None, owns_folder: bool) -> ResolvedConfig:
+    folder = RunFolder(job.folder)
+    if owns_folder:
+        job_folder.require_run_folder(folder, job.config)
+    config = _resolve_config(job, folder, rank_info)
+    if folder.is_completed():
+        if owns_folder and not job.is_judged_elsewhere:  # a sweep asks before it starts any job
+            require_current({folder: config}, in_sweep=False)
+        log.info("%s is complete, and is not trained again.", folder.path)
+    elif owns_folder:
+        check_before_start(config)
+        if config.parallel.ranks_per_replica > 1 and not is_inline(config):
+            check_components([config])
+        job_folder.prepare(folder, config)
+        with log_to_file(folder.log_file), notifying_callbacks_of_failure(config, folder):
+            _run_and_record(config, folder, rank_info, job)
+    else:
+        _run_ranks(config, folder, rank_info, job)
+    return config
+
+
+def _run_seeds(first: Job, configs: Mapping[int, Config], parent: Path) -> None:
+    for seed, config in configs.items():
+        job = replace(first, config=config, folder=parent / str(seed), is_judged_elsewhere=True)
+        with locked(job.folder):
+            _finish_run(job, rank_info=None, owns_folder=True)
 
 
 def with_baseline_shards(config: Config, stored: Config | None, may_drop_ranks: bool) -> Config:

@@ -121,7 +121,8 @@ def _verdicts(table: Table) -> Iterator[str]:
         outcome = "passed" if verdict["passed"] else "failed"
         yield f'<details class="{outcome}"><summary>{escape(name)}: {outcome}</summary>'
         rows = (list(map(Cell, row)) for row in verdict_rows(verdict, with_curves=False))
-        yield _table(COLUMNS, rows, sortable=False)
+        if verdict["comparisons"]:
+            yield _table(COLUMNS, rows, sortable=False)
         yield _list(without_paths([*verdict["failures"], *verdict_notes(verdict)]), "note")
         yield "</details>"
 

@@ -36,11 +36,13 @@ class RunFolder:
         self.float_onnx_file = path / "float.onnx"
         self.identity_file = path / "identity.json"
         self.samples_file = path / "samples.safetensors"
+        self.trace_file = path / "trace.json"
         self.provenance_file = path / "provenance.json"
         self.script_file = path / "script.py"
         self.log_file = path / "run.log"
         self.stacks_file = path / "stacks.txt"
         self.checkpoints = path / "checkpoints"
+        self.candidates = path / "candidates"  # the further seeds that a gate has run
         self.reports = path / "reports"
         self.tensorboard = path / "tensorboard"
 
@@ -96,14 +98,14 @@ class RunFolder:
     def outputs(self) -> list[Path]:
         """The existing paths that a run would write to, apart from its config and script."""
         files = [self.result_file, self.provenance_file, self.log_file, self.stacks_file]
-        files += [self.identity_file, self.samples_file]
+        files += [self.identity_file, self.samples_file, self.trace_file, self.candidates]
         files += [self.reports, *(self.path / f"gate.{suffix}" for suffix in ("md", "xml", "png"))]
         files += [*self.path.glob("start-*.diff"), *self.path.glob("*-profile.json")]
         return [path for path in [*self._training_outputs(), *files] if os.path.lexists(path)]
 
     def clear_failed_start(self) -> None:
         """Removes what a run without progress has written, file by file."""
-        files = [self.metrics_file, self.provenance_file, self.samples_file]
+        files = [self.metrics_file, self.provenance_file, self.samples_file, self.trace_file]
         files += self.path.glob("start-*.diff")
         for path in [*files, *self.event_files(), *(f.path for f in self.checkpoint_files())]:
             path.unlink(missing_ok=True)

@@ -71,6 +71,10 @@ def first_start(folder: RunFolder) -> dict[str, Any] | None:
     return next(iter(_read_starts(folder)), None)
 
 
+def first_commit(folder: RunFolder) -> str | None:
+    return start["git"].get("commit") if (start := first_start(folder)) else None
+
+
 def read_environment(folder: RunFolder) -> Environment | None:
     """The environment of the run's last start or resume."""
     if not (starts := _read_starts(folder)):

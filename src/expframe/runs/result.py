@@ -65,6 +65,7 @@ class Comparison(TypedDict):
     band: list[float]  # the range that noise between seeds explains, from low to high
     passed: bool
     improved: bool
+    in_doubt: NotRequired[bool]  # it neither passed nor failed
 
 
 class Verdict(TypedDict):
@@ -78,6 +79,7 @@ class Verdict(TypedDict):
     changed: dict[str, list[Any]]  # the baseline's value and this run's, by key
     notes: list[str]
     comparisons: list[Comparison]
+    candidates_wanted: NotRequired[int]  # in all, while it is in doubt. Such a verdict is not kept.
 
 
 class Parent(TypedDict):

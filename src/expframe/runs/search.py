@@ -26,7 +26,8 @@ def _runs_under(folder: Path, visited: set[Path]) -> Iterator[Path]:
     visited.add(folder)
     if is_run := (folder / "result.json").is_file() and (folder / "config.yaml").is_file():
         yield folder
-    skip = {"checkpoints", "reports", "tensorboard"} if is_run else set()
+    # A gate adds candidates only to a run that looks bad, so they would bias a mean.
+    skip = {"candidates", "checkpoints", "reports", "tensorboard"} if is_run else set()
     with os.scandir(folder) as entries:
         children = [e for e in entries if e.is_dir() and e.name[0] != "." and e.name not in skip]
     for child in sorted(children, key=lambda entry: (len(entry.name), entry.name)):

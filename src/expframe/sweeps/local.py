@@ -5,6 +5,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -38,8 +39,8 @@ def run_locally(
         if gpus:
             os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
             config = with_values(config, {"cuda.devices": None})
-        sharing = pool.ranks_sharing_cores
-        run_job(Job(config, folder / str(number), in_sweep=True, ranks_sharing_cores=sharing))
+        job = Job(config, folder / str(number), is_judged_elsewhere=True)
+        run_job(replace(job, ranks_sharing_cores=pool.ranks_sharing_cores))
 
     waiting = list(configs)
     running: dict[int, tuple[ChildProcess, Allocation]] = {}

@@ -58,7 +58,7 @@ def expand_candidates(jobs: Sequence[SweepJob]) -> list[SweepJob]:
     """A gate over several seeds has a job for each."""
     expanded: list[SweepJob] = []
     for job in jobs:
-        if (count := job.config.benchmark.candidates) > 1:
+        if (count := job.config.benchmark.first_candidates) > 1:
             expanded += [seeded for seeded in expand_seeds(job, count) if seeded not in expanded]
         else:
             expanded.append(job)

@@ -73,7 +73,7 @@ class OptunaSearch:
         first = {key: values[0] for key, values in bounds.items()}
         others = (first | {key: value} for key in bounds for value in bounds[key][1:])
         jobs = [self._job(trial) for trial in (first, *others)]
-        if jobs[0].config.benchmark.candidates > 1:
+        if jobs[0].config.benchmark.first_candidates > 1:
             raise InputError("A trial is one run. Drop benchmark.candidates.")
         return jobs
 

@@ -4,11 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from expframe.config.compose import OutputDir
 from expframe.config.identity import with_values
 from expframe.config.resolve import resolve
+from expframe.config.schema import Config
 from expframe.config.sweeps import Slurm
 from expframe.errors import ExpframeError, GateFailed, InputError, Interrupted, RunFailed
 from expframe.gate.summaries import write_summaries
@@ -81,7 +83,7 @@ def run_sweep(
     with locked_with_resume_hint(folder):
         while batch := next_jobs(folder, outcomes):
             jobs = register_jobs(batch, folder, slurm, may_add)
-            outcomes += _judge_jobs(jobs, _run_jobs(jobs, folder, slurm), folder)
+            outcomes += _judge_jobs(jobs, _run_jobs(jobs, folder, slurm), folder, slurm)
         outcomes.sort(key=lambda outcome: outcome.number)
         _write_gate_files(outcomes, folder)
     error: ExpframeError | None = None
@@ -114,6 +116,13 @@ def _run_jobs(
     return errors
 
 
+def _run_seeds(slurm: Slurm | None, configs: Mapping[int, Config], parent: Path) -> None:
+    """A gate's further seeds run where the sweep's jobs do."""
+    jobs = {seed: SweepJob([f"seed={seed}"], config) for seed, config in configs.items()}
+    for error in filter(None, _run_jobs(jobs, parent, slurm).values()):
+        raise error
+
+
 def _is_completed(run: RunFolder) -> bool:
     with suppress(InputError):  # a damaged folder fails its own job, and no other
         return run.is_completed()
@@ -121,12 +130,15 @@ def _is_completed(run: RunFolder) -> bool:
 
 
 def _judge_jobs(
-    jobs: Mapping[int, SweepJob], errors: dict[int, ExpframeError | None], folder: Path
+    jobs: Mapping[int, SweepJob],
+    errors: dict[int, ExpframeError | None],
+    folder: Path,
+    slurm: Slurm | None,
 ) -> Iterator[JobOutcome]:
     """The candidate seeds of one recipe are judged together, and any other job alone."""
     groups: dict[str | int, list[int]] = defaultdict(list)
     for number, job in jobs.items():
-        if job.config.benchmark.candidates > 1:
+        if job.config.benchmark.first_candidates > 1:
             groups[with_values(job.config, {"seed": 0}).model_dump_json()].append(number)
         else:
             groups[number].append(number)
@@ -134,9 +146,9 @@ def _judge_jobs(
         config, completed = jobs[numbers[0]].config, [n for n in numbers if not errors[n]]
         folders = [RunFolder(folder / str(number)) for number in completed]
         try:
-            judged = judge_runs(folders, config, has_all_seeds=completed == numbers)
+            judged = judge_runs(folders, config, completed == numbers, partial(_run_seeds, slurm))
             results = dict(zip(completed, judged, strict=True))
-        except InputError as error:
+        except (InputError, RunFailed) as error:
             log.error("Job %d has no verdict: %s", numbers[0], error)
             results, errors = {}, errors | dict.fromkeys(numbers, error)
         is_gated = bool(config.benchmark.file)

@@ -119,7 +119,7 @@ class SlurmQueue:
             folder, may_drop_ranks = self._folders[number], self._slurm.nodes == 1
             stored = config_to_resume(folder)
             config = with_baseline_shards(self._configs[number], stored, may_drop_ranks)
-            job = Job(config, folder.path, in_sweep=True)
+            job = Job(config, folder.path, is_judged_elsewhere=True)
             by_ranks.setdefault(config.ranks, []).append((number, job))
         for ranks, jobs in sorted(by_ranks.items()):
             for start in range(0, len(jobs), _ARRAY_SIZE):

@@ -72,5 +72,14 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
     return found
 
 
+def named_hookable_modules(model: torch.nn.Module) -> list[tuple[str, torch.nn.Module]]:
+    """Each as messages name it, such as `head.0 (Linear)`. TorchScript takes no hooks."""
+    return [
+        (f"{name or 'the model'} ({type(module).__name__})", module)
+        for name, module in model.named_modules()
+        if not isinstance(module, torch.jit.ScriptModule)
+    ]
+
+
 def _is_size(value: Any) -> bool:
     return isinstance(value, torch.Size)  # pytree would turn it into a plain tuple

@@ -49,6 +49,12 @@ def is_exact(config: ResolvedConfig, device: torch.device) -> bool:
     return is_deterministic(config, device) and not (config.train.compile or depends_on_ranks)
 
 
+def rounding_of(config: ResolvedConfig, device: torch.device) -> float:
+    """The largest relative change in a layer's output that counts as rounding."""
+    is_tf32 = config.train.precision == "fp32" and config.cuda.tf32 and device != CPU
+    return {"fp32": 1e-4, "fp16": 2e-2, "bf16": 1e-1}["fp16" if is_tf32 else config.train.precision]
+
+
 def build_loader(config: ResolvedConfig, device: torch.device) -> Loader:
     workers, cuda = config.train.workers, config.cuda
     if workers == "auto":  # on the CPU, workers would only take cores from the model

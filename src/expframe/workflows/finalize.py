@@ -26,7 +26,7 @@ def finalize_run(
         measure_speed(last_stage, parts)
         fields["directions"] = PERFORMANCE_DIRECTIONS
         fields["monitor"] = next(iter(last_stage["metrics"]))
-    else:
+    elif parts.config.benchmark.mode != "trace":
         fields["monitor"] = parts.validation.monitor.name_among(last_stage["metrics"])
         if parts.splits.test is not None:
             test_metrics = evaluator.score(model, parts.splits.test, "test/")
@@ -36,6 +36,9 @@ def finalize_run(
             if evaluator.has_final_report and split != "train":
                 report = evaluator.final_report(model, dataset, folder.reports / split)
                 fields["reports"][split] = report
+        if runtime.trace_writer.is_on:
+            runtime.trace_writer.put_predictions(evaluator.final_summaries(model, parts.splits.val))
+            runtime.trace_writer.flush()
 
     weights = copy_to_cpu(model.state_dict())
     fields["weights_sha256"] = sha256 = weights_sha256(weights)

@@ -28,10 +28,12 @@ from expframe.engine.stage import (
     Optimization,
     Stage,
 )
+from expframe.engine.tracer import trace_fixed_weights
 from expframe.engine.trainer import fit
 from expframe.engine.weights import count_parameters
 from expframe.errors import InputError
 from expframe.runs.result import StageResult, untrained_stage
+from expframe.runs.trace import FIRST_STEPS
 from expframe.utils.seeding import derive_seed
 from expframe.workflows.choosing import choose_final_weights, chosen_on_test, monitors_test_split
 from expframe.workflows.datasets import build_order
@@ -187,7 +189,8 @@ def _evaluate_only(name: str, parts: Parts, runtime: Runtime) -> StageResult:
     logger = StageLogger(runtime, name, parts.model)
     logger.log_hyperparameters()
     logger.call_callbacks("on_start", 0)
-    if parts.config.benchmark.mode == "performance":
+    trace_fixed_weights(name, parts.model, parts.validation, runtime)
+    if parts.config.benchmark.mode in ("performance", "trace"):
         return untrained_stage({}, runtime.is_exact, seconds=0)
     origin = parts.trained.origin
     if origin and origin.was_chosen_on_test and monitors_test_split(parts.config, parts.splits):
@@ -213,11 +216,15 @@ def _require_listed_epochs_reached(config: ResolvedConfig, stage: Stage) -> None
 
 
 def _shortened_for_gate(stage: Stage, config: ResolvedConfig) -> Stage:
-    """Two of the gate's modes run only the beginning of the schedule."""
+    """Three of the gate's modes run only the beginning of the schedule."""
     benchmark = config.benchmark
     if benchmark.mode == "epoch_accuracy":
         steps = min(stage.steps, stage.batches.steps_per_epoch)
         return replace(stage, steps=steps, schedule_steps=stage.steps)
+    if benchmark.mode == "trace":
+        cadence = replace(stage.cadence, evaluate_at_start=False, evaluate_at_end=False)
+        shortened = replace(stage, steps=min(stage.steps, FIRST_STEPS), schedule_steps=stage.steps)
+        return replace(shortened, cadence=cadence, final_weights="last")
     if benchmark.mode == "performance":
         steps = benchmark.warmup + benchmark.steps
         cadence = replace(stage.cadence, save=Interval(), save_every_minutes=None)

@@ -25,7 +25,7 @@ from expframe.runs.result import Result
 from expframe.utils.device import describe_platform
 from expframe.utils.system import usable_cores
 from expframe.workflows.datasets import FirstStart
-from expframe.workflows.device_setup import is_exact
+from expframe.workflows.device_setup import is_exact, rounding_of
 from expframe.workflows.identify import first_start_of, verify_code
 from expframe.workflows.parts import Parts
 from expframe.workflows.repeatability import verify_data
@@ -51,6 +51,7 @@ def start_run(
         callbacks=build_callbacks(config, group.is_main),
         run_id=group.broadcast_from_main(lambda: folder.read_result()["id"]),
         hyperparameters=stored_form(config),
+        rounding=rounding_of(config, group.device) if config.keeps_trace else None,
     )
     platform = describe_platform(group.device)
     log.info("Folder:   %s", folder.path)
