@@ -1,4 +1,4 @@
-"""Which planted bugs the gate catches, on four epochs of cifar10_quick.
+"""What the default gate and the trace catch, on four epochs of cifar10_quick.
 
 usage: gate_power.py CIFAR_ROOT WORK_FOLDER    (it resumes)
 """
@@ -9,41 +9,61 @@ import subprocess
 import sys
 from pathlib import Path
 
-from planted_bugs import CIFAR_BUGS
+from planted_bugs import CIFAR_BUGS, four_epochs
 
-from expframe.config.identity import with_values
+import expframe
 from expframe.gate.baseline import Baseline
 from expframe.gate.gate import judge
-from expframe.runs.search import find_runs
-from expframe.runs.stored_config import read_config
+from expframe.runs.folder import RunFolder
+from expframe.runs.result import Result
 
-root, work = sys.argv[1], Path(sys.argv[2]).resolve()
-RECIPE = ["experiment=cifar10_quick", f"dataset.root={root}", "train.epochs=4", "train.shards=2"]
-RECIPE += ["train.threads=1", "eval.at_start=false", "log.pictures=0"]
+RECIPE, work = four_epochs(sys.argv[1]), Path(sys.argv[2]).resolve()
+FILE = work / "baseline.json"
+GATE = ["benchmark=full_accuracy", f"benchmark.file={FILE}"]
+TRIALS = range(100, 140)
 
 
-def runs(name: str, *overrides: str):
-    words = ["-m", *RECIPE, *overrides, f"hydra.sweep.dir={work / name}"]
+def command(*words: str) -> None:
     environment = {**os.environ, "PYTHONPATH": str(Path(__file__).resolve().parent)}
-    command = [sys.executable, "-m", "expframe", *words]
-    subprocess.run(command, env=environment, check=True, capture_output=True)
-    return find_runs([work / name])
+    done = subprocess.run(["expframe", *words], env=environment, capture_output=True, text=True)
+    if done.returncode not in (0, 3):
+        sys.exit(done.stderr)
 
 
-def verdict(candidates, baseline: Baseline) -> str:
-    config = with_values(read_config(candidates[0]), {"benchmark": {"mode": "full_accuracy"}})
-    failures = judge([run.read_result() for run in candidates], baseline, config)["failures"]
-    return ", ".join(failure.split()[0] for failure in failures) or "missed"
+def unchanged(seeds: range) -> list[Result]:
+    """A trial's further seeds are the first ones of the next trials, so each is trained once."""
+    folder = work / "unchanged"
+    runs = [RunFolder(folder / str(seed - TRIALS.start)) for seed in seeds]
+    if not all(run.is_completed() for run in runs):
+        every_seed = f"seed=range({TRIALS.start},{seeds.stop})"
+        command("-m", *RECIPE, every_seed, f"hydra.sweep.dir={folder}")
+    return [run.read_result() for run in runs]
 
 
-seeds = runs("baseline", "seed=range(10)")
-ten, five, one = Baseline.from_runs(seeds), Baseline.of(seeds[:5]), Baseline.of(seeds[:1])
-accuracies = [run.final["accuracy"] for run in ten.runs]
+if not FILE.exists():
+    command("baseline", str(FILE), *RECIPE, f"hydra.sweep.dir={work / 'baseline'}")
+baseline, config = Baseline.read(FILE), expframe.compose(*RECIPE, *GATE)
+accuracies = [result["metrics"]["accuracy"] for result in unchanged(TRIALS)]
 mean, spread = statistics.mean(accuracies), statistics.stdev(accuracies)
-print(f"The baseline's accuracy is {mean:.3f} ± {spread:.4f}.\n")
-print("| Bug | Drop | In spreads | 10 and 3 seeds | 5 and 1 | 10% margin |\n" + "|---" * 6 + "|")
+failed = runs = 0
+for seed in TRIALS:
+    wanted = 1
+    while count := wanted:
+        verdict = judge(unchanged(range(seed, seed + count)), baseline, config)
+        wanted = verdict.get("candidates_wanted", 0)
+    failed, runs = failed + (not verdict["passed"]), runs + len(verdict["seeds"])
+print(f"Unchanged: accuracy {mean:.3f} ± {spread:.4f}. {failed} of {len(TRIALS)} trials fail.")
+print(f"They take {runs / len(TRIALS):.2f} runs on average.\n", flush=True)
+
+print("| Bug | Drop | In standard deviations | Runs | Failed on |\n" + "|---" * 5 + "|")
 for number, (name, overrides) in enumerate(CIFAR_BUGS.items()):
-    own = runs(f"bug{number}", *overrides, "seed=100,101,102")
-    drop = mean - statistics.mean(run.read_result()["metrics"]["accuracy"] for run in own)
-    verdicts = [verdict(own, ten), verdict(own[:1], five), verdict(own[:1], one)]
-    print(f"| {name} | {drop:.3f} | {drop / spread:.1f} | {' | '.join(verdicts)} |")
+    if not (folder := RunFolder(work / f"bug{number}" / "0")).read_result().get("gate"):
+        command("-m", *RECIPE, *GATE, *overrides, f"hydra.sweep.dir={folder.path.parent}")
+    assert (found := folder.read_result()["gate"]) is not None
+    accuracy = [c["measured"] or 0 for c in found["comparisons"] if c["name"] == "accuracy"][-1]
+    figures = [c["name"] for c in found["comparisons"] if not (c["passed"] or c.get("in_doubt"))]
+    figures += ["the same weights' predictions"] * any(
+        "same weights" in f for f in found["failures"]
+    )
+    cells = f"{mean - accuracy:.3f} | {(mean - accuracy) / spread:.1f} | {len(found['seeds'])}"
+    print(f"| {name} | {cells} | {', '.join(figures) or '**missed**'} |", flush=True)

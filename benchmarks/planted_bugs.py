@@ -13,6 +13,12 @@ def _in_code(name: str) -> list[str]:
     return [f"+callbacks.bug={{_target_:planted_bugs.Plant,name:{name}}}"]
 
 
+def four_epochs(root: str) -> list[str]:
+    """The recipe that `CIFAR_BUGS` are planted in."""
+    recipe = ["experiment=cifar10_quick", f"dataset.root={root}", "train.epochs=4"]
+    return [*recipe, "train.shards=2", "train.threads=1", "eval.at_start=false", "log.pictures=0"]
+
+
 CIFAR_BUGS = {
     "the rate ÷ 10": ["optimizer.lr=0.02"],
     "a fifth of the labels shuffled": _in_code("shuffled_labels"),

@@ -70,7 +70,7 @@ def test_a_model_that_goes_by_the_size_gets_a_fixed_one(cli, train, model):
         (TINY_SPARSE, "differences between descriptors"),
         (TINY_DENSE, "more than eight bits"),
         ([*TINY_DENSE, "model=dis"], "OpenCV's code"),
-        ([*TINY_DETECTION, "model=faster_rcnn", "model.pretrained=false"], "only SSD's outputs"),
+        ([*TINY_DETECTION, "model=faster_rcnn", "model.pretrained=false"], "what it finds"),
         ([*TINY, "model._target_=faults.BranchingNet"], "torch.export cannot trace it"),
     ],
 )

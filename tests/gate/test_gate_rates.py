@@ -10,9 +10,10 @@ from scipy import stats
 
 import expframe
 from expframe.config.identity import with_values
+from expframe.config.schema import Benchmark
 from expframe.gate.baseline import Baseline
 from expframe.gate.gate import judge
-from expframe.gate.rules import SeedNoise
+from expframe.gate.rules import Rule
 
 SAMPLES = 1000
 DIRECTIONS = {"loss": "lower", "accuracy": "higher", "top5": "higher"}
@@ -25,13 +26,14 @@ def config():
     return expframe.compose("benchmark=full_accuracy", "benchmark.file=unread.json")
 
 
-def simulate(rng, error, spread, epochs=2, drop=0.0):
-    """A seed's luck drifts from epoch to epoch, and its loss and its errors share most of it."""
+def simulate(rng, error, spread, epochs=2, factor=1.0):
+    """A seed's luck drifts from epoch to epoch, and its loss and its errors share most of it.
+    `factor` is on the errors alone, so the loss does not give it away."""
     luck, curve = rng.normal(), []
     for left in reversed(range(epochs)):
         luck = 0.8 * luck + 0.6 * rng.normal()
-        level = error * (1 + left / 2) * math.exp(spread * luck) + drop
-        wrong = rng.binomial(SAMPLES, min(level, 1))
+        level = error * (1 + left / 2) * math.exp(spread * luck)
+        wrong = rng.binomial(SAMPLES, min(factor * level, 1))
         loss = (0.05 + 3 * level) * math.exp(spread * 0.5 * rng.normal())
         top5 = 1 - rng.binomial(wrong, 0.1) / SAMPLES
         curve.append({"loss": loss, "accuracy": 1 - wrong / SAMPLES, "top5": top5})
@@ -46,73 +48,121 @@ def as_result(curve):
     return {"seed": 99, "data": {}, "history": history, "metrics": history[-1]["metrics"], **facts}
 
 
-def failure_rate(config, recipe, trials, seeds=5, candidates=1, drop=0.0):
-    rng, failures = np.random.default_rng(0), 0
-    for _ in range(trials):
-        curves = [simulate(rng, *RECIPES[recipe]) for _ in range(seeds)]
-        runs = [{"epochs": curve, "final": curve[-1]} for curve in curves]
-        baseline = Baseline(task="t", data={}, directions=DIRECTIONS, runs=runs, recipe={})
-        results = [as_result(simulate(rng, *RECIPES[recipe], drop=drop)) for _ in range(candidates)]
-        failures += not judge(results, baseline, config)["passed"]
-    return failures / trials
+def trial(rng, config, recipe, seeds, factor):
+    """Whether the gate fails, and after how many runs."""
+    curves = [simulate(rng, *RECIPES[recipe]) for _ in range(seeds)]
+    runs = [{"epochs": curve, "final": curve[-1]} for curve in curves]
+    baseline = Baseline(task="t", data={}, directions=DIRECTIONS, runs=runs, recipe={})
+    results, wanted = [], config.benchmark.first_candidates
+    while wanted:
+        while len(results) < wanted:
+            results.append(as_result(simulate(rng, *RECIPES[recipe], factor=factor)))
+        wanted = (verdict := judge(results, baseline, config)).get("candidates_wanted")
+    return not verdict["passed"], len(results)
+
+
+def rates(config, recipe, trials, seeds=5, deviations=0.0):
+    """The share of failures and the mean of runs, for errors that are so many standard deviations
+    higher on the log scale."""
+    rng = np.random.default_rng(0)
+    factor = math.exp(deviations * log_spread(recipe)) if deviations else 1
+    return np.mean([trial(rng, config, recipe, seeds, factor) for _ in range(trials)], axis=0)
+
+
+def log_spread(recipe):
+    rng = np.random.default_rng(1)
+    errors = [1 - simulate(rng, *RECIPES[recipe])[-1]["accuracy"] for _ in range(20_000)]
+    return np.log(errors).std()
 
 
 @pytest.mark.long
-def test_false_alarms_stay_at_one_percent(config):
-    assert 0.003 < failure_rate(config, "usual", 10_000) <= 0.013
+def test_false_alarms_stay_under_one_percent_and_a_drop_is_caught(config):
+    alarms, runs = rates(config, "usual", 5000)
+    assert 0.002 < alarms <= 0.011
+    assert 1.3 < runs <= 2
+    assert rates(config, "usual", 500, deviations=3.5)[0] >= 0.9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_the_default_gates_rates(config, recipe):
+    alarms, runs = rates(config, recipe, 100_000)
+    print(f"\n{recipe}: {alarms:.3%} false alarms, {runs:.3f} runs")
+    assert alarms <= 0.011
+    assert runs <= 2
+    if recipe != "saturated":
+        caught, runs = rates(config, recipe, 10_000, deviations=3.5)
+        print(f"3.5 deviations: {caught:.2%} caught, {runs:.2f} runs")
+        assert caught >= 0.9
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("recipe", RECIPES)
 @pytest.mark.parametrize(
-    ("seeds", "candidates", "metrics"), [(5, 1, []), (10, 3, []), (3, 1, []), (5, 1, [*DIRECTIONS])]
+    ("seeds", "candidates", "metrics"),
+    [(1, "auto", []), (3, "auto", []), (5, "auto", [*DIRECTIONS]), (5, 1, []), (10, 3, [])],
 )
 def test_false_alarms_in_every_kind_of_gate(config, recipe, seeds, candidates, metrics):
-    gated = with_values(config, {"benchmark.metrics": metrics})
-    rate = failure_rate(gated, recipe, 10_000, seeds, candidates)
-    print(f"\n{recipe}, {seeds} against {candidates}, {len(metrics) or 2} figures: {rate:.2%}")
+    gated = with_values(config, {"benchmark.metrics": metrics, "benchmark.candidates": candidates})
+    rate, runs = rates(gated, recipe, 10_000, seeds)
+    print(f"\n{recipe}, {seeds} and {candidates}, {len(metrics) or 2} figures: {rate:.2%}, {runs}")
     assert rate <= 0.013
 
 
-def test_more_seeds_see_a_smaller_drop(config):
-    five_spreads = 5 * math.hypot(0.2 * 0.05, math.sqrt(0.2 * 0.8 / SAMPLES))
-    assert failure_rate(config, "usual", 300, 10, 3, drop=five_spreads) > 0.99
-    assert failure_rate(config, "usual", 300, 5, 1, drop=five_spreads) < 0.9
+def test_the_sequence_sees_what_one_seed_misses(config):
+    one = with_values(config, {"benchmark.candidates": 1})
+    assert rates(config, "usual", 100, deviations=4.5)[0] > 0.95
+    assert rates(one, "usual", 100, deviations=4.5)[0] < 0.6
 
 
-def test_the_limit_is_students_prediction_bound():
+def test_one_seed_that_diverges_does_not_hide_in_the_spread(config):
+    rng = np.random.default_rng(0)
+    runs = [{"final": simulate(rng, *RECIPES["usual"])[-1]} for _ in range(5)]
+    baseline = Baseline(task="t", data={}, directions=DIRECTIONS, runs=runs, recipe={})
+    results = [as_result(simulate(rng, *RECIPES["usual"], factor=f)) for f in (1, 1, 1, 1, 4.5)]
+    (failure,) = judge(results, baseline, config)["failures"]
+    assert "for one seed" in failure
+
+
+def band_of(values, better, samples=SAMPLES, measured=(), is_sequential=False):
+    """With two tested figures."""
+    rule = Rule.of(Benchmark(), len(values), len(measured) or 1, 2, samples, is_sequential)
+    return rule.band(values, measured, better)
+
+
+def test_the_limit_is_that_of_students_two_sample_test():
     values = [-2.0, -1.2, -1.7, -0.9, -1.5]  # negative, so no logarithm is taken
-    reach = stats.t.ppf(0.995, 4) * np.std(values, ddof=1) * math.sqrt(1 / 5 + 1 / 3)
-    mean = np.mean(values)
-    band = SeedNoise(values, "lower", 0).band(0.005, 3)
-    assert (band.best, band.limit) == pytest.approx((mean - reach, mean + reach))
+    for measured, alpha in [([-1.0], 0.005), ([-1.0, -1.9, -0.6], 0.85 * 0.005)]:
+        limit = band_of(values, "lower", 0, measured).limit
+        at_limit = np.array(measured) - np.mean(measured) + limit
+        assert stats.ttest_ind(at_limit, values, alternative="greater")[1] == pytest.approx(alpha)
 
 
-def test_the_detectable_drop_is_caught_about_nine_times_in_ten():
-    rng, caught = np.random.default_rng(0), 0
-    truth = SeedNoise(list(-10 + stats.zscore(rng.normal(size=10), ddof=1)), "lower", 0)
-    for _ in range(1000):
-        limit = SeedNoise(list(rng.normal(-10, 1, 10)), "lower", 0).band(0.005, 1).limit
-        caught += rng.normal(-10 + truth.band(0.005, 1).detectable) > limit
-    assert 870 < caught < 930
+@pytest.mark.long
+def test_the_detectable_drop_is_caught_about_nine_times_in_ten(config):
+    typical = list(-10 + stats.zscore(np.arange(5), ddof=1))
+    deviations = band_of(typical, "lower", 0, is_sequential=True).detectable
+    assert 0.87 < rates(config, "usual", 1500, deviations=deviations)[0] < 0.94
 
 
 @pytest.mark.parametrize(("value", "better"), [(1.0, "higher"), (0.0, "lower")])
 def test_a_saturated_metric_allows_a_few_samples_and_no_more(value, better):
-    limit = SeedNoise([value] * 5, better, SAMPLES).band(0.005, 1).limit
-    assert 2 < abs(limit - value) * SAMPLES < 10
+    assert 2 < abs(band_of([value] * 5, better).limit - value) * SAMPLES < 10
+    last_limit = band_of([value] * 5, better, is_sequential=True).last_limit
+    assert 2 < abs(last_limit - value) * SAMPLES < 10
 
 
 @given(
     st.lists(st.floats(-1e6, 1e6) | st.floats(0, 1), min_size=3, max_size=8),
     st.sampled_from(["higher", "lower"]),
+    st.booleans(),
 )
-def test_the_typical_seed_lies_between_the_bounds(values, better):
-    band = SeedNoise(values, better, SAMPLES).band(0.005, 1)
-    low, high = (band.best, band.limit) if better == "lower" else (band.limit, band.best)
-    assert low < band.expected < high
+def test_the_bounds_lie_in_order(values, better, is_sequential):
+    band = band_of(values, better, is_sequential=is_sequential)
+    bounds = [band.best, band.expected, band.doubt, band.limit, band.single_limit]
+    assert bounds == sorted(bounds, reverse=better == "higher")
+    assert band.best != band.expected != band.doubt
 
 
 def test_a_tiny_share_can_still_fail():
-    noise = SeedNoise([0.0041, 0.0038, 0.0042, 0.0039, 0.00403], "higher", 4952)
-    assert noise.band(0.005, 1).limit > 0.003
+    assert band_of([0.0041, 0.0038, 0.0042, 0.0039, 0.00403], "higher", 4952).limit > 0.003

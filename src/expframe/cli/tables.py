@@ -145,6 +145,8 @@ def show_sweep(sweep: SweepResult) -> None:
     for title, verdict in verdicts.values():
         show(f"\n{title}")
         _show_verdict(verdict, with_curves=False)
+        if verdict["failures"]:
+            show(*verdict["failures"])
     print_table(["job", "overrides", "status", *names], rows)
     show(f"Folder: {sweep.folder}")
     if sweep.best:

@@ -99,7 +99,7 @@ class Tracer:
         by_replica = by_rank[:: self._stage.parallelism.ranks_per_replica]
         shards = [shard for own in by_replica for shard in own]
         for kind, first in shards[0].items():
-            found = {name: (s[kind][name] for s in shards if name in s[kind]) for name in first}
+            found = {name: [s[kind][name] for s in shards if name in s[kind]] for name in first}
             self._put(kind, {name: combined(parts) for name, parts in found.items()})
 
     def _brief(self, entries: Entries) -> Entries:

@@ -90,16 +90,13 @@ def find_parting(old: Side, new: Side) -> Finding:
     found = compare_traces(old.trace or Trace(), new.trace or Trace())
     if why_not_exact and found.places:
         sentences.append(f"The traces are compared within rounding, since {why_not_exact}.")
-    if rounding := found.rounding:
-        size = f"by {rounding.size:.0e} of its size, as rounding would"
-        if why_not_exact or found.real:
-            sentences.append(
-                f"The bits first differ at {describe(rounding).split(':')[0]}, {size}."
-            )
-        else:
-            return Finding(True, [f"The traces part at {describe(rounding)}, but only {size}."])
+    if found.rounding:
+        first = f"{describe(found.rounding)[0]}, by no more than rounding"
+        if not (why_not_exact or found.real):
+            return Finding(True, [f"The traces part at {first}."])
+        sentences.append(f"The bits first differ at {first}.")
     if found.real:
-        return Finding(True, [*sentences, f"The traces part at {describe(found.real)}."])
+        return Finding(True, [*sentences, f"The traces part at {': '.join(describe(found.real))}."])
     if found.places:
         extent = f", up to step {found.last_step}" if found.last_step else ""
         sentences.append(f"The traces agree at all {found.places} places that both have{extent}.")

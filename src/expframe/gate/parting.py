@@ -8,15 +8,16 @@ from expframe.errors import abridge
 from expframe.runs.trace import EVALUATION, FIRST_STEPS, Entries, Place, Summary, Trace
 
 # What the model's arithmetic has no part in, with the relative change that may be rounding.
-_GIVEN = {"samples": -1.0, "batch": 1e-4, "rate": 1e-6}
+_GIVEN = {"samples": -1.0, "batch": 1e-3, "rate": 1e-6}
 _GROWTH = 30  # how much one place can magnify the rounding of those before it
 _MEASURED_TOGETHER = ("weights", "loss", "gradients", "update")  # a tiny part may be all rounding
+
+_Pair = tuple[Summary | None, Summary | None]
 
 
 class Parting(NamedTuple):
     place: Place
-    changed: dict[str, tuple[Summary | None, Summary | None]]  # by name, the old and the new
-    size: float  # the largest relative change
+    changed: dict[str, _Pair]  # by name, the old and the new
     entries: int  # how many the place has
     step_before: int  # the last earlier step that both have traced
 
@@ -31,40 +32,62 @@ class TraceComparison:
 
 def compare_traces(old: Trace, new: Trace) -> TraceComparison:
     found, others = TraceComparison(), new.unpacked()
-    noise, step_before = 0.0, 0  # the largest change so far, which later places inherit
+    noise, step_before = _Noise(max(old.rounding, new.rounding)), 0
     for place, before in old.unpacked().items():
         if (after := others.get(place)) is None:
             continue
         if place.step != found.last_step:
             step_before = found.last_step
         found.places, found.last_step = found.places + 1, place.step
-        pairs = _changed_entries(place, before, after)
-        scale = math.hypot(*(summary.norm for summary in before.values()))
-        sizes, real = {}, {}
-        for name, pair in pairs.items():
-            sizes[name] = size = _size(*pair, scale if place.kind in _MEASURED_TOGETHER else 0)
-            if size > _tolerance(place, noise, max(old.rounding, new.rounding)):
-                real[name] = pair
-            elif place.kind != "rate" and place.phase != EVALUATION:
-                noise = max(noise, size)
-        if real:
-            found.real = Parting(
-                place, real, max(map(sizes.__getitem__, real)), len(before), step_before
-            )
+        changed = _changed_entries(place, before, after)
+        is_together = place.kind in _MEASURED_TOGETHER
+        scale = math.hypot(*(summary.norm for summary in before.values())) if is_together else 0
+        if real := {
+            n: pair for n, pair in changed.items() if not noise.explains(place, pair, scale)
+        }:
+            found.real = Parting(place, real, len(before), step_before)
             break
-        if pairs and found.rounding is None:
-            found.rounding = Parting(place, pairs, max(sizes.values()), len(before), step_before)
+        if changed and found.rounding is None:
+            found.rounding = Parting(place, changed, len(before), step_before)
     return found
 
 
-def _changed_entries(
-    place: Place, before: Entries, after: Entries
-) -> dict[str, tuple[Summary | None, Summary | None]]:
+class _Noise:
+    """Follows rounding through a trace, since each place inherits it from those before."""
+
+    def __init__(self, rounding: float) -> None:
+        self._rounding, self._largest = rounding, 0.0
+
+    def explains(self, place: Place, pair: _Pair, scale: float) -> bool:
+        old, new = (summary or Summary(0, 0, 0) for summary in pair)
+        scale = max(old.norm, new.norm, scale) or 1
+        in_norm = abs(old.norm - new.norm) / scale
+        change = max(in_norm, abs(old.projection - new.projection) / scale)
+        # Rounding may reorder a ranking, which the norm does not see.
+        may_be_reordered = self._largest > 0 and place.kind in ("outputs", "predictions")
+        if (in_norm if may_be_reordered else change) > self._tolerance(place):
+            return False
+        if place.phase != EVALUATION or place.step == 0:
+            self._largest = max(self._largest, change)
+        return True
+
+    def _tolerance(self, place: Place) -> float:
+        if place.kind in _GIVEN or (place.kind, place.phase) == ("input", EVALUATION):
+            return _GIVEN.get(place.kind, _GIVEN["batch"])
+        if self._largest and place.step > FIRST_STEPS:  # it has grown through untraced steps
+            return math.inf
+        if place.kind in ("gradients", "update", "predictions"):
+            # It flips a share of the ReLUs, or of Adam's signs, and each flip is a whole change.
+            return max(self._rounding, _GROWTH * self._largest, 10 * math.sqrt(self._largest))
+        return max(self._rounding, _GROWTH * self._largest)
+
+
+def _changed_entries(place: Place, before: Entries, after: Entries) -> dict[str, _Pair]:
     """Modules and parameters may be renamed, or given another class, without any effect."""
     old = {name.rpartition(" (")[0] or name: summary for name, summary in before.items()}
     known = {summary.digest for summary in before.values()}
     may_be_renamed = place.kind in ("weights", "outputs", "gradients", "update")
-    changed: dict[str, tuple[Summary | None, Summary | None]] = {}
+    changed: dict[str, _Pair] = {}
     for name, summary in after.items():
         former = old.get(name.rpartition(" (")[0] or name)
         is_renamed = may_be_renamed and summary.digest in known
@@ -76,25 +99,8 @@ def _changed_entries(
     return changed
 
 
-def _size(old: Summary | None, new: Summary | None, scale: float) -> float:
-    old, new = old or Summary(0, 0, 0), new or Summary(0, 0, 0)
-    distance = max(abs(old.norm - new.norm), abs(old.projection - new.projection))
-    return distance / (max(old.norm, new.norm, scale) or 1)
-
-
-def _tolerance(place: Place, noise: float, rounding: float) -> float:
-    if place.kind in _GIVEN:
-        return _GIVEN[place.kind]
-    if noise and place.step > FIRST_STEPS:  # it has grown through steps that were not traced
-        return math.inf
-    if place.kind in ("gradients", "update", "predictions"):
-        # Rounding flips a share of the ReLUs, or of Adam's signs, and each flip is a whole change.
-        noise = math.sqrt(noise) / 3
-    return max(rounding, _GROWTH * noise)
-
-
-def describe(parting: Parting) -> str:
-    """Such as "step 1, the inputs: the same samples, other pixels"."""
+def describe(parting: Parting) -> tuple[str, str]:
+    """Where and how, such as "step 1, the inputs" and "the same samples, other pixels"."""
     place = parting.place
     when = f"step {place.step}" if place.step else "the start"
     if place.phase == EVALUATION:
@@ -103,14 +109,15 @@ def describe(parting: Parting) -> str:
         when += f", {place.phase}"
     if place.stage not in ("train", "eval"):
         when += f" of the stage {place.stage}"
-    return f"{when}, {_what(parting)}"
+    what, _, how = _what(parting).partition(": ")
+    return f"{when}, {what}", how
 
 
 def _what(parting: Parting) -> str:
     place, names = parting.place, list(parting.changed)
     listing = abridge([f"'{name}'" for name in names], 3)
     some = "" if names == [""] else f" in {listing}"
-    if len(names) == parting.entries > 1 and place.kind in ("weights", "gradients", "update"):
+    if len(names) == parting.entries > 1 and place.kind in ("weights", "update"):
         some = " in every tensor"
     old, new = (f"{s.projection:.7g}" if s else "absent" for s in parting.changed[names[0]])
     match place.kind:
@@ -121,7 +128,7 @@ def _what(parting: Parting) -> str:
         case "batch":
             return f"the labels or other data: the same samples, other values{some}"
         case "rate":
-            group = f" of parameter {names[0]}" if parting.entries > 1 else ""
+            group = f" of parameter {names[0]}" if len(names) < parting.entries else ""
             return f"the learning rate{group}: it was {old}, and is {new}"
         case "weights" if place.step == 0:
             return f"the initial weights: other values{some}"
