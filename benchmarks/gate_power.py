@@ -59,7 +59,8 @@ print("| Bug | Drop | In standard deviations | Runs | Failed on |\n" + "|---" * 
 for number, (name, overrides) in enumerate(CIFAR_BUGS.items()):
     if not (folder := RunFolder(work / f"bug{number}" / "0")).read_result().get("gate"):
         command("-m", *RECIPE, *GATE, *overrides, f"hydra.sweep.dir={folder.path.parent}")
-    assert (found := folder.read_result()["gate"]) is not None
+    found = folder.read_result()["gate"]
+    assert found is not None
     accuracy = [c["measured"] or 0 for c in found["comparisons"] if c["name"] == "accuracy"][-1]
     figures = [c["name"] for c in found["comparisons"] if not (c["passed"] or c.get("in_doubt"))]
     figures += ["the same weights' predictions"] * any(

@@ -34,6 +34,18 @@ CIFAR_BUGS = {
     "the weight decay times 10": ["optimizer.weight_decay=0.02"],
     "flips are vertical": _in_code("vertical_flips"),
 }
+PLACES = {  # what `diff` must say of each
+    "the rate ÷ 10": "step 1, the learning rate",
+    "a fifth of the labels shuffled": "step 1, the labels or other data: the same samples",
+    "no normalisation at evaluation": "the evaluation after step 1, the inputs: the same samples",
+    "BatchNorm in training mode at evaluation": "after step 1, the output of trunk.0.2 (BatchNorm",
+    "the schedule never steps": "step 2, the learning rate",
+    "each rank reads the same samples": "step 1, the samples",
+    "BGR at evaluation": "the evaluation after step 1, the model's input",
+    "softmax before the loss": "step 1, the loss term 'cross_entropy'",
+    "the weight decay times 10": "step 1, the updated weights",
+    "flips are vertical": "step 1, the inputs: the same samples, other pixels",
+}
 
 
 class Plant(expframe.Callback):
@@ -66,16 +78,19 @@ def _one_in_each_task() -> None:
 
 
 def _shuffled_labels() -> None:
-    from expframe.data.dataset import DataSource
+    from expframe.data.dataset import SplitDataset
 
-    read, rng = DataSource.read, np.random.default_rng(0)
+    read, rng = SplitDataset.read_batch, np.random.default_rng(0)
     is_wrong, labels = rng.random(50_000) < 0.2, rng.integers(10, size=50_000)
 
-    def mislabelled(self, position):
-        is_chosen = is_wrong[position] and self.fallback_fingerprint.startswith('["train"')
-        return read(self, position) | ({"label": int(labels[position])} if is_chosen else {})
+    def mislabelled(self, indices):
+        is_train = self.sources[0].fallback_fingerprint.startswith('["train"')
+        return [
+            sample | {"label": int(labels[index])} if is_train and is_wrong[index] else sample
+            for index, sample in zip(indices, read(self, indices), strict=True)
+        ]
 
-    DataSource.read, DataSource.reads_stacked = mislabelled, False
+    SplitDataset.read_batch = mislabelled
 
 
 def _vertical_flips() -> None:
@@ -129,12 +144,16 @@ def _softmax_twice() -> None:
 
 
 def _boxes_not_flipped() -> None:
-    from expframe.tasks.detection.transforms import RandomFlip
+    from expframe.data import fields
 
-    flip = RandomFlip.__call__
-    RandomFlip.__call__ = lambda self, sample: (
-        flip(self, sample) | {key: value for key, value in sample.items() if key == "boxes"}
-    )
+    move = fields.move_points
+
+    def with_boxes_left(sample, number, view, size):
+        unflipped = move(sample, number, view.flip(view.matrix[0, 0] < 0, False), size)
+        boxes = {key: value for key, value in unflipped.items() if key == "boxes"}
+        return move(sample, number, view, size) | boxes
+
+    fields.move_points = with_boxes_left
 
 
 def _mirrored_depth() -> None:
@@ -156,7 +175,12 @@ def _swapped_axes() -> None:
 
 
 def _spoil_training_batches(task, key: str, spoil) -> None:
-    loss = task.loss
-    task.loss = lambda self, model, batch, step, terms: loss(
-        self, model, batch | {key: spoil(batch[key])}, step, terms
-    )
+    from expframe.engine.objective import Objective
+
+    forward = Objective.forward
+
+    def spoilt(self, batch, *others):
+        is_chosen = isinstance(self.loss_function.__self__, task)
+        return forward(self, batch | {key: spoil(batch[key])} if is_chosen else batch, *others)
+
+    Objective.forward = spoilt

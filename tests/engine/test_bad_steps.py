@@ -29,6 +29,19 @@ def test_a_bad_input_is_told_from_the_neighbours_that_batch_norm_spoils(cli):
 
 
 @pytest.mark.parametrize(
+    ("kind", "where"), [("'nan'", "output"), ("'-inf'", "output"), ("gradient", "backward pass")]
+)
+def test_a_nan_on_the_second_rank_is_named_with_its_module(cli, kind, where):
+    mark = "{_target_:torchvision.transforms.ToTensor},{_target_:faults.NanPixels,value:7}"
+    words = [*FLAWED, "+dataset.flaw=pixels", f"transforms.train=[{mark}]", "train.shards=2"]
+    model = ["model._target_=faults.SpoiltNet", f"+model.kind={kind}"]
+    assert (
+        "step 2: term 'cross_entropy' on scene-17.png.\n"
+        f"It first appears in the {where} of trunk.1 (_Spoiler).\n"
+    ) in cli(*TINY, *words, *model, "ranks=2", status=1)
+
+
+@pytest.mark.parametrize(
     ("kind", "option"),
     [
         ("loss", ["bad_steps.skip=true"]),
@@ -58,7 +71,11 @@ def test_skipping_has_a_limit(cli):
 
 
 @pytest.mark.parametrize(
-    ("step", "told"), [(3, "'model' state holds a NaN"), (5, "prediction for sample 0")]
+    ("step", "told"),
+    [
+        (3, "'model' state holds a NaN"),
+        (5, "NaN. It first appears in the output of trunk.0.0 (Conv2d)"),
+    ],
 )
 def test_no_checkpoint_and_no_metric_is_made_from_a_nan(cli, tmp_path, step, told):
     spoiled = [*strike(step, "spoil_weights"), "checkpoint.every_steps=1", "hydra.run.dir=run"]

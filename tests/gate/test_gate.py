@@ -4,7 +4,7 @@ import shutil
 from xml.etree import ElementTree
 
 import pytest
-from harness import TINY_DEPTH, Command, result_of
+from harness import TINY_DEPTH, Command, outcome_of, result_of, wait_until
 from PIL import Image
 
 import expframe
@@ -66,7 +66,8 @@ def test_an_unchanged_run_passes_and_a_hundredth_of_the_rate_fails(cli, made, tm
     assert (verdict["passed"], verdict["identical"]) == (False, False)
     assert verdict["changed"] == {"optimizer.lr": [0.1, 0.001]}
     (failure,) = ElementTree.parse(tmp_path / "slow/gate.xml").iter("failure")
-    assert "loss at epoch" in failure.get("message")
+    assert "beyond the limit" in failure.get("message")
+    assert "The traces part at step 1, the learning rate: it was" in output
     assert "| FAILED |" in (tmp_path / "slow/gate.md").read_text()
     assert Image.open(tmp_path / "slow/gate.png").size == (880, 320)
 
@@ -93,6 +94,63 @@ def test_one_failed_gate_fails_a_sweep_and_candidates_share_a_verdict(cli, made,
     assert "test of 2 against 6 seeds" in cli(*words, "hydra.run.dir=s")
 
 
+def doubtful(made, folder):
+    """A baseline against which its own first seed is a standard deviation too poor."""
+
+    def shift(content):
+        first = content["runs"][0]["final"]
+        for run, deviations in zip(content["runs"], [-1.3, -0.8, -0.3, 0.3, 0.8, 1.3], strict=True):
+            run["weights_sha256"] = None
+            run["final"] = first | {"loss": first["loss"] * 4 ** (deviations - 1)}
+            run["final"]["accuracy"] -= 0.1
+
+    edited(made, folder, shift)
+    return [*gated(folder, MODES[1]), "train.threads=1"]
+
+
+def test_a_doubtful_run_gets_more_seeds_and_survives_a_kill(cli, start, made, tmp_path):
+    words = [*doubtful(made, tmp_path), "hydra.run.dir=run"]
+    killed = start(*words)
+    wait_until((tmp_path / "run/candidates/1/metrics.jsonl").exists)
+    killed.kill_all()
+    assert "gate" not in result_of(tmp_path / "run")
+    output = cli("resume", "run")
+    seeds = result_of(tmp_path / "run")["gate"]["seeds"]
+    assert seeds in ([0, 1], [0, 1, 2, 3, 4])
+    assert "means over the seeds 0, 1" in (tmp_path / "run/gate.md").read_text()
+    for seed, folder in enumerate(["run", *(f"run/candidates/{n}" for n in seeds[1:])]):
+        assert outcome_of(tmp_path / folder) == outcome_of(made / f"sweep/{seed}")
+    assert "The gate is in doubt" in output
+    assert "candidates" not in cli("runs", ".")
+    assert "Training:" not in cli(*words)
+
+
+def test_a_sweep_adds_seeds_to_the_jobs_in_doubt_alone(cli, made, tmp_path):
+    words = [*gated(made, MODES[0]), "optimizer.lr=0.1,0.03", "hydra.sweep.dir=s"]
+    cli("-m", *words, status=3)
+    same, slow = (result_of(tmp_path / f"s/{n}")["gate"] for n in range(2))
+    assert (same["passed"], same["seeds"]) == (True, [0])
+    assert not (tmp_path / "s/0/candidates").exists()
+    assert (slow["passed"], slow["seeds"][:2]) == (False, [0, 1])
+
+
+def test_a_fault_in_evaluation_alone_fails_however_small(cli, made, tmp_path):
+    gate = ["eval", made / "sweep/2", *gated(made, MODES[1])[len(RECIPE) :]]
+    cli(*gate, "eval.batch_size=7", "train.channels_last=false")  # these only round otherwise
+    dimmed = (
+        "transforms.eval=[{_target_:faults.Dimmed},{_target_:expframe.data.transforms.Normalize}]"
+    )
+    cli(*gate, dimmed.replace("Dimmed", "Dimmed,factor:1"))
+    output = cli(*gate, dimmed, "hydra.run.dir=dim", status=3)
+    assert "the same weights give other predictions for" in output
+    assert all(
+        comparison["passed"] for comparison in result_of(tmp_path / "dim")["gate"]["comparisons"]
+    )
+
+    miscounted = "+callbacks.bug._target_=faults.Miscount"
+    assert "the same predictions give another accuracy" in cli(*gate, miscounted, status=3)
+
+
 def test_finished_runs_give_the_same_baseline(cli, made, tmp_path, unbroken):
     cli("baseline", "again.json", made / "sweep")
     assert (tmp_path / "again.json").read_text() == (made / "baseline.json").read_text()
@@ -105,7 +163,7 @@ def test_another_protocol_is_refused(cli, tmp_path):
     cli(*TINY_DEPTH, "hydra.run.dir=run")
     cli("baseline", "baseline.json", "run")
     gate = ["eval", "run", "benchmark=full_accuracy", "benchmark.file=baseline.json"]
-    assert "one run has no spread" in cli(*gate, "task.colormap=bone")
+    assert "The weights are identical" in cli(*gate, "task.colormap=bone")
     assert "median_scaling: False -> True" in cli(*gate, "task.median_scaling=true", status=2)
 
 
@@ -133,10 +191,12 @@ def test_a_failed_gate_raises_in_python(made, tmp_path):
         (lambda text: "", "cut off"),
         (lambda text: text[:200], "cut off"),
         (lambda text: "[]", "expframe did not write it"),
-        (lambda text: text.replace('"format": 1', '"format": 9', 1), "Upgrade expframe"),
+        (lambda text: text.replace('"format": 2', '"format": 9', 1), "Upgrade expframe"),
         (lambda text: text.replace('"classification"', '"depth"', 1), "a baseline for depth"),
         (lambda text: json.dumps(json.loads(text) | {"runs": []}), "runs=[] is impossible"),
         (lambda text: text.replace('"loss": 1', '"loss": NaN, "x": 1', 1), "finite number"),
+        (lambda text: text.replace('"predictions": "', '"predictions": "AAAA', 1), "cut off"),
+        (lambda text: text.replace('"names": [', '"names": [], "x": [', 1), "names are missing"),
     ],
 )
 def test_an_unfit_baseline_is_refused_before_training(cli, made, tmp_path, spoil, message):

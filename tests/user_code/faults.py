@@ -13,6 +13,7 @@ import torch.distributed as dist
 import expframe
 from expframe.tasks.classification.models import ResNet9
 from expframe.tasks.classification.shapes import Shapes
+from expframe.tasks.classification.task import Classification
 
 
 class Strike(expframe.Callback):
@@ -118,9 +119,12 @@ class Flawed(Shapes):
 
 
 class NanPixels(expframe.SampleTransform):
+    def __init__(self, value=torch.nan):
+        self.value = value
+
     def __call__(self, sample):
         if sample["flaw"] == "pixels":
-            sample["image"][0, 0, 0] = torch.nan
+            sample["image"][0, 0, 0] = self.value
         return sample
 
 
@@ -232,10 +236,14 @@ class SizeWary(torch.nn.Module):
 
 
 class Erode(expframe.Callback):
-    """Changes a frozen weight."""
+    """Changes a weight behind the optimiser's back."""
+
+    def __init__(self, after=0):
+        self.after = after
 
     def on_step(self, context, losses):
-        next(context.model.parameters()).data.mul_(0.9)
+        if context.step > self.after:
+            next(context.model.parameters()).data.mul_(0.9)
 
 
 def first_decay_rules():
@@ -243,3 +251,43 @@ def first_decay_rules():
     from expframe.runs import identity_file
 
     identity_file.DECAY_RULES = 1
+
+
+class Dimmed(expframe.BatchTransform):
+    def __init__(self, factor=0.999):
+        self.factor = factor
+
+    def __call__(self, images, random):
+        return images * self.factor
+
+
+class Miscount(expframe.Callback):
+    """Makes the accuracy a little too high."""
+
+    def __init__(self):
+        summarize = Classification.summarize
+        Classification.summarize = lambda task, records: summarize(task, [*records, 0])
+
+
+class _Spoiler(torch.nn.Module):
+    """Spoils the marked samples: with a NaN, with minus infinity, or only in their gradient."""
+
+    def __init__(self, kind):
+        super().__init__()
+        self.kind, self.is_marked = kind, None
+
+    def forward(self, values):
+        marked = self.is_marked[:, None, None, None]
+        if self.kind == "gradient":
+            return (values.abs() * ~marked + 1e-3 * ~marked).sqrt()
+        return values + torch.where(marked, float(self.kind), 0)
+
+
+class SpoiltNet(ResNet9):
+    def __init__(self, num_classes, width, dropout, kind):
+        super().__init__(num_classes, width, dropout)
+        self.trunk.insert(1, _Spoiler(kind))
+
+    def forward(self, images):
+        self.trunk[1].is_marked = images[:, 0, 0, 0] == 7
+        return super().forward(images)

@@ -56,7 +56,7 @@ def summarize_prediction(prediction: Any) -> PredictionSummary:
     for values in _values_in(prediction, WHOLE):
         digest = zlib.crc32(values.data, digest)
         level += float(np.arcsinh(values / _SMALLEST_PREDICTION).mean())
-    return PredictionSummary(digest % 256, level)
+    return PredictionSummary(digest, level)
 
 
 def sampled_values(tensor: Tensor, limit: int = SAMPLED) -> Values:

@@ -21,7 +21,7 @@ def evaluation_fault(
     """In words, what rounding does not explain. `old` and `new` are packed predictions."""
     pairs = list(zip(unpack_predictions(old), unpack_predictions(new), strict=False))
     touched = sum(before != after for before, after in pairs)
-    changed = [str(n) for n, (a, b) in enumerate(pairs) if abs(a.level - b.level) > rounding]
+    changed = [str(n) for n, (a, b) in enumerate(pairs) if a.distance(b) > rounding]
     explained = _TIPPED_SHARE * touched if is_same_machine else _TIPPED_SHARE_ELSEWHERE * len(pairs)
     if len(changed) > explained:
         return (

@@ -1,9 +1,10 @@
 """A run's trace.json: small summaries of what passed through a few of its steps."""
 
 import base64
+import math
 import struct
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BaseModel, TypeAdapter, model_validator
 
@@ -19,7 +20,9 @@ Kind = Literal[
     "update", "predictions",
 ]  # fmt: skip
 
-_ENTRY, _PREDICTION = struct.Struct("<IIff"), struct.Struct("<Bf")
+_ENTRY, _PREDICTION = struct.Struct("<IIff"), struct.Struct("3s")
+# A baseline has three bytes for each sample and seed. Levels wrap round, as only distances count.
+_DIGESTS, _LEVELS, _LEVEL_STEP = 2**6, 2**18, 4e-5
 
 
 class Place(NamedTuple):
@@ -38,8 +41,15 @@ class Summary(NamedTuple):
 
 
 class PredictionSummary(NamedTuple):
-    digest: int  # one byte
+    digest: int
     level: float  # the mean logarithm of its numbers, whatever their order
+
+    def distance(self, other: "PredictionSummary") -> float:
+        return abs(math.remainder(self.level - other.level, _LEVELS * _LEVEL_STEP))
+
+    def packed(self) -> bytes:
+        steps = round(self.level / _LEVEL_STEP) % _LEVELS
+        return (steps * _DIGESTS + self.digest % _DIGESTS).to_bytes(3)
 
 
 Entries = dict[str, Summary]
@@ -47,7 +57,8 @@ _PLACE = TypeAdapter(Place)
 
 
 def unpack_predictions(packed: str) -> list[PredictionSummary]:
-    return [PredictionSummary(*row) for row in _unpack(_PREDICTION, packed)]
+    pairs = (divmod(int.from_bytes(row), _DIGESTS) for (row,) in _unpack(_PREDICTION, packed))
+    return [PredictionSummary(digest, steps * _LEVEL_STEP) for steps, digest in pairs]
 
 
 def _require_readable(packed: str) -> str:
@@ -117,18 +128,18 @@ class TraceWriter:
 
     def put_predictions(self, summaries: Iterable[PredictionSummary]) -> None:
         if self._trace is not None:
-            self._trace.predictions = _pack(_PREDICTION, summaries)
+            self._trace.predictions = _pack(_PREDICTION, ([one.packed()] for one in summaries))
 
     def flush(self) -> None:
         if self._trace is not None:
             write_stored("trace", self._folder.trace_file, self._trace.model_dump())
 
 
-def _pack(layout: struct.Struct, rows: Iterable[Iterable[float]]) -> str:
+def _pack(layout: struct.Struct, rows: Iterable[Iterable[Any]]) -> str:
     return base64.b64encode(b"".join(layout.pack(*row) for row in rows)).decode()
 
 
-def _unpack(layout: struct.Struct, packed: str) -> list[tuple[int, ...]]:
+def _unpack(layout: struct.Struct, packed: str) -> list[tuple[Any, ...]]:
     if len(content := base64.b64decode(packed, validate=True)) % layout.size:
         raise ValueError("it is cut off")
     return list(layout.iter_unpack(content))
