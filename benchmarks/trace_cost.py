@@ -71,9 +71,7 @@ def main(root: str) -> None:
         len(json.dumps(x, indent=6))
         for x in (baseline["trace"], baseline["runs"][0]["predictions"])
     )
-    print(
-        f"It adds {trace / 1e3:.1f} kB to a baseline, and each seed's predictions {seed / 1e3:.1f} kB.\n"
-    )
+    print(f"In a baseline it has {trace} bytes, and each seed's predictions {seed}.\n")
 
     print(
         "| Bug | Exit status | Seconds | At its place | The traces part at |\n" + "|---" * 5 + "|"

@@ -239,9 +239,10 @@ def test_every_command_in_the_manual_is_understood(tmp_path, monkeypatch):
             assert composer.config(composer.expand_grid(overrides)[0]).task
 
 
+WALK_NAMES = ["sweep", "search", "gate", "trace", "speed", "deployment", "layouts", "finished-run"]
 WALKS = [
     pytest.param(manual, name, id=f"{name}-{version}")
-    for name in ("sweep", "search", "gate", "speed", "deployment", "layouts", "finished-run")
+    for name in WALK_NAMES
     for version, manual in distinct_manuals(name).items()
 ]
 
@@ -253,6 +254,7 @@ def test_the_manuals_walks_run(manual, name, cli, tmp_path, make_photos):
         "search": [*TINY, "hydra.sweeper.n_trials=2"],
         "speed": [*TINY, "benchmark.warmup=0", "benchmark.steps=1", "benchmark.seeds=1"],
         "gate": [*TINY, "benchmark.seeds=3"],
+        "trace": [*TINY, "benchmark.seeds=1"],
         "layouts": [*TINY[1:], "model.depth=2", "model.width=8", "train.max_steps=1"],
     }.get(name, TINY)
     shutil.copy(make_photos() / "val/cat/0.png", tmp_path / "a.jpg")

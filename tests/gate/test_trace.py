@@ -2,12 +2,14 @@
 
 import json
 import runpy
+import shlex
 import shutil
 import subprocess
 import sys
 
 import pytest
 import torch
+import yaml
 from harness import (
     EXPFRAME,
     ROOT,
@@ -17,6 +19,7 @@ from harness import (
     TINY_DETECTION,
     TINY_SPARSE,
     Command,
+    from_manual,
     outcome_of,
     result_of,
     strike,
@@ -41,12 +44,12 @@ def gate(tmp_path_factory, unbroken):
 
 
 def trace_of(folder):
-    return json.loads((folder / "trace.json").read_text())
+    return json.loads((folder / "step-trace.json").read_text())
 
 
 def test_the_trace_changes_no_hash(train, unbroken):
     untraced = train("run", "train.shards=4", "log.trace=false")
-    assert not (untraced / "trace.json").exists()
+    assert not (untraced / "step-trace.json").exists()
     assert outcome_of(untraced) == outcome_of(unbroken)
     steps = {int(place.split("/")[1]) for place in trace_of(unbroken)["places"]}
     assert steps == {0, 1, 2, 3, 4, 8}
@@ -119,9 +122,11 @@ def test_what_cannot_be_compared_is_refused(cli, gate, train, tmp_path, unbroken
     assert "neither a run's folder" in cli("diff", unbroken, "nothing", status=2)
 
     shutil.copytree(unbroken, tmp_path / "old")
-    (tmp_path / "old/trace.json").write_text('{"format": 1, "places": {"train/1//loss": "AAAA"}}')
-    assert "trace.json is not as expframe wrote it" in cli("diff", unbroken, "old", status=2)
-    (tmp_path / "old/trace.json").unlink()
+    (tmp_path / "old/step-trace.json").write_text(
+        '{"format": 1, "places": {"train/1//loss": "AAAA"}}'
+    )
+    assert "step-trace.json is not as expframe wrote it" in cli("diff", unbroken, "old", status=2)
+    (tmp_path / "old/step-trace.json").unlink()
     assert "The final weights are identical" in cli("diff", unbroken, "old")
     cli("baseline", "old.json", "old")
     assert "has no trace" in cli(*gate, "benchmark.file=old.json", status=2)
@@ -164,6 +169,7 @@ def test_each_tasks_planted_bug_is_found_at_its_place(cli, tmp_path, recipe, pla
 
 _MODEL = """\
 import torch
+import yaml
 from torch import nn
 
 
@@ -211,3 +217,20 @@ def test_a_summary_ignores_the_layout_and_sees_a_flip(seed, shape):
     flipped = summarize(values.flip(0))
     assert flipped.digest != summary.digest
     assert abs(flipped.projection - summary.projection) > 1e-4 * summary.norm
+
+
+def test_the_manuals_workflow_runs(cli, tmp_path):
+    (tmp_path / "conf/experiment").mkdir(parents=True)
+    recipe = {"dataset": {"train_samples": 64, "eval_samples": 8}, "train": {"epochs": 1}}
+    recipe |= {"model": {"width": 4}, "log": {"pictures": 0}}
+    (tmp_path / "conf/experiment/mine.yaml").write_text(
+        f"# @package _global_\n{json.dumps(recipe)}"
+    )
+    cli(
+        "baseline", "baselines/mine.json", "experiment=mine", "benchmark.seeds=1", "train.threads=1"
+    )
+    *_, gate, _ = yaml.safe_load(from_manual("workflow"))["jobs"]["gate"]["steps"]
+    for mode in ("trace", "full_accuracy"):
+        cli(*shlex.split(gate["run"].replace("$MODE", mode))[1:])
+        assert "the gate passed" in (tmp_path / "gate/gate.md").read_text()
+        shutil.rmtree(tmp_path / "gate")

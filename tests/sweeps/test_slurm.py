@@ -1,5 +1,6 @@
 """Sweeps on a real Slurm of one node and two cores. `make slurm-test` starts one."""
 
+import json
 import os
 import re
 import shlex
@@ -57,6 +58,17 @@ def test_a_failed_job_is_reported_and_a_refused_one_is_a_mistake(cli, tmp_path):
     assert re.search("Job 0 failed: The (loss|gradient) is not finite", output)
     assert result_of(tmp_path / "sweep/1")["status"] == "completed"
     assert "Slurm refuses" in cli(*ON_SLURM, "hydra.launcher.partition=none", status=2)
+
+
+def test_a_gate_in_doubt_submits_its_further_seeds(cli, tmp_path, unbroken):
+    cli("baseline", "one.json", unbroken)
+    baseline = json.loads((file := tmp_path / "one.json").read_text())
+    baseline["runs"][0]["final"]["loss"] /= 10
+    file.write_text(json.dumps(baseline))
+    gate = ["benchmark=full_accuracy", "benchmark.file=one.json", "benchmark.metrics=loss"]
+    output = cli(*ON_SLURM, *gate, "ranks=1", status=3)
+    assert result_of(tmp_path / "sweep/0")["gate"]["seeds"] == [0, 1, 2, 3, 4]
+    assert output.count("submitted to Slurm") == 5
 
 
 def test_secrets_reach_the_nodes_and_no_file(cli, tmp_path):

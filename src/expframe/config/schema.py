@@ -293,7 +293,7 @@ class Log(Section):
     pictures: Natural = 8
     """Validation samples drawn into TensorBoard at each evaluation."""
     trace: bool = True
-    """Keep summaries of a few steps in trace.json, for `expframe diff` and the gate."""
+    """Keep summaries of a few steps in step-trace.json, for `expframe diff` and the gate."""
 
 
 class Launch(Section):

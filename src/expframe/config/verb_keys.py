@@ -30,7 +30,8 @@ EVAL = (
     *(*PREDICT, *SCORED_DATA, "metrics", "data.cache_mb", "data.overfit", "cuda.pin_memory"),
     *("train.batch_size", "train.shards", "train.workers", "train.monitor", "eval.batch_size"),
     *("ranks", "launch", "parallel.backend", "parallel.host", "parallel.port", "hydra"),
-    *("tags", "note", "log.model", "log.pictures", "callbacks", "benchmark", "quantize"),
+    *("tags", "note", "log.model", "log.pictures", "log.trace", "callbacks"),
+    *("benchmark", "quantize"),
 )
 QUANTIZE = (
     *(

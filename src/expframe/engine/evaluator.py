@@ -59,7 +59,7 @@ class Evaluator:
         self._batch_size, self._precision = batch_size, precision
         self.has_final_report = type(task).final_report is not Task.final_report
         is_measured = type(task).measure is not Task.measure or self.has_final_report
-        self._has_anything_to_measure = bool(task.metrics or metrics or is_measured)
+        self.has_anything_to_measure = bool(task.metrics or metrics or is_measured)
         self._last: dict[SplitDataset, _Scored] = {}
 
     def score(
@@ -72,7 +72,7 @@ class Evaluator:
     ) -> Metrics:
         """All ranks must call a sharded model together. Those of a replica read the same batch.
         What the last weights gave is kept, for the task's reports and the trace."""
-        if not self._has_anything_to_measure:
+        if not self.has_anything_to_measure:
             return {}
         keeps = is_last and not parallelism.is_model_sharded
         local_records = {
@@ -95,7 +95,7 @@ class Evaluator:
         return self.group.broadcast_from_main(lambda: self._task.final_report(records, folder))
 
     def final_summaries(self, model: nn.Module, dataset: SplitDataset) -> list[PredictionSummary]:
-        return self._scored(model, dataset).summaries if self._has_anything_to_measure else []
+        return self._scored(model, dataset).summaries if self.has_anything_to_measure else []
 
     def _scored(self, model: nn.Module, dataset: SplitDataset) -> _Scored:
         """The data set is scored again only if the weights have changed."""

@@ -1,4 +1,5 @@
-"""Boiling tensors down to the few numbers that a trace keeps of them."""
+"""Boiling tensors down to the few numbers that a trace keeps of them. Stored traces are
+compared with new ones, so a change here needs a step in migration.py."""
 
 import math
 import zlib

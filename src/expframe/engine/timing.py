@@ -52,7 +52,7 @@ class Stopwatch:
 
 @contextmanager
 def profiling(stage: Stage, runtime: Runtime, first_step: int) -> Iterator[Callable[[], None]]:
-    """Traces a few steps, if the stage asks for that. Gives what to call after each step."""
+    """Profiles a few steps, if the stage asks for that. Gives what to call after each step."""
     steps_left = stage.steps - first_step
     if not (stage.profile and runtime.group.is_main and steps_left):
         yield lambda: None
@@ -61,7 +61,7 @@ def profiling(stage: Stage, runtime: Runtime, first_step: int) -> Iterator[Calla
 
     def write(profiler: torch.profiler.profile) -> None:
         profiler.export_chrome_trace(str(path))
-        log.info("Wrote the trace %s", path)
+        log.info("Wrote the profile %s", path)
 
     warmup = max(0, min(_PROFILER_WARMUP_STEPS, steps_left - _PROFILED_STEPS))
     schedule = torch.profiler.schedule(wait=0, warmup=warmup, active=_PROFILED_STEPS, repeat=1)

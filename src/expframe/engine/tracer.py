@@ -124,6 +124,8 @@ def trace_fixed_weights(
 def _evaluation_of(model: nn.Module, validation: Validation) -> dict[Kind, Entries]:
     """A pass of its own, since torch's attention layers take another path under hooks. It
     leaves the model as it was."""
+    if not validation.evaluator.has_anything_to_measure:  # and perhaps no way to predict
+        return {}
     loaded = validation.evaluator.first_samples(validation.dataset)
     content, modes = _content_of(loaded), {module: module.training for module in model.modules()}
     buffers = list(model.buffers())

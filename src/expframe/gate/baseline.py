@@ -24,7 +24,7 @@ from expframe.migration import upgrade, with_version
 from expframe.redaction import without_paths
 from expframe.runs.folder import RunFolder
 from expframe.runs.identity import SETTING_PARTS, Difference, Identity, differences, listed
-from expframe.runs.identity_file import read_identity, recorded_config
+from expframe.runs.identity_file import OWN_SOURCE, read_identity, recorded_config
 from expframe.runs.provenance import Environment, first_commit, read_environment
 from expframe.runs.result import Direction, Result, epoch_metrics, final_metrics, protocol_of
 from expframe.runs.trace import PackedPredictions, Trace, read_trace
@@ -68,6 +68,7 @@ class Baseline(BaseModel):
     recipe: dict[str, Any]
     commit: str | None = None
     code: dict[str, str] = {}  # by module, the digest of the user's files
+    libraries: dict[str, str] = {}  # beyond the environment's
     initial_weights: str | None = None
     trace: Trace | None = None  # of the first seed
 
@@ -90,6 +91,7 @@ class Baseline(BaseModel):
             "recipe": config_to_stored(without_local_paths(configs[0])),
             "commit": first_commit(folders[0]),
             "code": {name: file.digest for name, file in identity.code.items()},
+            "libraries": {n: v for n, v in identity.libraries.items() if n == OWN_SOURCE},
             "initial_weights": identity.initial_weights,
             "trace": traces[0] and traces[0].model_copy(update={"predictions": None}),
         }
@@ -127,7 +129,7 @@ class Baseline(BaseModel):
             data=self.contents,
             fingerprints=self.data,
             initial_weights=self.initial_weights,
-            libraries=self.environment.versions if self.environment else {},
+            libraries=self.libraries | (self.environment.versions if self.environment else {}),
         )
 
     @property

@@ -1,5 +1,6 @@
 """How two runs differ, or a baseline and a run: in what went in, and where they first part."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -33,14 +34,6 @@ class Side:
     is_whole: bool = True  # false if it has stopped, or was cut short by a gate
 
     @classmethod
-    def read(cls, path: Path) -> "Side":
-        if path.is_file():
-            return cls.of_baseline(Baseline.read(path))
-        if not RunFolder(path).config_file.is_file():
-            raise InputError(f"{path} is neither a run's folder nor a baseline's file. Name one.")
-        return cls.of_run(RunFolder(path))
-
-    @classmethod
     def of_run(cls, folder: RunFolder) -> "Side":
         identity, result = read_identity(folder), folder.read_result()
         assert identity.config is not None
@@ -72,6 +65,16 @@ class Finding:
 
     parts: bool | None
     sentences: list[str]
+
+
+def read_sides(paths: Sequence[Path]) -> list[Side]:
+    """Each is a run's folder or a baseline's file."""
+    runs = {p: Side.of_run(RunFolder(p)) for p in paths if RunFolder(p).config_file.is_file()}
+    for path in paths:
+        if not (path in runs or path.is_file()):
+            raise InputError(f"{path} is neither a run's folder nor a baseline's file. Name one.")
+    weights = next((run.identity.weights for run in runs.values()), None)
+    return [runs.get(path) or Side.of_baseline(Baseline.read(path), weights) for path in paths]
 
 
 def changes_by_section(old: Side, new: Side) -> dict[str, list[str]]:

@@ -14,7 +14,8 @@ _FALLBACK_MARGIN = 0.1
 _SPEED_MARGIN = 0.1  # repeats on one day do not show how a machine differs from day to day
 _HOPELESS = 100  # times the expected error, where no untrained model's is known
 _CLEAR_GAIN = 0.1  # of an untrained model's figure, or of its error if that is less
-_POWER = 0.92  # of the last look. Early passes take the whole test to nine in ten.
+_MISSED = 0.1  # the chance of missing the drop that is reported as detectable
+_MISSED_EARLY = 0.02  # the part of it that a sequence loses by passing early
 
 
 class Look(NamedTuple):
@@ -99,7 +100,7 @@ class Rule:
         t_single = noise.quantile(self.alpha * _SINGLE_SEEDS / last.candidates, 1)
         t_limit = noise.quantile(self.alpha * now.share, now.candidates) if now.share else t_single
         t_last = noise.quantile(self.alpha * last.share, last.candidates)
-        t_power = noise.quantile(1 - _POWER, last.candidates)
+        t_power = noise.quantile(_MISSED - _MISSED_EARLY * (last in _SEQUENCE), last.candidates)
         t_luck = noise.quantile(self.alpha, now.candidates)
         t_doubt = min(noise.quantile(now.doubt, now.candidates), t_limit) if now.doubt else t_limit
         if not (knows_spread := len(values) + now.candidates >= 4):

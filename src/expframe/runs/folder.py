@@ -36,7 +36,7 @@ class RunFolder:
         self.float_onnx_file = path / "float.onnx"
         self.identity_file = path / "identity.json"
         self.samples_file = path / "samples.safetensors"
-        self.trace_file = path / "trace.json"
+        self.trace_file = path / "step-trace.json"
         self.provenance_file = path / "provenance.json"
         self.script_file = path / "script.py"
         self.log_file = path / "run.log"

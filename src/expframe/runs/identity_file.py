@@ -18,6 +18,7 @@ from expframe.utils.digests import digest_of, file_digests
 from expframe.utils.locations import is_url
 from expframe.utils.user_code import Code, own_code_digest
 
+OWN_SOURCE = "expframe's source"  # it counts as a library
 _REMEDY = "Restore it from a copy."
 
 
@@ -90,7 +91,7 @@ def record_accepted_changes(folder: RunFolder, changes: list[str]) -> None:
 
 
 def libraries_today() -> dict[str, str]:
-    return numeric_versions() | {"expframe's source": own_code_digest()}
+    return numeric_versions() | {OWN_SOURCE: own_code_digest()}
 
 
 def initial_weights_digest(config: Config) -> str | None:

@@ -1,4 +1,4 @@
-"""A run's trace.json: small summaries of what passed through a few of its steps."""
+"""A run's step-trace.json: small summaries of what passed through a few of its steps."""
 
 import base64
 import math

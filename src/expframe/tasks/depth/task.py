@@ -208,8 +208,9 @@ class Depth(ByteImageTask):
             if self.intrinsics:
                 cloud = _point_cloud(name, metres, camera_matrix(*self.intrinsics))
                 write_atomically(paths["points"][name], cloud)
-            # In place, as these are 400 MB for a large photo.
-            levels = np.multiply(metres, scale, out=metres)
+            # In place where that spares the caller's, as these are 400 MB for a large photo.
+            is_callers = np.may_share_memory(metres, prediction["depth"].numpy())
+            levels = np.multiply(metres, scale, out=None if is_callers else metres)
             if is_png:
                 levels = levels.round(out=levels).clip(1, out=levels).astype(np.uint16)
                 Image.fromarray(levels).save(paths["depth"][name])
