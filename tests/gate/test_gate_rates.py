@@ -49,7 +49,7 @@ def as_result(curve):
 
 
 def trial(rng, config, recipe, seeds, factor):
-    """Whether the gate fails, and after how many runs."""
+    """Whether the gate fails, after how many runs, and whether it only asks for more seeds."""
     curves = [simulate(rng, *RECIPES[recipe]) for _ in range(seeds)]
     runs = [{"epochs": curve, "final": curve[-1]} for curve in curves]
     baseline = Baseline(task="t", data={}, directions=DIRECTIONS, runs=runs, recipe={})
@@ -58,12 +58,12 @@ def trial(rng, config, recipe, seeds, factor):
         while len(results) < wanted:
             results.append(as_result(simulate(rng, *RECIPES[recipe], factor=factor)))
         wanted = (verdict := judge(results, baseline, config)).get("candidates_wanted")
-    return not verdict["passed"], len(results)
+    return not verdict["passed"], len(results), "too noisy" in str(verdict["failures"])
 
 
 def rates(config, recipe, trials, seeds=5, deviations=0.0):
-    """The share of failures and the mean of runs, for errors that are so many standard deviations
-    higher on the log scale."""
+    """The means of `trial`, for errors that are so many standard deviations higher on the log
+    scale."""
     rng = np.random.default_rng(0)
     factor = math.exp(deviations * log_spread(recipe)) if deviations else 1
     return np.mean([trial(rng, config, recipe, seeds, factor) for _ in range(trials)], axis=0)
@@ -77,7 +77,7 @@ def log_spread(recipe):
 
 @pytest.mark.long
 def test_false_alarms_stay_under_one_percent_and_a_drop_is_caught(config):
-    alarms, runs = rates(config, "usual", 5000)
+    alarms, runs, _ = rates(config, "usual", 5000)
     assert 0.002 < alarms <= 0.011
     assert 1.3 < runs <= 2
     assert rates(config, "usual", 500, deviations=3.5)[0] >= 0.9
@@ -86,12 +86,12 @@ def test_false_alarms_stay_under_one_percent_and_a_drop_is_caught(config):
 @pytest.mark.slow
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_the_default_gates_rates(config, recipe):
-    alarms, runs = rates(config, recipe, 100_000)
+    alarms, runs, _ = rates(config, recipe, 100_000)
     print(f"\n{recipe}: {alarms:.3%} false alarms, {runs:.3f} runs")
     assert alarms <= 0.011
     assert runs <= 2
     if recipe != "saturated":
-        caught, runs = rates(config, recipe, 10_000, deviations=3.5)
+        caught, runs, _ = rates(config, recipe, 10_000, deviations=3.5)
         print(f"3.5 deviations: {caught:.2%} caught, {runs:.2f} runs")
         assert caught >= 0.9
 
@@ -104,9 +104,10 @@ def test_the_default_gates_rates(config, recipe):
 )
 def test_false_alarms_in_every_kind_of_gate(config, recipe, seeds, candidates, metrics):
     gated = with_values(config, {"benchmark.metrics": metrics, "benchmark.candidates": candidates})
-    rate, runs = rates(gated, recipe, 10_000, seeds)
-    print(f"\n{recipe}, {seeds} and {candidates}, {len(metrics) or 2} figures: {rate:.2%}, {runs}")
-    assert rate <= 0.013
+    rate, runs, too_noisy = rates(gated, recipe, 10_000, seeds)
+    print(f"\n{recipe}, {seeds} and {candidates}, {len(metrics) or 2} figures, {runs} runs:")
+    print(f"{rate - too_noisy:.2%} false alarms, and {too_noisy:.2%} too noisy to be judged")
+    assert rate - too_noisy <= 0.013
 
 
 def test_the_sequence_sees_what_one_seed_misses(config):

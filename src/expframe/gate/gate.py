@@ -59,7 +59,9 @@ def judge(
     failures += (failure for reading in readings if (failure := reading.failure))
     is_in_doubt = not failures and any(reading.is_in_doubt for reading in readings)
     if not (failures or identical or is_in_doubt):
-        failures += _reasons_it_cannot_fail(judged, results[0], settings.mode)
+        failures = _reasons_it_cannot_fail(judged, results[0], settings.mode)
+        if failures and len(rule.looks) > 1:  # more seeds may show a smaller spread
+            failures, is_in_doubt = [], True
 
     passed = not (failures or is_in_doubt)
     comparisons = [reading.as_comparison() for reading in readings]
