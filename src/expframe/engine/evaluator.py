@@ -26,8 +26,6 @@ from expframe.utils.seeding import derive_seed, seed_all
 from expframe.utils.spacing import evenly_spaced
 from expframe.utils.tensors import holds_nan, map_tensors, to_device
 
-_TRACED_SAMPLES = 2
-
 
 @torch.no_grad()
 def predict_batch(
@@ -103,10 +101,9 @@ class Evaluator:
             self.score(model, dataset)
         return self._last[dataset]
 
-    def first_samples(self, dataset: SplitDataset) -> MicroBatch:
-        """A small batch for the trace. The generators are seeded as for scoring it."""
-        count = min(_TRACED_SAMPLES, self._batch_size, len(dataset))
-        requests = [[seeded(range(count))]]
+    def first_sample(self, dataset: SplitDataset) -> MicroBatch:
+        """A batch that no batch size changes. The generators are seeded as for scoring it."""
+        requests = [[seeded([0])]]
         ((loaded,),) = self._loader.load(dataset, self._task.collate, requests, keep_samples=True)
         seed_all("evaluation", 0)
         return loaded

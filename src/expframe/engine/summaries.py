@@ -31,7 +31,7 @@ _ROWS[0] = _COLUMNS[0] = 1
 
 def summarize(value: Any, limit: int = SAMPLED) -> Summary | None:
     """None if `value` holds no numbers."""
-    parts = [_summary_of(values) for values in _values_in(value, limit)]
+    parts = [_summary_of(sampled_values(tensor, limit)) for tensor in _numbers_in(value)]
     return combined(parts) if parts else None
 
 
@@ -51,12 +51,14 @@ def summarize_update(before: Values, parameter: Tensor) -> Summary:
 
 
 def summarize_prediction(prediction: Any) -> PredictionSummary:
-    """Rounding may swap two detections, so the level ignores their order. It is logarithmic, or a
-    confident classifier's probabilities would all look alike."""
+    """The level is logarithmic, or a confident classifier's probabilities would all look alike.
+    Its weights rise gently, so it sees a mirrored map and hardly two neighbours that swap."""
     digest, level = 0, 0.0
-    for values in _values_in(prediction, WHOLE):
-        digest = zlib.crc32(values.data, digest)
-        level += float(np.arcsinh(values / _SMALLEST_PREDICTION).mean())
+    for tensor in _numbers_in(prediction):
+        digest = zlib.crc32((values := sampled_values(tensor, WHOLE)).data, digest)
+        row = tensor.shape[-1] if tensor.ndim and tensor.numel() == len(values) else 1
+        weights = np.arange(len(values)) / len(values) + np.arange(len(values)) % row / row + 0.5
+        level += float((weights * np.arcsinh(values / _SMALLEST_PREDICTION)).mean())
     return PredictionSummary(digest, level)
 
 
@@ -71,13 +73,13 @@ def sampled_values(tensor: Tensor, limit: int = SAMPLED) -> Values:
     return (values.clamp(-_LARGEST, _LARGEST) + 0.0).numpy()  # which makes -0 into 0
 
 
-def _values_in(value: Any, limit: int) -> Iterator[Values]:
+def _numbers_in(value: Any) -> Iterator[Tensor]:
     leaves = (x for x in pytree.tree_leaves(value) if isinstance(x, int | float | np.ndarray))
     arrays = (array for array in map(np.asarray, leaves) if array.dtype.kind in "biuf")
     for tensor in (*tensors_in(value), *(torch.from_numpy(a.astype(float)) for a in arrays)):
         is_in_vmap = torch.func.debug_unwrap(tensor) is not tensor
         if tensor.numel() and not (is_in_vmap or tensor.is_nested or tensor.is_quantized):
-            yield sampled_values(tensor, limit)
+            yield tensor
 
 
 def _summary_of(values: Values) -> Summary:

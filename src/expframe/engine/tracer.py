@@ -1,6 +1,8 @@
 """Recording a stage's trace. It only reads, so a traced step has the bits of any other."""
 
-from collections.abc import Iterator, Mapping
+import copy
+import logging
+from collections.abc import Container, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -21,17 +23,22 @@ from expframe.engine.summaries import (
     summarize_update,
 )
 from expframe.engine.validation import Validation
+from expframe.engine.weights import count_parameters
 from expframe.runs.trace import (
     EVALUATION,
+    FAILED,
     FIRST_STEPS,
     Entries,
     Kind,
     Place,
     is_traced,
 )
-from expframe.utils.tensors import copy_all, named_hookable_modules
+from expframe.utils.tensors import named_hookable_modules
+
+log = logging.getLogger(__name__)
 
 _EVALUATED_STEPS = (1, FIRST_STEPS)
+_LARGEST_COPY = 500_000_000  # parameters
 
 
 class Tracer:
@@ -61,12 +68,13 @@ class Tracer:
         self._record_batch(batch)
         groups = self._stage.optimization.optimizer.param_groups
         self._put("rate", _by_name({f"group {n}": group["lr"] for n, group in enumerate(groups)}))
+        model = self._objective.model
         if self._sees_model:
-            self._put("weights", _as_one(_weights_of(self._objective.model)))
+            self._put("weights", _as_one(_weights_of(model)))
         seen: dict[Kind, Entries] = {}
         with ExitStack() as hooks:
             if self._sees_model and self._stage.compile_mode is None:  # a hook would change it
-                seen = hooks.enter_context(_watching(self._objective.model))
+                seen = hooks.enter_context(_watching(model, _shy_of_hooks(model)))
                 record = partial(_record_targets, seen)
                 hooks.enter_context(self._objective.loss.register_forward_pre_hook(record))
             yield
@@ -122,24 +130,29 @@ def trace_fixed_weights(
 
 
 def _evaluation_of(model: nn.Module, validation: Validation) -> dict[Kind, Entries]:
-    """A pass of its own, since torch's attention layers take another path under hooks. It
-    leaves the model as it was."""
-    if not validation.evaluator.has_anything_to_measure:  # and perhaps no way to predict
+    """A pass of its own on a copy, since a model may cache or merge things as it evaluates."""
+    evaluator = validation.evaluator
+    if not evaluator.has_anything_to_measure or count_parameters(model) > _LARGEST_COPY:
         return {}
-    loaded = validation.evaluator.first_samples(validation.dataset)
-    content, modes = _content_of(loaded), {module: module.training for module in model.modules()}
-    buffers = list(model.buffers())
-    values = [buffer.clone() for buffer in buffers]
-    with _watching(model) as seen, torch.no_grad():
-        predictions = validation.evaluator.predict(model, loaded.batch)
-        copy_all(buffers, values)
-    for module, is_training in modes.items():
-        module.training = is_training
+    content = _content_of(loaded := evaluator.first_sample(validation.dataset))
+    try:
+        model = copy.deepcopy(model)
+    except Exception as error:
+        log.warning("The trace leaves out the evaluation, as the model has no copy: %r", error)
+        return content
+    try:
+        with _watching(model) as seen:
+            predictions = evaluator.predict(model, loaded.batch)
+    except Exception as error:  # it may not be able to yet, and the run does not depend on it
+        log.warning("The trace has no prediction, as the model gave this error: %r", error)
+        return content | {"predictions": {"": FAILED}}
     return content | seen | {"predictions": _by_name({"": predictions})}
 
 
 @contextmanager
-def _watching(model: nn.Module) -> Iterator[dict[Kind, Entries]]:
+def _watching(
+    model: nn.Module, left_out: Container[nn.Module] = ()
+) -> Iterator[dict[Kind, Entries]]:
     """Summarises the model's input and each module's output, at their first call."""
     seen: dict[Kind, Entries] = {"input": {}, "outputs": {}}
 
@@ -154,11 +167,19 @@ def _watching(model: nn.Module) -> Iterator[dict[Kind, Entries]]:
 
     with ExitStack() as hooks:
         for name, module in named_hookable_modules(model):
+            if module in left_out:
+                continue
             if module is model:
                 hooks.enter_context(module.register_forward_pre_hook(record_input))
             if not isinstance(module, nn.Sequential):  # its last layer tells the same
                 hooks.enter_context(module.register_forward_hook(partial(record_output, name)))
         yield seen
+
+
+def _shy_of_hooks(model: nn.Module) -> set[nn.Module]:
+    """Frozen, torch's encoder layer has a fused path, which it leaves if any part has a hook."""
+    layers = (m for m in model.modules() if isinstance(m, nn.TransformerEncoderLayer))
+    return {part for layer in layers for part in layer.modules()}
 
 
 def _record_targets(seen: dict[Kind, Entries], _: nn.Module, inputs: tuple[Any, ...]) -> None:

@@ -92,6 +92,7 @@ class MovingAverage:
     @torch.no_grad()
     def update(self, step: int) -> None:
         decay = min(self._decay, (step + 1) / (step + 10))  # soon forgets the random start
+        self.model.train()  # which drops what a layer has cached for evaluation, as LeViT's do
         own, current = list(self.model.buffers()), list(self._source.buffers())
         names = [name for name, _ in self.model.named_buffers()]
         averaged = [name.endswith(("running_mean", "running_var")) for name in names]
@@ -102,3 +103,4 @@ class MovingAverage:
             torch._foreach_lerp_(*pair, 1 - decay)
         copied = [not flag for flag in averaged]  # counters, tables and masks have no average
         copy_all(list(compress(own, copied)), list(compress(current, copied)))
+        self.model.eval()

@@ -1,12 +1,12 @@
 """How two runs differ, or a baseline and a run: in what went in, and where they first part."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from expframe.errors import InputError, abridge
 from expframe.gate.baseline import Baseline, without_local_paths
-from expframe.gate.fixed_weights import evaluation_fault
+from expframe.gate.fixed_weights import Evaluation, evaluation_fault
 from expframe.gate.parting import compare_traces, describe
 from expframe.runs.folder import RunFolder
 from expframe.runs.identity import CONFIG_PARTS, Identity, Part, differences
@@ -30,7 +30,8 @@ class Side:
     environment: Environment | None
     commit: str | None
     trace: Trace | None
-    figures: dict[str, float] = field(default_factory=dict)  # of the validation set
+    figures: dict[str, float]
+    monitor: str | None
     is_whole: bool = True  # false if it has stopped, or was cut short by a gate
 
     @classmethod
@@ -41,10 +42,9 @@ class Side:
         # A verdict is shared, so it names modules and no paths.
         code = {name: file._replace(path=name) for name, file in identity.code.items()}
         identity = replace(identity, config=without_local_paths(identity.config), code=code)
-        environment, figures = read_environment(folder), result.get("metrics", {})
-        return cls(
-            identity, environment, first_commit(folder), read_trace(folder), figures, is_whole
-        )
+        origin = read_environment(folder), first_commit(folder)
+        scores = result.get("metrics", {}), result.get("monitor")
+        return cls(identity, *origin, read_trace(folder), *scores, is_whole)
 
     @classmethod
     def of_baseline(cls, baseline: Baseline, weights: str | None = None) -> "Side":
@@ -56,7 +56,9 @@ class Side:
             trace = trace.model_copy(update={"predictions": run.predictions, "places": places})
         identity = replace(baseline.identity, config=baseline.config, weights=run.weights_sha256)
         figures = {name: value for name, value in run.final.items() if name != "loss"}
-        return cls(identity, baseline.environment, baseline.commit, trace, figures)
+        return cls(
+            identity, baseline.environment, baseline.commit, trace, figures, baseline.monitor
+        )
 
 
 @dataclass(frozen=True)
@@ -124,12 +126,18 @@ def fault_in_evaluation(old: Side, new: Side) -> str | None:
         return None
     if any(d.name == "val" for d in differences(old.identity, new.identity, ["data"])):
         return "the validation data differs"
-    rounding = max(old.trace.rounding, new.trace.rounding)
-    predictions, figures = (
-        (old.trace.predictions, new.trace.predictions),
-        (old.figures, new.figures),
+    return evaluation_fault(
+        Evaluation(old.trace.predictions, old.figures, old.trace.rounding),
+        Evaluation(new.trace.predictions, new.figures, new.trace.rounding),
+        new.monitor,
+        rounds_alike=not _machine_changes(old, new) and _kernel_keys(old) == _kernel_keys(new),
     )
-    return evaluation_fault(*predictions, figures, rounding, not _machine_changes(old, new))
+
+
+def _kernel_keys(side: Side) -> tuple[object, ...]:
+    if (config := side.identity.config) is None:
+        return ()
+    return config.eval.batch_size, config.train.threads, config.train.precision
 
 
 def _why_bits_may_differ(old: Side, new: Side) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from expframe.errors import abridge
-from expframe.runs.trace import EVALUATION, FIRST_STEPS, Entries, Place, Summary, Trace
+from expframe.runs.trace import EVALUATION, FAILED, FIRST_STEPS, Entries, Place, Summary, Trace
 
 # What the model's arithmetic has no part in, with the relative change that may be rounding.
 _GIVEN = {"samples": -1.0, "batch": 1e-3, "rate": 1e-6}
@@ -65,6 +65,8 @@ class _Noise:
         change = max(in_norm, abs(old.projection - new.projection) / scale)
         # Rounding may reorder a ranking, which the norm does not see.
         may_be_reordered = self._largest > 0 and place.kind in ("outputs", "predictions")
+        if place.kind == "predictions" and FAILED in pair:
+            return False
         if (in_norm if may_be_reordered else change) > self._tolerance(place):
             return False
         if place.phase != EVALUATION or place.step == 0:
@@ -93,9 +95,9 @@ def _changed_entries(place: Place, before: Entries, after: Entries) -> dict[str,
         is_renamed = may_be_renamed and summary.digest in known
         if former and former.digest != summary.digest and not is_renamed:
             changed[name] = former, summary
-    if place.kind == "loss":
-        alone = before.keys() ^ after.keys()
-        changed |= {name: (before.get(name), after.get(name)) for name in sorted(alone)}
+    if place.kind == "loss" or (place.kind == "gradients" and len(before) != len(after)):
+        alone = (name for name in before | after if name not in before or name not in after)
+        changed |= {name: (before.get(name), after.get(name)) for name in alone}
     return changed
 
 
@@ -115,8 +117,7 @@ def describe(parting: Parting) -> tuple[str, str]:
 
 def _what(parting: Parting) -> str:
     place, names = parting.place, list(parting.changed)
-    listing = abridge([f"'{name}'" for name in names], 3)
-    some = "" if names == [""] else f" in {listing}"
+    some = "" if names == [""] else f" in {_listed(names)}"
     if len(names) == parting.entries > 1 and place.kind in ("weights", "update"):
         some = " in every tensor"
     old, new = (f"{s.projection:.7g}" if s else "absent" for s in parting.changed[names[0]])
@@ -144,10 +145,18 @@ def _what(parting: Parting) -> str:
             return f"the labels that reach the loss: the same batch, other values{some}"
         case "loss":
             return f"the loss term '{names[0]}': the same output, but it was {old}, and is {new}"
+        case "gradients" if alone := [n for n, pair in parting.changed.items() if None in pair]:
+            return f"the gradients: only one of the two has any for {_listed(alone)}"
         case "gradients":  # the backward pass meets the last parameter first
             last = f", from '{names[-1]}' back" if len(names) > 1 else some
             return f"the gradients: the same loss, other values{last}"
         case "update":
             return f"the updated weights: the same gradients and rate, other values{some}"
+        case "predictions" if FAILED in parting.changed[""]:
+            return "the predictions: they end in an error in one of the two, as its run.log says"
         case "predictions":
             return "the predictions: the same output of the model, but the task makes others of it"
+
+
+def _listed(names: list[str]) -> str:
+    return abridge([f"'{name}'" for name in names], 3)

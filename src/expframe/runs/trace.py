@@ -42,7 +42,7 @@ class Summary(NamedTuple):
 
 class PredictionSummary(NamedTuple):
     digest: int
-    level: float  # the mean logarithm of its numbers, whatever their order
+    level: float  # a weighted mean of its numbers' logarithms
 
     def distance(self, other: "PredictionSummary") -> float:
         return abs(math.remainder(self.level - other.level, _LEVELS * _LEVEL_STEP))
@@ -53,6 +53,7 @@ class PredictionSummary(NamedTuple):
 
 
 Entries = dict[str, Summary]
+FAILED = Summary(0, 0, 0)  # in place of predictions that ended in an error
 _PLACE = TypeAdapter(Place)
 
 
