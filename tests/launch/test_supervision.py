@@ -93,7 +93,8 @@ def test_only_the_first_cause_is_reported(start, tmp_path):
 
 @pytest.mark.parametrize(("action", "message"), [("suspend", "suspended"), ("hang", "stuck")])
 def test_a_stall_ends_the_run_with_the_rank_and_its_stack(start, tmp_path, action, message):
-    output = ended(start(*RECIPE, *strike(2, action, rank=1), "launch.timeout=4"), 1)
+    fault = [*strike(2, action, rank=1), "launch.timeout=4", "log.trace=false"]
+    output = ended(start(*RECIPE, *fault), 1)
     assert f"No progress for 4 s: rank 1 is {message}." in output
     first, second = (tmp_path / "run/stacks.txt").read_text().split("== rank 1")
     assert f"in {action}" in second

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from harness import TINY, TINY_SPARSE, result_of
-from projects import ON_PHOTOS, write_project
+from projects import ON_PHOTOS, write_photos
 
 from expframe.gate.rules import is_beyond_reach
 from expframe.matching.geometry import PairMatches
@@ -18,10 +18,11 @@ BRIEF = [*TINY, "train.max_steps=1", "launch.jobs=1"]
 
 
 def test_a_gate_that_cannot_fail_does_not_pass(cli, tmp_path):
-    write_project(tmp_path)
+    write_photos(tmp_path / "photos/train")
+    write_photos(tmp_path / "photos/val", count=1, seed=1)
     assert "No model would miss" in cli("baseline", "base.json", *ON_PHOTOS, "benchmark.seeds=3")
     gate = [*ON_PHOTOS, "benchmark=full_accuracy", "benchmark.file=base.json"]
-    output = cli(*gate, "optimizer.lr=1e-9", "benchmark.metrics=accuracy", status=3)
+    output = cli(*gate, "optimizer.lr=0.1", "benchmark.metrics=accuracy", status=3)
     assert "a model that has learnt nothing would pass" in output
     assert "identical to the baseline's" in cli(*gate)
 
