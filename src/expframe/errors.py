@@ -1,6 +1,7 @@
 """The ways a command can end badly, each with its exit status."""
 
 import difflib
+import errno
 import importlib.util
 import os
 import signal
@@ -9,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from expframe.redaction import VARIABLE, is_masked, redact
 
 _EXTRAS = {
+    "datasets": ["datasets"],
     "formats": ["OpenEXR", "pillow_heif"],
     "hdf5": ["h5py"],
     "kornia": ["kornia"],
@@ -37,6 +39,14 @@ class BadStep(RunFailed):
     """Training met a number that is not finite. A restart would meet it again."""
 
 
+class StoreUnreachable(RunFailed):
+    """One rank cannot read a shard."""
+
+
+class StoppedForStore(RunFailed):
+    """All ranks have stopped at one point because of that, so they can save."""
+
+
 class InputError(ExpframeError):
     """A mistake in the user's config or data. `key` is the config key to look at, if any."""
 
@@ -63,6 +73,10 @@ class Interrupted(ExpframeError):
 
     def __str__(self) -> str:
         return f"stopped by {signal.Signals(self.signal_number).name}"
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def suggest(wrong: str, known: Iterable[str]) -> str:

@@ -21,7 +21,7 @@ PINNED_FILE = "task.features_weights"
 _RESULT_NEUTRAL_KEYS = {
     "": ["ranks", "tags", "note", "checkpoint", "log", "launch", "code"],
     "train.": ["workers", "profile"],
-    "data.": ["cache_mb", "accept_change"],
+    "data.": ["cache_mb", "shard_cache_mb", "retries", "accept_change"],
     "init.": ["ignore"],
     "dataset.": ["download", "url"],
     "task.": ["png_scale", "intrinsics"],

@@ -14,7 +14,7 @@ from expframe.config.secrets import hide_secrets_in_logs, secret_values, with_en
 from expframe.errors import InputError
 from expframe.redaction import map_texts
 from expframe.utils.files import read_yaml, sha256_of
-from expframe.utils.locations import CHECKSUM_MARK, is_url
+from expframe.utils.locations import CHECKSUM_MARK, is_remote
 from expframe.utils.nested import flatten
 
 OUTPUT_DIR = "${hydra:runtime.output_dir}"
@@ -53,7 +53,7 @@ def with_absolute_paths(config: Config) -> Config:
     absolute, secrets = {}, dict(config.metadata.secrets)
     unresolved_secrets = secrets.keys() - secret_values(config).keys()
     for key, value in paths.items():
-        if value is None or is_url(str(value)) or key in unresolved_secrets:
+        if value is None or is_remote(value) or key in unresolved_secrets:
             continue
         if OUTPUT_DIR in str(value):
             raise InputError(f"{key} is read before the run's folder is made. Name another.", key)
@@ -83,7 +83,14 @@ def require_roots(config: Config) -> None:
             others = f", set {_root_variable(name)}, or add '{name}: FOLDER' to {_roots_file()}"
             remedy = f"Pass {key}.root=FOLDER{others if name else ''}."
             raise InputError(f"{key}.root is not set. {remedy}")
-        if not Path(node["root"]).exists() and not node.get("download"):
+        if is_remote(node["root"]):
+            if node["_target_"].startswith("expframe.") and "train_shards" not in node:
+                raise InputError(
+                    f"{key}.root is a URL, and this data set reads local files. Copy them, or pack "
+                    "them as shards for dataset=webdataset or dataset=huggingface.",
+                    f"{key}.root",
+                )
+        elif not Path(node["root"]).exists() and not node.get("download"):
             download = f", or add {key}.download=true" if "download" in node else ""
             raise InputError(
                 f"{key}.root: the folder {node['root']} does not exist. "
@@ -109,4 +116,6 @@ def _local_root(name: str) -> str | None:
     roots = read_yaml(file, as_text=True) or {}
     if not isinstance(roots, dict) or not isinstance(roots.get(name, ""), str):
         raise InputError(f"{file} does not map names to folders. Write one 'name: folder' a line.")
-    return str(file.parent / Path(roots[name]).expanduser()) if roots.get(name) else None
+    if not (root := roots.get(name)) or is_remote(root):
+        return root or None
+    return str(file.parent / Path(root).expanduser())

@@ -99,6 +99,10 @@ class Data(Section):
     cache_mb: NotNegative = 1000.0
     """The budget of the cache of decoded images, keypoints and frozen trunks' features, on disk.
     0 turns it off."""
+    shard_cache_mb: Positive = 20000.0
+    """The budget of the cache of fetched shards, on disk. A machine's ranks share it."""
+    retries: Natural = 8
+    """How often a failed read of a store is tried again. The pauses double from 1 s to 30 s."""
     accept_change: bool = False
     """Resume although samples were replaced, as after mending a file. The run is then not exact."""
     overfit: bool = False

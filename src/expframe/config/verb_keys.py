@@ -10,6 +10,8 @@ from expframe.utils.nested import is_under
 MODEL = ("task", "model", "transforms.size", "transforms.range", "transforms.eval")
 HOLDOUT = ("data.holdout", "data.folds", "data.fold", "data.holdout_seed")
 SCORED_DATA = ("dataset", "data.eval", "data.test", *HOLDOUT)
+_FETCHING = ("data.shard_cache_mb", "data.retries")
+_READING = ("data.cache_mb", *_FETCHING)
 _WEIGHTS = (
     *("init.weights", "init.key", "init.rename", "init.fresh", "init.ignore"),
     *("eval.weights", "train.channels_last", "train.threads"),
@@ -24,10 +26,10 @@ _DEVICE = (
 )
 
 PREDICT = (*MODEL, *_WEIGHTS, *_DEVICE)
-EXPORT = (*MODEL, *_WEIGHTS, "dataset", "data.holdout", "data.folds")
-ANALYZE = (*PREDICT, *SCORED_DATA, "metrics", "data.cache_mb", "train.monitor", "eval.batch_size")
+EXPORT = (*MODEL, *_WEIGHTS, "dataset", "data.holdout", "data.folds", *_FETCHING)
+ANALYZE = (*PREDICT, *SCORED_DATA, "metrics", *_READING, "train.monitor", "eval.batch_size")
 EVAL = (
-    *(*PREDICT, *SCORED_DATA, "metrics", "data.cache_mb", "data.overfit", "cuda.pin_memory"),
+    *(*PREDICT, *SCORED_DATA, "metrics", *_READING, "data.overfit", "cuda.pin_memory"),
     *("train.batch_size", "train.shards", "train.workers", "train.monitor", "eval.batch_size"),
     *("ranks", "launch", "parallel.backend", "parallel.host", "parallel.port", "hydra"),
     *("tags", "note", "log.model", "log.pictures", "log.trace", "callbacks"),

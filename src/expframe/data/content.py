@@ -37,6 +37,8 @@ class Content:
     @cached_property
     def keys(self) -> Keys:
         """Equal for copies of a sample. Without files, a sample is known by its place."""
+        if offers(dataset := self.dataset, protocols.HasSampleKeys):
+            return dataset.sample_keys
         if self._samples:
             return np.array([int(digests[:16], 16) for digests in self._samples], np.uint64)
         places = np.arange(len(self.dataset), dtype=np.uint64)
@@ -52,7 +54,8 @@ class Content:
 
     @cached_property
     def _samples(self) -> list[str]:
-        if not offers(dataset := self.dataset, protocols.NamesFiles):
+        dataset = self.dataset
+        if offers(dataset, protocols.HasSampleKeys) or not offers(dataset, protocols.NamesFiles):
             return []
         # One text for a sample: a list for each would set off the garbage collector.
         count = len(self.dataset)

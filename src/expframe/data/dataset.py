@@ -4,7 +4,7 @@ import hashlib
 import pickle
 import random
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils.data import Dataset, Subset, TensorDataset
+from torch.utils.data import Dataset, IterableDataset, Subset, TensorDataset
 
 from expframe.data.content import Content, Keys
 from expframe.data.pipeline import Pipeline
@@ -21,6 +21,7 @@ from expframe.interfaces import dataset as protocols
 from expframe.interfaces.protocols import offers
 from expframe.interfaces.task import Sample
 from expframe.utils.seeding import host_generators_preserved, seed_host, seed_own_generators
+from expframe.utils.spacing import evenly_spaced
 
 Indices = NDArray[np.int64]
 
@@ -31,6 +32,18 @@ def class_facts(dataset: Any) -> dict[str, Any]:
         name = type(dataset).__name__
         raise InputError(f"{name} has no 'classes' attribute. Set it to the classes' names.")
     return {"classes": list(map(str, dataset.classes)), "num_classes": len(dataset.classes)}
+
+
+def refuse_stream(dataset: Any, name: str) -> None:
+    has_indices = isinstance(dataset, Sized) and hasattr(dataset, "__getitem__")
+    if isinstance(dataset, IterableDataset) or (isinstance(dataset, Iterable) and not has_indices):
+        raise InputError(
+            f"{name} is a stream ({type(dataset).__name__}), whose order would depend on the ranks "
+            "and the workers, and which a resume could not enter.\n"
+            "For tar shards use dataset=webdataset, and for Parquet or Arrow files "
+            "dataset=huggingface. Both read from a disk or an object store.\n"
+            "For other data, write a class with __len__ and __getitem__."
+        )
 
 
 class SeededIndex(int):
@@ -69,6 +82,19 @@ class DataSource:
         if not offers(self.dataset, protocols.HasAspectRatios):
             return None
         return np.asarray(self.dataset.aspect_ratios, np.float64)[self.indices]
+
+    @property
+    def shard_numbers(self) -> Indices | None:
+        if not offers(dataset := self.dataset, protocols.HasShards):
+            return None
+        return np.asarray(dataset.shard_of)[self.indices]
+
+    def spread(self, count: int) -> list[int]:
+        """A few positions from all over it, or from its last shard, so that no other is fetched."""
+        if (shards := self.shard_numbers) is None:
+            return evenly_spaced(len(self), count)
+        last = np.flatnonzero(shards == shards[-1])
+        return list(last[evenly_spaced(len(last), count)].tolist())
 
     @property
     def fingerprint(self) -> str:
@@ -167,6 +193,12 @@ class SplitDataset(Dataset[Sample]):
         datasets = (source.dataset for source in reversed(self.sources))
         named = (d.dropped_examples for d in datasets if offers(d, protocols.NamesDropped))
         return {reason: list(names) for examples in named for reason, names in examples.items()}
+
+    def spread(self, count: int) -> list[int]:
+        if all(source.shard_numbers is None for source in self.sources):
+            return evenly_spaced(len(self), count)
+        offsets, each = np.cumsum([0, *map(len, self.sources)]), count // len(self.sources)
+        return [int(offsets[n] + p) for n, s in enumerate(self.sources) for p in s.spread(each)]
 
     def describe(self, index: int) -> str:
         source, position = self._locate(index)

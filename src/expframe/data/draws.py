@@ -17,7 +17,6 @@ from expframe.data.pixels import pixels_of
 from expframe.interfaces.dataset import NamesFiles
 from expframe.interfaces.protocols import offers
 from expframe.utils.seeding import derive_seed
-from expframe.utils.spacing import evenly_spaced
 
 _SPREAD_SAMPLES, _FIRST_SAMPLES, _TRIES_FOR_CULPRIT = 16, 4, 12
 
@@ -44,7 +43,7 @@ def draw_twice(name: str, split: SplitDataset) -> Draws:
     def seeded(indices: Iterable[int]) -> list[SeededIndex]:
         return [SeededIndex(index, derive_seed("draws", name, index)) for index in indices]
 
-    spread = seeded(evenly_spaced(len(split), _SPREAD_SAMPLES))
+    spread = seeded(split.spread(_SPREAD_SAMPLES))
     draws = Draws(names=[split.describe(index).rpartition("/")[2] for index in spread])
     for index in spread:
         with suppress(Exception):  # a bad sample is reported when its turn comes

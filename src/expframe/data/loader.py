@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, cast
 
 import cv2
@@ -14,6 +15,7 @@ from torch.utils.data import DataLoader, Dataset
 from expframe.data.dataset import SeededIndex, SplitDataset
 from expframe.data.parcel import Parcel
 from expframe.data.pixels import ByteImageTask
+from expframe.data.shards.needs import with_shards_fetched
 from expframe.errors import ExpframeError, RunFailed
 from expframe.interfaces.task import Batch, Sample
 from expframe.utils.device import KernelTuning, has_own_memory, one_thread
@@ -71,14 +73,17 @@ class Loader:
         collate: Collate,
         requests: Iterable[Request],
         keep_samples: bool = False,
+        on_wait: Callable[[], None] = lambda: None,
     ) -> Generator[list[MicroBatch], None, None]:
-        """For each request, one micro-batch on the device for each of its lists of indices."""
+        """For each request, one micro-batch on the device for each of its lists of indices.
+        `on_wait` is called now and then while a shard is late."""
         reader = _Reader(dataset, collate, keep_samples)
-        responses: Iterable[_Response] = (
-            self._from_workers(reader, requests)
+        read: Callable[[Iterable[Request]], Iterable[_Response]] = (
+            partial(self._from_workers, reader)
             if self._workers
-            else map(reader.read_on_one_thread, requests)
+            else partial(map, reader.read_on_one_thread)
         )
+        responses = with_shards_fetched(dataset, requests, read, on_wait)
         if has_own_memory(self._device):
             responses = _prefetched_to_gpu(responses, self._device)
         elif self._device.type != "cpu":

@@ -19,7 +19,7 @@ class EpochOrder:
     def __init__(
         self, dataset: SplitDataset, sampler: Sampler, seed: int, fraction: float = 1
     ) -> None:
-        self._sources, self._sampler, self._seed = dataset.sources, sampler, seed
+        self._sources, self.sampler, self._seed = dataset.sources, sampler, seed
         self._pass_lengths = [len(self._pass(source, 0)) for source in range(len(self._sources))]
         self.length = max(1, round(sum(self._pass_lengths) * fraction))
         weights = np.cumsum([0, *(source.weight for source in self._sources)])
@@ -47,7 +47,7 @@ class EpochOrder:
 
     def _pass(self, source: int, number: int) -> Indices:
         rng = generator(self._seed, "order", source, number)
-        return np.asarray(self._sampler.order(self._sources[source], rng), np.int64)
+        return np.asarray(self.sampler.order(self._sources[source], rng), np.int64)
 
     def _epoch_slice(self, source: int, epoch: int) -> Indices:
         count, length = self._counts[source], self._pass_lengths[source]

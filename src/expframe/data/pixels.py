@@ -4,7 +4,6 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -39,7 +38,7 @@ class LazyImage(Image.Image):
     """A PIL image that holds an array, or knows how to decode one. expframe's own transforms work
     on that array, at any depth and with any channels. Once used through PIL, it is 8-bit RGB."""
 
-    path: Path | None = None
+    path: object = None  # the file, for messages
     cache_key: object = None
     reductions: Sequence[int] = (1,)  # the factors by which `decode` can shrink it
     is_deep = False  # whether `decode` gives a sensor's own values, and not `Pixels`

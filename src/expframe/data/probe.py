@@ -15,7 +15,6 @@ from expframe.data.pipeline import Pipeline
 from expframe.data.pixels import ImageFormat, as_deep, image_keys, is_lazy
 from expframe.errors import InputError
 from expframe.utils.seeding import seed_host
-from expframe.utils.spacing import evenly_spaced
 
 _SAMPLES_FOR_CHANNELS, _SAMPLES_FOR_RANGE = 16, 256
 _OUTLYING_SHARE = 1e-4  # of an image's values at each end, so that a dead pixel sets no range
@@ -40,7 +39,7 @@ def _probe(split: SplitDataset, measure_range: bool) -> dict[str, Any]:
 
 def _some_images(split: SplitDataset, count: int) -> Iterator[Any]:
     for source in split.sources:
-        for position in evenly_spaced(len(source), count):
+        for position in source.spread(count):
             seed_host(position)
             try:
                 sample = source.read(position)

@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
 from expframe.data.dataset import DataSource, Indices
+from expframe.data.shards.window import require_classes_mixed, windowed_order
 from expframe.errors import InputError
 from expframe.interfaces.dataset import HasAspectRatios, HasHoldoutGroups, HasLabels
 from expframe.interfaces.protocols import describe_misspelling, offers
@@ -101,6 +102,22 @@ class AspectRatio(Sampler):
             batches.append(members[:in_full_batches].reshape(-1, self.batch_size))
             remainders.append(members[in_full_batches:])
         return np.concatenate([rng.permutation(np.concatenate(batches)).ravel(), *remainders])
+
+
+class ShardWindow(Sampler):
+    """Every sample once. The shards are read in a random order, `window` of them at a time."""
+
+    def __init__(self, window: PositiveInt = 16) -> None:
+        self.window = window
+        self._checked: set[str] = set()
+
+    def order(self, dataset: DataSource, rng: np.random.Generator) -> Indices:
+        if (numbers := dataset.shard_numbers) is None:  # as another set in a mixture may be
+            return rng.permutation(len(dataset))
+        if dataset.key not in self._checked:
+            require_classes_mixed(dataset.key, numbers, dataset.labels, self.window)
+            self._checked.add(dataset.key)
+        return windowed_order(numbers, self.window, rng)
 
 
 def _remedy(source: DataSource, protocol: type) -> str:

@@ -12,7 +12,8 @@ from expframe.data.io.images import list_images
 from expframe.data.loader import Loader, Request
 from expframe.data.order import BatchPlan, EpochOrder
 from expframe.data.pixels import ByteImageTask, stack_images
-from expframe.data.samplers import DataParallel
+from expframe.data.samplers import Sampler
+from expframe.data.shards.needs import is_fetched, require_room_in_cache
 from expframe.errors import InputError
 from expframe.interfaces.task import Batch, Sample
 from expframe.utils.seeding import derive_seed
@@ -58,6 +59,7 @@ class WithUnlabelled:
         plan: BatchPlan,
         views: Mapping[str, SplitDataset],
         ratio: int,
+        sampler: Sampler,
         seed: int,
         loader: Loader,
     ) -> None:
@@ -65,8 +67,10 @@ class WithUnlabelled:
         self._labelled, self.describe_sample = labelled, labelled.describe_sample
         self.steps_per_epoch, self.shards = labelled.steps_per_epoch, labelled.shards
         images = next(iter(views.values()))
+        self.is_fetched = labelled.is_fetched or is_fetched(images)
         passes = ratio * plan.epoch_length / len(images)
-        self._order = EpochOrder(images, DataParallel(), derive_seed(seed, "unlabelled"), passes)
+        self._order = EpochOrder(images, sampler, derive_seed(seed, "unlabelled"), passes)
+        require_room_in_cache(images, lambda: self._order.indices(0))
         self._collate = _ImagesAlone().collate
 
     def load(self, start: int, stop: int, shards: range) -> Generator[GlobalBatch, None, None]:

@@ -6,6 +6,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from expframe.errors import Interrupted
+
 
 class Heartbeat(ctypes.Structure):
     _fields_ = (
@@ -25,6 +27,10 @@ class Heartbeat(ctypes.Structure):
 
     def request_stop(self, signal_number: int) -> None:
         self.stop_signal: int = self.stop_signal or signal_number
+
+    def raise_if_stopped(self) -> None:
+        if self.stop_signal:
+            raise Interrupted(self.stop_signal)
 
     @contextmanager
     def waiting_for_others(self) -> Iterator[None]:

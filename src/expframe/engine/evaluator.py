@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,15 +16,15 @@ from expframe.data.loader import Loader, MicroBatch
 from expframe.distributed.group import REPLICATED, Group, Parallelism
 from expframe.engine.metrics import Metric
 from expframe.engine.nan_origin import watching_for_nan
+from expframe.engine.records import Measurements, Row
 from expframe.engine.summaries import summarize_prediction
 from expframe.engine.weights import model_sha256
-from expframe.errors import BadStep, InputError, Interrupted
+from expframe.errors import BadStep, InputError
 from expframe.interfaces.task import Batch, Sample, Task
 from expframe.runs.result import Metrics
 from expframe.runs.trace import PredictionSummary
 from expframe.utils.device import Precision, autocast
 from expframe.utils.seeding import derive_seed, seed_all
-from expframe.utils.spacing import evenly_spaced
 from expframe.utils.tensors import holds_nan, map_tensors, to_device
 
 
@@ -38,8 +39,10 @@ def predict_batch(
 
 
 class _Scored(NamedTuple):
+    """Only the first rank has the records and summaries."""
+
     weights_sha256: str
-    records: list[Any]
+    records: Sequence[Any]
     summaries: list[PredictionSummary]
 
 
@@ -59,6 +62,7 @@ class Evaluator:
         is_measured = type(task).measure is not Task.measure or self.has_final_report
         self.has_anything_to_measure = bool(task.metrics or metrics or is_measured)
         self._last: dict[SplitDataset, _Scored] = {}
+        self._first_samples: dict[SplitDataset, MicroBatch] = {}
 
     def score(
         self,
@@ -73,17 +77,18 @@ class Evaluator:
         if not self.has_anything_to_measure:
             return {}
         keeps = is_last and not parallelism.is_model_sharded
-        local_records = {
-            index: (keeps and summarize_prediction(prediction), *self.measure(prediction, sample))
-            for index, prediction, sample in self.predictions(model, dataset, parallelism)
-        }
-        if signal := max(self.group.all_gather(self.group.heartbeat.stop_signal)):
-            raise Interrupted(signal)
-        by_index = {i: r for part in self.group.all_gather(local_records) for i, r in part.items()}
-        rows = (by_index[index] for index in range(len(dataset)))
-        summaries, records, pairs = map(list, zip(*rows, strict=True))
-        pairs = [pair for pair in pairs if pair is not None]
+
+        def measure_own() -> Measurements:
+            own = Measurements()
+            for index, prediction, sample in self.predictions(model, dataset, parallelism):
+                summary = summarize_prediction(prediction) if keeps else None
+                own.add(Row(index, summary, *self.measure(prediction, sample)))
+            return own
+
+        measured = self.group.stopping_together(measure_own).gathered_on_main(self.group)
+        records, pairs = measured.records.in_order(), measured.metric_inputs.in_order()
         if keeps:
+            summaries = [summary for _, summary in sorted(measured.summaries.items()) if summary]
             self._last[dataset] = _Scored(model_sha256(model), records, summaries)
         metrics = self.group.broadcast_from_main(lambda: self.summarize(records, pairs))
         return {prefix + name: value for name, value in metrics.items()}
@@ -103,17 +108,19 @@ class Evaluator:
 
     def first_sample(self, dataset: SplitDataset) -> MicroBatch:
         """A batch that no batch size changes. The generators are seeded as for scoring it."""
-        requests = [[seeded([0])]]
-        ((loaded,),) = self._loader.load(dataset, self._task.collate, requests, keep_samples=True)
+        if dataset not in self._first_samples:  # or its shard would be fetched again each time
+            requests = [[seeded([0])]]
+            ((loaded,),) = self._loader.load(dataset, self._task.collate, requests, True)
+            self._first_samples[dataset] = _cloned(loaded)
         seed_all("evaluation", 0)
-        return loaded
+        return _cloned(self._first_samples[dataset])
 
     def draw(self, model: nn.Module, dataset: SplitDataset, count: int) -> list[Image]:
         """Pictures of the predictions for `count` samples from all over the data set."""
         if type(self._task).draw is Task.draw:
             return []
         pictures = []
-        for index in seeded(evenly_spaced(len(dataset), count)):
+        for index in seeded(dataset.spread(count)):
             batch = to_device(self._task.collate([dataset[index]]), self.group.device)
             (prediction,) = self.predict(model, batch)
             pictures.append(self._task.draw(prediction, dataset.read_untransformed(index)))
@@ -142,13 +149,16 @@ class Evaluator:
         if parallelism.is_model_sharded:  # a replica that has run out repeats a batch, uncounted
             starts += [0] * (math.ceil(len(indices[::size]) / replicas) - len(starts))
         requests = ([seeded(indices[start : start + size])] for start in starts)
-        batches = self._loader.load(dataset, self._task.collate, requests, keep_samples=True)
-        for number, (loaded,) in enumerate(batches):
-            signal = group.heartbeat.stop_signal
-            if parallelism.is_model_sharded:
-                signal = max(group.all_gather(signal))
-            if signal:
-                return
+        check_stop = group.heartbeat.raise_if_stopped
+        batches = self._loader.load(dataset, self._task.collate, requests, True, check_stop)
+
+        def next_batch() -> list[MicroBatch]:
+            check_stop()
+            return next(batches)
+
+        for number in range(len(starts)):
+            is_joint = parallelism.is_model_sharded
+            (loaded,) = group.stopping_together(next_batch) if is_joint else next_batch()
             seed_all("evaluation", loaded.indices[0])
             predictions = self.predict(model, loaded.batch)
             if number >= counted_batches:
@@ -173,7 +183,7 @@ class Evaluator:
     def measure(self, prediction: Any, sample: Sample) -> tuple[Any, Any]:
         """A sample's record, and its inputs to the config's metrics."""
         pair = self._task.metric_inputs(prediction, sample) if self._metrics else None
-        # A view would take its whole batch along to the other ranks.
+        # A view would keep its whole batch in memory.
         return self._task.measure(prediction, sample), map_tensors(pair, Tensor.clone)
 
     def summarize(self, records: Sequence[Any], pairs: Sequence[tuple[Any, Any]]) -> Metrics:
@@ -187,6 +197,10 @@ class Evaluator:
             if not math.isfinite(value):
                 raise BadStep(f"The metric {name} is {value}. Check the data and the weights.")
         return metrics
+
+
+def _cloned(loaded: MicroBatch) -> MicroBatch:
+    return replace(loaded, batch=map_tensors(loaded.batch, Tensor.clone))
 
 
 def seeded(indices: Sequence[int]) -> list[SeededIndex]:

@@ -9,8 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from expframe.engine.records import OnDisk
 from expframe.errors import InputError, suggest
 from expframe.runs.result import Direction
+
+_PAIRS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -24,9 +27,18 @@ class Metric:
     def __call__(self, pairs: Sequence[tuple[Any, Any]]) -> float:
         if not pairs:
             raise InputError(f"metrics.{self.name}: no sample has a truth. Check the data.")
-        predictions, targets = (_stacked(column) for column in zip(*pairs, strict=True))
+        size = (
+            _PAIRS_AT_ONCE
+            if is_stateful(self.compute) and isinstance(pairs, OnDisk)
+            else len(pairs)
+        )
+        if is_stateful(self.compute):
+            self.compute.reset()
         try:
-            value = self._compute(predictions, targets)
+            for start in range(0, len(pairs), size):
+                predictions, targets = map(_stacked, zip(*pairs[start : start + size], strict=True))
+                value = self._feed(predictions, targets)
+            value = self.compute.compute() if is_stateful(self.compute) else value
         except (ValueError, RuntimeError) as error:
             tensors = (x for x in (predictions, targets) if isinstance(x, Tensor))
             given = " and ".join(f"{x.dtype} {list(x.shape)}" for x in tensors) or "lists"
@@ -37,21 +49,18 @@ class Metric:
             ) from error
         return self._as_number(value, len(pairs))
 
-    def _compute(self, predictions: Any, targets: Any) -> Any:
-        if is_stateful(self.compute):
-            return self._accumulate(predictions, targets)
-        if next(iter(inspect.signature(self.compute).parameters), None) == "y_true":
-            return self.compute(targets, predictions)  # scikit-learn's order
-        return self.compute(predictions, targets)
-
-    def _accumulate(self, predictions: Any, targets: Any) -> Any:
-        self.compute.reset()
+    def _feed(self, predictions: Any, targets: Any) -> Any:
+        if not is_stateful(self.compute):
+            is_sklearns = next(iter(inspect.signature(self.compute).parameters), None) == "y_true"
+            return self.compute(
+                *((targets, predictions) if is_sklearns else (predictions, targets))
+            )
         if isinstance(predictions, list) and isinstance(predictions[0], Tensor):
             for prediction, target in zip(predictions, targets, strict=True):  # of many shapes
                 self.compute.update(prediction[None], target[None])
         else:
             self.compute.update(predictions, targets)
-        return self.compute.compute()
+        return None
 
     def _as_number(self, value: Any, samples: int) -> float:
         key = f"metrics.{self.name}"

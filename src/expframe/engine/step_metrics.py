@@ -1,9 +1,11 @@
 """A step's losses and gradient norm, made the same on every rank so that all decide alike."""
 
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -43,10 +45,18 @@ def reduce_metrics(
     with group.heartbeat.waiting_for_others() if group.size > 1 else nullcontext():
         numbers = iter(torch.stack([*totals, gradient_norm.to(group.device)]).tolist())
     local_sums = [{name: next(numbers) for name in terms} for terms in sample_losses]
-    by_rank = group.all_gather((local_sums, group.heartbeat.stop_signal))
+    own = [(local_sums, group.heartbeat.stop_signal)]
+    means, stop_signal = group.reduce(own, operator.add, partial(_means_and_signal, batch_size))
+    return StepMetrics(means, next(numbers), stop_signal)
+
+
+def _means_and_signal(
+    batch_size: int, by_rank: list[tuple[list[dict[str, float]], int]]
+) -> tuple[dict[str, float], int]:
+    """Added in the order of the shards, however the ranks share them."""
     all_sums = [sums for rank_sums, _ in by_rank for sums in rank_sums]
     means = {
         name: sum(sums.get(name, 0.0) for sums in all_sums) / batch_size
         for name in dict.fromkeys(name for sums in all_sums for name in sums)
     }
-    return StepMetrics(means, next(numbers), max(signal for _, signal in by_rank))
+    return means, max(signal for _, signal in by_rank)

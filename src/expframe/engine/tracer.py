@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import operator
 from collections.abc import Container, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -57,6 +58,9 @@ class Tracer:
     def record_initial_weights(self) -> None:
         if self._is_on and self._sees_model:
             self._put("weights", _weights_of(self._objective.model))
+            validation = self._stage.validation
+            if validation and validation.evaluator.has_anything_to_measure:
+                validation.evaluator.first_sample(validation.dataset)  # while no shard is held
 
     @contextmanager
     def watching_forward(self, batch: GlobalBatch) -> Iterator[None]:
@@ -103,7 +107,10 @@ class Tracer:
         self._runtime.trace_writer.flush()
 
     def _record_batch(self, batch: GlobalBatch) -> None:
-        by_rank = self._runtime.group.all_gather(list(map(_content_of, batch.micro_batches)))
+        own = [list(map(_content_of, batch.micro_batches))]
+        self._runtime.group.reduce(own, operator.add, self._put_batch)
+
+    def _put_batch(self, by_rank: list[list[dict[Kind, Entries]]]) -> None:
         by_replica = by_rank[:: self._stage.parallelism.ranks_per_replica]
         shards = [shard for own in by_replica for shard in own]
         for kind, first in shards[0].items():

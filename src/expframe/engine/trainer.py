@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
 
@@ -19,7 +20,7 @@ from expframe.engine.step_metrics import StepMetrics, reduce_metrics
 from expframe.engine.timing import Stopwatch, profiling
 from expframe.engine.tracer import Tracer
 from expframe.engine.turns import Turn
-from expframe.errors import Interrupted
+from expframe.errors import Interrupted, StoppedForStore
 from expframe.runs.console import ProgressLine, format_metrics
 from expframe.runs.result import Metrics, StageResult
 from expframe.utils.seeding import seed_all
@@ -56,7 +57,7 @@ class Trainer:
             with closing(batches), profiling(stage, self.runtime, progress.step) as profiler_step:
                 self.evaluate_and_save()
                 while not self.state.is_finished:
-                    batch = next(batches)
+                    batch = self.next_batch(batches)
                     self.stopwatch.lap("data")
                     metrics = self.train_step(batch)
                     self.tracer.end_step(self.state.scored_model)
@@ -66,7 +67,7 @@ class Trainer:
                         raise Interrupted(metrics.stop_signal)
                     self.evaluate_and_save()
                     profiler_step()
-        except Interrupted:
+        except (Interrupted, StoppedForStore):
             self.save_before_stopping()
             raise
         finally:
@@ -74,6 +75,11 @@ class Trainer:
         self.state.load_final_weights()
         self.runtime.steps_by_stage[stage.name] = progress.step
         return self.state.result()
+
+    def next_batch(self, batches: Iterator[GlobalBatch]) -> GlobalBatch:
+        if self.stage.batches.is_fetched:
+            return self.runtime.group.stopping_together(lambda: next(batches))
+        return next(batches)
 
     def train_step(self, batch: GlobalBatch) -> StepMetrics:
         stage, updater, ema = self.stage, self.state.updater, self.state.ema

@@ -23,6 +23,16 @@ class HasHoldoutGroups(Protocol):
     """A name for each sample. `data.holdout` keeps the samples of one name on one side."""
 
 
+class HasShards(Protocol):
+    shard_of: ArrayLike
+    """The number of the file that holds each sample, for `sampler=shard_window`."""
+
+
+class HasSampleKeys(Protocol):
+    sample_keys: NDArray[np.uint64]
+    """A hash of each sample's image, by which copies are known where `files_of` cannot tell."""
+
+
 class HasFingerprint(Protocol):
     fingerprint: str
     """A text that changes with the content, by which resumes and gates know the data."""

@@ -5,7 +5,7 @@ import re
 import sys
 import traceback
 
-from expframe.errors import ExpframeError, InputError, RunFailed
+from expframe.errors import ExpframeError, InputError, RunFailed, is_disk_full
 
 _PATH_ERRORS = (errno.EACCES, errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.EROFS)
 _MAX_TRACEBACK_LENGTH = 100_000
@@ -20,7 +20,7 @@ def exit_message(source: str, status: object) -> str:
 def explain_error(error: BaseException, source: str) -> ExpframeError:
     if isinstance(error, ExpframeError):
         return error
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+    if isinstance(error, OSError) and is_disk_full(error):
         return RunFailed(
             f"Cannot write {error.filename or 'to the disk'}: {error.strerror}. "
             "The last checkpoint is whole. Free some space, then resume."

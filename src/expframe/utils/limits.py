@@ -19,7 +19,7 @@ _MAY_BE_DEEP = re.compile(r"[*\[{]|[ \t?:-]{24}")
 FAST_YAML: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
-def require_pixels(path: Path, width: int, height: int) -> None:
+def require_pixels(path: object, width: int, height: int) -> None:
     if width * height > MAX_PIXELS:
         fact = f"{path} has {width} x {height} pixels, and the limit is {MAX_PIXELS:,}."
         raise InputError(f"{fact} Shrink it, or cut it into tiles.")

@@ -3,9 +3,26 @@
 import os
 import pickle
 from collections.abc import Iterator, Mapping
+from io import BytesIO
 from typing import IO, Any, TypeVar
 
+import torch
+from torch import Tensor
+
 K = TypeVar("K")
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """A view would take its whole batch along."""
+        if type(value) is Tensor and value.layout == torch.strided:
+            return value.detach().clone().__reduce_ex__(pickle.DEFAULT_PROTOCOL)
+        return NotImplemented
+
+
+def pickled(value: Any) -> bytes:
+    _Pickler(buffer := BytesIO()).dump(value)
+    return buffer.getvalue()
 
 
 class Spool(Mapping[K, Any]):
@@ -16,7 +33,7 @@ class Spool(Mapping[K, Any]):
 
     def add(self, key: K, value: Any) -> None:
         self._offsets[key] = self._file.seek(0, os.SEEK_END)
-        pickle.dump(value, self._file)
+        self._file.write(pickled(value))
 
     def __getitem__(self, key: K) -> Any:
         self._file.seek(self._offsets[key])

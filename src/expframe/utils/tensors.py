@@ -2,9 +2,11 @@
 
 import copy
 import dataclasses
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
@@ -70,6 +72,18 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
     found: list[torch.Tensor] = []
     map_tensors(value, found.append)
     return found
+
+
+def bytes_in(value: Any, depth: int = 6) -> int:
+    """Roughly, for nested containers and plain objects."""
+    if isinstance(value, torch.Tensor | np.ndarray):
+        return math.prod(value.shape) * value.itemsize
+    if isinstance(value, str | bytes):
+        return len(value)
+    parts = getattr(value, "__dict__", None) or value
+    parts = list(parts.values()) if isinstance(parts, Mapping) else parts
+    is_nested = depth and isinstance(parts, list | tuple)
+    return sum(bytes_in(part, depth - 1) for part in parts) if is_nested else 8
 
 
 def named_hookable_modules(model: torch.nn.Module) -> list[tuple[str, torch.nn.Module]]:

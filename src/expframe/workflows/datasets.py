@@ -13,13 +13,14 @@ from expframe.config.resolve import ResolvedConfig
 from expframe.config.schema import Config
 from expframe.config.task_node import task_node
 from expframe.data.content import Content
-from expframe.data.dataset import DataSource, SplitDataset, class_facts
+from expframe.data.dataset import DataSource, SplitDataset, class_facts, refuse_stream
 from expframe.data.io.accounting import FileDataset, StartFlaw
 from expframe.data.io.paths import Split
 from expframe.data.leaks import require_unseen_by_weights, without_copies_of_scored
 from expframe.data.order import EpochOrder
 from expframe.data.pipeline import Pipeline
 from expframe.data.probe import probe_images
+from expframe.data.shards.needs import require_room_in_cache
 from expframe.data.splits import Facts, History, Splits
 from expframe.errors import InputError
 from expframe.interfaces.task import Task
@@ -135,6 +136,7 @@ def with_script_datasets(
     """With the data sets that a script gives a stage, where it gives any."""
 
     def wrap(dataset: Any, split: str, purpose: Literal["train", "eval"]) -> SplitDataset:
+        refuse_stream(dataset, f"The {split} set of '{stage}'")
         if not (isinstance(dataset, Sized) and hasattr(dataset, "__getitem__") and len(dataset)):
             raise InputError(
                 f"The {split} set of '{stage}' has no samples by index. Pass a data set."
@@ -190,7 +192,9 @@ def build_order(
         raise InputError("All ranks must shuffle alike, so seed cannot be null here. Set it.")
     sampler = instantiate("sampler", config.sampler, if_accepted={"train_batch_size": batch_size})
     seed = config.seed if stage == "train" else derive_seed(config.seed, "stage", stage)
-    return EpochOrder(dataset, sampler, seed, config.train.epoch_fraction)
+    order = EpochOrder(dataset, sampler, seed, config.train.epoch_fraction)
+    require_room_in_cache(dataset, lambda: order.indices(0))
+    return order
 
 
 def build_pipeline(config: Config, purpose: Literal["train", "eval"]) -> Pipeline:

@@ -20,7 +20,6 @@ from expframe.runs.provenance import installed_packages
 from expframe.utils.device import autocast, describe_platform
 from expframe.utils.fingerprint import fingerprint
 from expframe.utils.seeding import seed_all
-from expframe.utils.spacing import evenly_spaced
 
 log = logging.getLogger(__name__)
 
@@ -87,7 +86,7 @@ def trunk_computed_once(
 
 def _inputs_repeat(train: SplitDataset) -> bool:
     """Whether each sample comes in at most two forms, as under a flip."""
-    for index in evenly_spaced(len(train), _SAMPLES_PROBED):
+    for index in train.spread(_SAMPLES_PROBED):
         samples = (train[SeededIndex(index, seed)] for seed in range(_SEEDS_PROBED))
         images = ([pixels_of(sample[key]) for key in image_keys(sample)] for sample in samples)
         if len(set(map(fingerprint, images))) > _MAX_VARIANTS:

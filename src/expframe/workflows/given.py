@@ -8,12 +8,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader
 
 from expframe.config.instantiate import GIVEN
 from expframe.config.resolve import ResolvedConfig
 from expframe.config.schema import Config
 from expframe.data.apart import call_in_worker
+from expframe.data.dataset import refuse_stream
 from expframe.distributed.group import Group
 from expframe.engine import checkpoint_files
 from expframe.engine.optimizers import parts_of
@@ -42,8 +43,9 @@ class Given:
                     f"In {GIVEN}, {split} is a DataLoader. Pass its .dataset, and set "
                     "train.batch_size and train.workers."
                 )
+            refuse_stream(dataset, f"In {GIVEN}, {split}")
             has_indices = isinstance(dataset, Sized) and hasattr(dataset, "__getitem__")
-            if not has_indices or isinstance(dataset, IterableDataset | str) or not len(dataset):
+            if not has_indices or isinstance(dataset, str) or not len(dataset):
                 raise InputError(f"In {GIVEN}, {split} has no samples by index. Pass a data set.")
 
     def has_class_labels(self) -> bool:

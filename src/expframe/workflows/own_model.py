@@ -4,7 +4,6 @@ import torch
 
 from expframe.data.dataset import SeededIndex
 from expframe.utils.seeding import seed_all
-from expframe.utils.spacing import evenly_spaced
 from expframe.utils.tensors import tensors_in, to_device
 from expframe.workflows.model import build_network, place_on_device, without_download
 from expframe.workflows.parts import Parts
@@ -22,7 +21,7 @@ def is_as_configured(parts: Parts) -> bool:
     try:
         place_on_device(rebuilt, config, device).load_state_dict(parts.model.state_dict())
         for model in (parts.model, rebuilt):
-            for index in evenly_spaced(len(val), _COMPARED_SAMPLES):
+            for index in val.spread(_COMPARED_SAMPLES):
                 seed_all("evaluation", index)
                 batch = to_device(parts.task.collate([val[SeededIndex(index)]]), device)
                 predictions.append(tensors_in(parts.validation.evaluator.predict(model, batch)))

@@ -39,9 +39,20 @@ def _fits(catalog: Catalog, root: Path) -> Iterator[Fit]:
     for choice in catalog.choices("dataset"):
         node = catalog.values_under("dataset", f"dataset/{choice}")
         if "root" in node and node.get("task") != "unlabelled":
-            fits = (_try(choice, node | {"root": root}, split) for split in ("train", "val"))
-            if fit := next(filter(None, fits), None):
-                yield fit
+            for own in _for_each_task(node | {"root": str(root)}):
+                if fit := next(
+                    filter(None, (_try(choice, own, s) for s in ("train", "val"))), None
+                ):
+                    yield fit
+
+
+def _for_each_task(node: dict[str, Any]) -> list[dict[str, Any]]:
+    """Each task has its own reader of shards."""
+    if "${task.name}" not in (target := node["_target_"]):
+        return [node]
+    return [
+        node | {"_target_": target.replace("${task.name}", t), "task": t} for t in tasks_of(node)
+    ]
 
 
 def _try(choice: str, node: dict[str, Any], split: str) -> Fit | None:

@@ -15,10 +15,12 @@ from expframe.config.instantiate import instantiate, locate
 from expframe.config.paths import is_path_key
 from expframe.config.schema import RESERVED_DATASET_KEYS, Config
 from expframe.data.content import Content
-from expframe.data.dataset import DataSource
+from expframe.data.dataset import DataSource, refuse_stream
 from expframe.data.holdout import draw_fold, draw_holdout, labelled_share, split_off
 from expframe.data.io.paths import Split
 from expframe.data.leaks import OVERFIT_REMEDY
+from expframe.data.shards.cache import ShardCache
+from expframe.data.shards.store import Retries
 from expframe.data.splits import Facts, History
 from expframe.errors import InputError
 from expframe.interfaces.dataset import OPTIONAL_PROTOCOLS
@@ -73,6 +75,7 @@ class SourceBuilder:
             dataset, node = self._given(split), {"content": node[split]}
         else:
             dataset = self._instantiated(key, node, split, facts)
+        refuse_stream(dataset, key)
         if len(dataset) == 0:
             raise InputError(f"The {split} split of {key} has no samples. Check {key}.root.", key)
         for protocol in OPTIONAL_PROTOCOLS:
@@ -107,7 +110,9 @@ class SourceBuilder:
                 "it one, or validate on a share of the training set with data.holdout=0.1."
             )
         with self._seeded(key):
-            known = {**facts, "split": split}
+            data = self.config.data
+            cache = ShardCache(data.shard_cache_mb * 1e6, Retries(data.retries, self.on_progress))
+            known = {**facts, "split": split, "shard_cache": cache}
             return instantiate(key, node, if_accepted=known, not_passed=RESERVED_DATASET_KEYS)
 
     @contextmanager

@@ -15,6 +15,7 @@ from expframe.config.resolve import ResolvedConfig
 from expframe.config.task_node import task_node
 from expframe.data.batches import BatchSource, IndexedBatches
 from expframe.data.order import BatchPlan
+from expframe.data.samplers import DataParallel, ShardWindow
 from expframe.data.unlabelled import WithUnlabelled
 from expframe.distributed.group import Parallelism
 from expframe.engine.left_out import LeftOut
@@ -150,11 +151,14 @@ def build_batches(stage_name: str, parts: Parts) -> BatchSource:
     order = build_order(config, dataset, batch_size, stage_name)
     plan = BatchPlan(order, batch_size, config.train.shards)
     loader = build_loader(config, parts.group.device)
-    batches = IndexedBatches(dataset, plan, parts.task.collate, loader)
+    batches = IndexedBatches(
+        dataset, plan, parts.task.collate, loader, parts.group.heartbeat.raise_if_stopped
+    )
     if views := parts.splits.unlabelled:
         _require_reader_of_views(config)
         seed = derive_seed(config.seed, stage_name)
-        return WithUnlabelled(batches, plan, views, config.unlabelled.ratio, seed, loader)
+        sampler = order.sampler if isinstance(order.sampler, ShardWindow) else DataParallel()
+        return WithUnlabelled(batches, plan, views, config.unlabelled.ratio, sampler, seed, loader)
     return batches
 
 

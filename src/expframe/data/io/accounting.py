@@ -126,10 +126,13 @@ class FileDataset:
                     left.difference_update(files_of(split))
         self._drop("files that no list names", sorted(left))
 
+    def _probed_indices(self, count: int) -> Sequence[int]:
+        return evenly_spaced(len(self), count)
+
     def _probe(self, read_labels: Callable[[int], T | None]) -> list[T]:
         """The labels of a few samples from all over the split. `read_labels` gives None for a
         sample that has none, and a split with only such samples is refused."""
-        probed = read_each(read_labels, evenly_spaced(len(self), _SAMPLES_PROBED) if self else [])
+        probed = read_each(read_labels, self._probed_indices(_SAMPLES_PROBED) if self else [])
         if (found := [labels for labels in probed if labels is not None]) or not probed:
             return found
         for index in range(len(self)):
@@ -138,7 +141,7 @@ class FileDataset:
         with reading_on():
             self._require_accepted(
                 "no_labels",
-                f"There is no label in {self._files[0][-1]} or the rest of its split: all are "
+                f"There is no label in {self.files_of(0)[-1]} or the rest of its split: all are "
                 "marked as missing, or are impossible. Export them again.",
             )
         return []

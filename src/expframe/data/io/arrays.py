@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
 from expframe.data.io.extras import exr_size, read_exr
+from expframe.data.io.member import File
 from expframe.errors import InputError, require_extra
 from expframe.utils.files import read_text
 from expframe.utils.limits import require_pixels
@@ -24,16 +25,15 @@ _SIZE_CHECKED_FORMATS = ["PNG", "BMP", "JPEG", "PPM", "TIFF", "WEBP"]  # OpenCV 
 _READ_ERRORS = (OSError, EOFError, OverflowError, SyntaxError, TokenError, TypeError, ValueError)
 
 
-def read_array(path: Path) -> NDArray[Any]:
+def read_array(path: File) -> NDArray[Any]:
     """A `.npy`, PNG, TIFF, PFM or EXR file in its stored dtype, as (H, W) or (H, W, RGB)."""
     try:
         if path.suffix.lower() == ".npy":
-            # Memory-mapped, so that a header which claims more than the file has allocates nothing.
-            return np.array(np.lib.format.open_memmap(path, "r"))
+            return np.array(_open_npy(path))
         if path.suffix.lower() == ".exr":
             return read_exr(path, is_depth=True)
         if path.suffix.lower() == ".pfm":  # OpenCV would divide by the header's scale
-            with Image.open(path, formats=["PPM"]) as image:
+            with path.open("rb") as file, Image.open(file, formats=["PPM"]) as image:
                 require_pixels(path, *image.size)
                 return np.array(image)
         content = path.read_bytes()
@@ -53,6 +53,12 @@ def read_array(path: Path) -> NDArray[Any]:
     return decoded[..., 2::-1] if decoded.ndim == 3 else decoded
 
 
+def _open_npy(path: File) -> NDArray[Any]:
+    if isinstance(path, Path):  # mapped, so that a header which claims too much allocates nothing
+        return np.lib.format.open_memmap(path, "r")
+    return np.lib.format.read_array(path.open("rb"))
+
+
 def read_matrix(path: Path, sides: Sequence[int]) -> NDArray[np.float64]:
     """A text file with a square matrix of one of these `sides`, row by row."""
     text = re.sub(r"[\[\];]", " ", re.sub(r"#.*", "", read_text(path)))
@@ -63,14 +69,14 @@ def read_matrix(path: Path, sides: Sequence[int]) -> NDArray[np.float64]:
     raise InputError(f"{path} is no matrix. Write {sides[0] ** 2} numbers, row by row.")
 
 
-def array_size(path: Path) -> tuple[int, int]:
+def array_size(path: File) -> tuple[int, int]:
     """(width, height), from the header alone where that can be read."""
     with suppress(*_READ_ERRORS, Image.DecompressionBombError):
         if path.suffix.lower() == ".npy":
-            return size_of_map(np.lib.format.open_memmap(path, "r").shape)
+            return size_of_map(_open_npy(path).shape)
         if path.suffix.lower() == ".exr":
             return exr_size(path)
-        with Image.open(path, formats=["PNG", "PPM"]) as image:
+        with path.open("rb") as file, Image.open(file, formats=["PNG", "PPM"]) as image:
             return image.size
     return size_of_map(read_array(path).shape)
 

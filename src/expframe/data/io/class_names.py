@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Literal
 
 from expframe.errors import InputError
@@ -33,6 +33,11 @@ def spell_classes(
                         "dataset.class_case",
                     )
     return classes
+
+
+def sort_classes(names: Collection[str]) -> list[str]:
+    """Numbers sort as numbers, so that the labels 0 to 10 keep their values."""
+    return sorted(names, key=int) if all(name.isdecimal() for name in names) else sorted(names)
 
 
 def _plain(name: str) -> str:

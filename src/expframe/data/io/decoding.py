@@ -16,6 +16,7 @@ from PIL import ExifTags, Image
 
 from expframe.data.io import extras
 from expframe.data.io.arrays import read_array
+from expframe.data.io.member import File
 from expframe.data.pixels import LazyImage, Pixels
 from expframe.errors import InputError
 from expframe.utils.limits import MAX_PIXELS, require_pixels
@@ -36,11 +37,12 @@ _MIN_CACHED_PIXELS = 64 * 64  # a smaller image is decoded as soon as it is fetc
 _DECODER_VERSIONS = Image.__version__, cv2.__version__
 
 
-def open_image(path: Path) -> LazyImage:
+def open_image(path: File) -> LazyImage:
     """Reads only the header, so that training can decode the image at the size that it needs."""
     path = Path(path) if isinstance(path, str) else path
     with _naming_errors(path), path.open("rb") as stream:
-        start, stat = stream.read(12), os.fstat(stream.fileno())
+        start = stream.read(12)
+        stat = os.fstat(stream.fileno()) if isinstance(path, Path) else None
         if path.suffix.lower() == ".exr":
             image = LazyImage(extras.exr_size(path), 3, partial(_decode_deep, path, 1))
             image.is_deep = True
@@ -50,6 +52,8 @@ def open_image(path: Path) -> LazyImage:
                 path, stream, extras.heif_format(path, start) or _FORMATS
             )
     image.path = path
+    if stat is None:  # data that comes in shards would not fit into the cache
+        return image
     is_old = abs(time.time() - stat.st_ctime) > _MIN_CACHED_AGE
     if is_old and math.prod(image.size) >= _MIN_CACHED_PIXELS:
         image.cache_key = str(path), stat.st_ino, stat.st_size, stat.st_ctime_ns, _DECODER_VERSIONS
@@ -64,7 +68,7 @@ def read_image(path: Path, cached: bool = True) -> Image.Image:
     return image.altered(decode=lambda _: values, cache_key=None, reductions=(1,))
 
 
-def _open_with_pillow(path: Path, stream: BinaryIO, formats: list[str]) -> LazyImage:
+def _open_with_pillow(path: File, stream: BinaryIO, formats: list[str]) -> LazyImage:
     with Image.open(stream, formats=formats) as file:
         require_pixels(path, *file.size)
         # Pillow would cut these to 8 bits. Only its plan for decoding tells of their depth.
@@ -93,7 +97,7 @@ def _orientation(file: Any, stream: BinaryIO) -> int:
     has_tags = any("exif" in key or "xmp" in key for key in map(str, file.info))
     if file.format == "PNG" and not has_tags:
         # Tags may follow the pixels, and `getexif` would decode all of those to look.
-        stream.seek(max(0, os.fstat(stream.fileno()).st_size - 2**16))
+        stream.seek(max(0, stream.seek(0, os.SEEK_END) - 2**16))
         has_tags = b"exif" in stream.read().lower()
     if file.format == "TIFF" or (file.format in ("JPEG", "PNG") and not has_tags):
         return 1  # Pillow turns a TIFF itself, and gives its size upright
@@ -102,12 +106,12 @@ def _orientation(file: Any, stream: BinaryIO) -> int:
     return 1
 
 
-def _decode_deep(path: Path, orientation: int, reduction: int) -> Pixels:
+def _decode_deep(path: File, orientation: int, reduction: int) -> Pixels:
     values = extras.read_exr(path) if path.suffix.lower() == ".exr" else read_array(path)
     return _upright(values if values.ndim == 3 else np.dstack([values] * 3), orientation)
 
 
-def _decode_with_opencv(path: Path, orientation: int, white: int, reduction: int) -> Pixels:
+def _decode_with_opencv(path: File, orientation: int, white: int, reduction: int) -> Pixels:
     """It decodes a JPEG straight into an array, and unlike Pillow keeps 16 bits of colour."""
     flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
     with _naming_errors(path):
@@ -121,9 +125,9 @@ def _decode_with_opencv(path: Path, orientation: int, white: int, reduction: int
     return _upright(pixels, orientation)
 
 
-def _decode_with_pillow(path: Path, formats: list[str], orientation: int, reduction: int) -> Pixels:
+def _decode_with_pillow(path: File, formats: list[str], orientation: int, reduction: int) -> Pixels:
     """Not turned by `exif_transpose`, which writes all tags again and fails on a mistyped one."""
-    with _naming_errors(path), Image.open(path, formats=formats) as image:
+    with _naming_errors(path), path.open("rb") as file, Image.open(file, formats=formats) as image:
         if image.mode == "F" or image.mode.startswith("I"):
             is_16_bit = image.mode == "I" and image.format != "TIFF"
             pixels = np.dstack([np.asarray(image, np.uint16 if is_16_bit else None)] * 3)
@@ -132,9 +136,9 @@ def _decode_with_pillow(path: Path, formats: list[str], orientation: int, reduct
     return _upright(pixels, orientation)
 
 
-def _open_stack(path: Path) -> LazyImage | None:
+def _open_stack(path: File) -> LazyImage | None:
     """A TIFF file, unless it is an ordinary photo. Its channels may be samples or pages."""
-    with tifffile.TiffFile(path) as file:
+    with path.open("rb") as stream, tifffile.TiffFile(stream) as file:
         page, series = file.pages.first, file.series[0]
         shape, axes, is_deep = series.shape, series.axes, series.dtype not in (np.uint8, bool)
         is_rgb, extras = page.photometric == tifffile.PHOTOMETRIC.RGB, page.extrasamples
@@ -154,8 +158,8 @@ def _open_stack(path: Path) -> LazyImage | None:
     require_pixels(path, width, height * math.ceil(channels / 3))
 
     def decode(reduction: int) -> Pixels:
-        with _naming_errors(path):
-            values = np.moveaxis(np.atleast_3d(tifffile.imread(path, maxworkers=1)), axis, 2)
+        with _naming_errors(path), path.open("rb") as stream:
+            values = np.moveaxis(np.atleast_3d(tifffile.imread(stream, maxworkers=1)), axis, 2)
         return _upright(values[..., [0] * 3 if channels == 1 else slice(channels)], orientation)
 
     size = (height, width) if orientation in (5, 6, 7, 8) else (width, height)
@@ -172,7 +176,7 @@ def _upright(pixels: Pixels, orientation: int) -> Pixels:
 
 
 @contextmanager
-def _naming_errors(path: Path) -> Iterator[None]:
+def _naming_errors(path: File) -> Iterator[None]:
     try:
         yield
     except (InputError, MemoryError):

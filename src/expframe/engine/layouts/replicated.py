@@ -49,7 +49,7 @@ class OrderedDataParallel(Layout):
             return flat
 
         views = split(ordered_sum(gradient, self._shard_count, self.group))
-        for position in set().union(*self.group.all_gather(used)):
+        for position in self.group.reduce(used, set.union):
             parameters[position].grad = views[position].to(parameters[position].dtype)
 
 

@@ -155,7 +155,7 @@ class Sharded(Layout):
                     hook = partial(lambda name, _: used.append(name), name)
                     hooks.enter_context(parameter.register_post_accumulate_grad_hook(hook))
             yield
-        if any(others != used for others in self.group.all_gather(used)):
+        if self.group.reduce({tuple(used)}, set.union, len) > 1:
             raise InputError(
                 "The ranks used different parameters in one step, which FSDP cannot sum in torch "
                 f"{torch.__version__}. Upgrade to torch 2.14, or use parallel=ddp.",

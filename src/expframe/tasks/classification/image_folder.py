@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 
 from expframe import InputError, Sample
-from expframe.data.io.class_names import ClassCase, spell_classes
+from expframe.data.io.class_names import ClassCase, sort_classes, spell_classes
 from expframe.data.io.decoding import open_image
 from expframe.data.io.listed import TableDataset
 from expframe.data.io.paths import Split, split_folder
@@ -114,11 +114,10 @@ def _class_of(row: Row) -> str:
 
 
 def _sort_classes(names: set[str], root: Path) -> list[str]:
-    """Numbers sort as numbers, so that a list's labels 0 to 10 keep their values."""
     if len(names) < 2:
         found = f"the one class '{min(names)}'" if names else "no class"
         raise InputError(f"{root} has {found}. {_ROOT_HINT}")
-    return sorted(names, key=int) if all(name.isdecimal() for name in names) else sorted(names)
+    return sort_classes(names)
 
 
 def _with_folders_name(path: Path, folder: Path) -> tuple[Path, str]:

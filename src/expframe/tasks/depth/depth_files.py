@@ -46,7 +46,7 @@ class DepthFiles(FileDataset):
         raise NotImplementedError
 
     def _read(self) -> None:
-        pairs, self._usual_medians = self._find_pairs(), (0.0, np.inf)
+        pairs = self._find_pairs()
         stated = None if self.scale == "by_type" else self.scale
         self.fingerprint = fingerprint_files(
             (f for p in pairs for f in p), stated, self.focal_baseline
@@ -54,11 +54,18 @@ class DepthFiles(FileDataset):
         if eight_bit := [str(depth) for _, depth in pairs if _is_eight_bit_png(depth)]:
             raise InputError(f"These depth files are 8-bit: {abridge(eight_bit, 5)}. {_8_BIT_HINT}")
         self._files = read_each(self._with_one_view, pairs)
+        self._probe_units()
+
+    def _pair_at(self, index: int) -> Sequence[Path]:
+        return self._files[index]
+
+    def _probe_units(self) -> None:
+        self._usual_medians = (0.0, np.inf)
         if probed := dict(self._probe(self._some_values)):
             self._check_units(probed)
 
     def __getitem__(self, index: int) -> Sample:
-        image_file, depth_file = self._files[index]
+        image_file, depth_file = self._pair_at(index)
         depth = self._in_metres(self._values(depth_file), depth_file)
         if len(measured := (sparse := depth.numpy()[::8, ::8])[sparse > 0]):
             (low, high), median = self._usual_medians, np.sort(measured)[len(measured) // 2]
@@ -123,18 +130,18 @@ class DepthFiles(FileDataset):
         return as_depth(self.focal_baseline / depth) if self.focal_baseline else depth
 
     def _some_values(self, index: int) -> tuple[int, NDArray[Any]] | None:
-        values = self._values(self._files[index][1])
+        values = self._values(self._pair_at(index)[1])
         measured = values[values > 0]
         return (index, measured[None, :: len(measured) // 5000 + 1]) if len(measured) else None
 
     def _check_units(self, probed: dict[int, NDArray[Any]]) -> None:
         """A wrong unit would be wrong in every file, so a few of them are enough."""
-        file, together = self._files[min(probed)][1], np.hstack(list(probed.values()))
+        file, together = self._pair_at(min(probed))[1], np.hstack(list(probed.values()))
         scale, is_whole = self._scale_of(together, file), together.dtype.kind != "f"
         self.label_format = LabelFormat(units_per_metre=scale, is_whole=is_whole)
         if self.focal_baseline:
             self.label_format = LabelFormat(units_per_metre=1, is_whole=False)
-        maps = {n: self._in_metres(v, self._files[n][1]).numpy() for n, v in probed.items()}
+        maps = {n: self._in_metres(v, self._pair_at(n)[1]).numpy() for n, v in probed.items()}
         medians = {index: float(np.median(depth)) for index, depth in maps.items()}
         ordered = np.sort(list(medians.values()))
         groups = np.split(ordered, np.flatnonzero(ordered[1:] > ordered[:-1] * _UNIT_GAP) + 1)
