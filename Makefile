@@ -70,6 +70,8 @@ bench: $(READY)
 	$(BIN)/python benchmarks/dead_rank.py
 	$(BIN)/python benchmarks/matchers.py
 	$(BIN)/python benchmarks/sweeps.py
+	$(BIN)/python benchmarks/sweep_start.py
+	$(BIN)/python benchmarks/shards.py scale
 	$(BIN)/python benchmarks/gate_speed.py
 
 docs: $(READY)

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from timing import expframe, in_turns
+from same_bits import RELEASE, install
+from timing import in_turns, run
 
 SMALL = ["experiment=demo_detection", "dataset=coco", "data.holdout=0.01", "transforms.size=32"]
 
@@ -33,13 +34,19 @@ def write(root: Path, count: int) -> Path:
     return root
 
 
-def check(root: Path, _: int) -> dict[str, float]:
-    return expframe("check", *SMALL, f"dataset.root={root}")
+def check(root: Path, site: Path | None, _: int) -> dict[str, float]:
+    """With an empty cache, so that every file is hashed."""
+    with tempfile.TemporaryDirectory() as cache:
+        variables = {"XDG_CACHE_HOME": cache} | ({"PYTHONPATH": str(site)} if site else {})
+        return run("-m", "expframe", "check", *SMALL, f"dataset.root={root}", variables=variables)
 
 
 with tempfile.TemporaryDirectory() as folder:
-    roots = {
-        f"{count} images": write(Path(folder, str(count)), count) for count in (100_000, 10_000)
+    large, small = (write(Path(folder, str(count)), count) for count in (100_000, 10_000))
+    install(RELEASE, site := Path(folder, "release"))
+    contenders = {
+        "the release, 100,000": partial(check, large, site),
+        "100,000 images": partial(check, large, None),
+        "10,000 images": partial(check, small, None),
     }
-    contenders = {name: partial(check, root) for name, root in roots.items()}
     in_turns("check", contenders, "seconds", "memory", repeats=1)

@@ -46,6 +46,9 @@ print(expframe.__file__, expframe.conf.__file__, expframe.experiments.__file__, 
 print(importlib.metadata.distribution("expframe").locate_file(""))"""
 
 
+RELEASE = "a9abb6d"
+
+
 def git(*words):
     return subprocess.check_output(["git", *words], cwd=ROOT)
 

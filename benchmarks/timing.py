@@ -18,11 +18,16 @@ HERE = Path(__file__).resolve().parent
 Figures = dict[str, float]
 
 
-def run(*words: object, statuses: tuple[int, ...] = (0,)) -> Figures:
+def run(
+    *words: object, statuses: tuple[int, ...] = (0,), variables: Mapping[str, str] = {}
+) -> Figures:
     """Runs Python in an empty folder. Memory is the peak over all its processes, each shared page
     counted once. A last line of JSON, or a run in `run/`, adds its figures."""
     with tempfile.TemporaryDirectory() as folder, Path(folder, "output").open("w+") as output:
-        command, environment = [sys.executable, *map(str, words)], {"PYTHONPATH": str(HERE)}
+        command, environment = (
+            [sys.executable, *map(str, words)],
+            {"PYTHONPATH": str(HERE), **variables},
+        )
         began, peaks, ended = time.time(), [0], threading.Event()
         process = subprocess.Popen(
             command, cwd=folder, env=os.environ | environment, stdout=output, stderr=output

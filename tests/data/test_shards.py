@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import shutil
 import tarfile
 from io import BytesIO
@@ -276,3 +277,15 @@ def test_the_imagenet_recipe_takes_a_step(cli, tmp_path):
         "experiment=imagenet_resnet50", "dataset.root=data", *small, *TINY[-3:], "hydra.run.dir=run"
     )
     assert result_of(tmp_path / "run")["parameters"] == 25_557_032 - 997 * 2049
+
+
+def test_check_reads_many_samples_on_all_cores(cli, tmp_path):
+    samples = noise(700, 0)
+    samples[300]["png"] = samples[300]["png"][:60]
+    samples[650] = samples[3] | {"cls": (samples[3]["cls"] + 1) % 3}
+    write_shards(tmp_path / "data/train", samples, 7, "{}.tar.gz")
+    write_shards(tmp_path / "data/val", noise(5, 1), 1)
+    output = cli("check", *ON_SHARDS, "dataset.root=data", status=2)
+    assert "train: 700, of which 1 cannot be used" in output
+    assert "train/3.tar.gz/000300.png" in output
+    assert re.search(r"1 images have two labels:\s+\S+/000003 \(\d\) = \S+/000650 \(\d\)", output)

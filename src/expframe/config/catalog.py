@@ -55,6 +55,7 @@ class Catalog:
                 search_path.append(name, f"pkg://{plugin.configs}", SearchPathQuery("main"))
         self.loader = hydra_compat.ConfigLoaderImpl(search_path)
         self.load = cache(self.loader.repository.load_config)
+        self._options = cache(self.loader.repository.get_group_options)
 
     def register_resolvers(self) -> None:
         for folder in self.config_dirs:
@@ -74,11 +75,11 @@ class Catalog:
         return read_text(file_of(config_name, loaded)) == built_in_text()
 
     def groups(self) -> list[str]:
-        found = set(self.loader.repository.get_group_options("", ObjectType.GROUP))
+        found = set(self._options("", ObjectType.GROUP))
         return sorted(group for group in found - {"hydra"} if self.choices(group))
 
     def choices(self, group: str) -> list[str]:
-        return self.loader.repository.get_group_options(group)
+        return list(self._options(group))
 
     def default_choices(self, config_path: str) -> dict[str | None, Any]:
         """What a config's defaults list picks, by group."""

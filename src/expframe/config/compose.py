@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import reduce
 from operator import getitem
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
@@ -28,6 +28,7 @@ from expframe.config.messages import unknown_key_message
 from expframe.config.own_keys import own_keys
 from expframe.config.paths import OUTPUT_DIR, with_absolute_paths
 from expframe.config.plugins import is_built_in_task
+from expframe.config.recompose import changed_values, may_depend_on_job, set_values
 from expframe.config.schema import Config, tasks_of
 from expframe.config.scripts import script_defaults, with_script_checksum
 from expframe.config.sweeps import S, Search, Slurm, validate_section
@@ -61,13 +62,24 @@ class OutputDir:
     dated: bool  # whether the path has the time in it, and so is new for every command
 
 
+_Request = tuple[RunMode, int, list[str]]  # with the job's number and its overrides
+
+
+class _Composed(NamedTuple):
+    request: _Request
+    config: DictConfig
+    for_hydra: Any
+    may_depend_on_job: bool
+
+
 class Composer:
     def __init__(
         self, catalog: Catalog, config_name: str = "config", stored: Config | None = None
     ) -> None:
         self.catalog, self.config_name, self._stored = catalog, config_name, stored
         # Composing takes a quarter of a second, and a run reads several things from the result.
-        self._last_composed: dict[tuple[object, ...], tuple[DictConfig, Any]] = {}
+        self._last: _Composed | None = None
+        self._parsed: dict[str, Override] = {}
 
     @classmethod
     def from_stored(cls, catalog: Catalog, stored: Config, overrides: Sequence[str]) -> "Composer":
@@ -90,7 +102,10 @@ class Composer:
 
     def parse(self, overrides: Sequence[str]) -> list[Override]:
         with translating_hydra_errors(self.catalog, self.config_name, overrides):
-            return OverridesParser.create(self.catalog.loader).parse_overrides(list(overrides))
+            if new := [line for line in overrides if line not in self._parsed]:
+                parsed = OverridesParser.create(self.catalog.loader).parse_overrides(new)
+                self._parsed.update(zip(new, parsed, strict=True))
+        return [self._parsed[line] for line in overrides]
 
     def keys_of(self, overrides: Sequence[str]) -> set[str]:
         """The keys and groups that they set. A group placed elsewhere counts as that place."""
@@ -209,16 +224,36 @@ class Composer:
         callers_config = HydraConfig.instance().cfg
         try:
             with translating_hydra_errors(self.catalog, self.config_name, overrides):
-                if (key := (mode, job_number, *overrides)) not in self._last_composed:
-                    new = self.catalog.loader.load_configuration(self.config_name, overrides, mode)
-                    new.hydra.job.num, new.hydra.job.id = job_number, str(job_number)
-                    new.hydra.runtime.output_dir = _escape_interpolations(OUTPUT_DIR)
-                    HydraConfig.instance().set_config(new)  # for ${hydra:...}
-                    self._last_composed = {key: (new, HydraConfig.instance().cfg)}
-                composed, HydraConfig.instance().cfg = self._last_composed[key]
-                yield composed
+                last, request = self._last, (mode, job_number, overrides)
+                if last is None or last.request != request:
+                    self._last = None  # in case this fails half way
+                    last = (last and self._patched(last, request)) or self._compose(request)
+                self._last, HydraConfig.instance().cfg = last, last.for_hydra
+                yield last.config
         finally:
             HydraConfig.instance().cfg = callers_config
+
+    def _compose(self, request: _Request) -> _Composed:
+        mode, job_number, overrides = request
+        new = self.catalog.loader.load_configuration(self.config_name, overrides, mode)
+        new.hydra.job.num, new.hydra.job.id = job_number, str(job_number)
+        new.hydra.runtime.output_dir = _escape_interpolations(OUTPUT_DIR)
+        HydraConfig.instance().set_config(new)  # for ${hydra:...}
+        return _Composed(request, new, HydraConfig.instance().cfg, may_depend_on_job(new))
+
+    def _patched(self, last: _Composed, request: _Request) -> _Composed | None:
+        """Only for a sweep's later jobs, of which nothing reads Hydra's section."""
+        (mode, job_number, overrides), is_group = (
+            request,
+            self.catalog.loader.repository.group_exists,
+        )
+        if job_number == 0 or mode != last.request[0] or last.may_depend_on_job:
+            return None
+        changes = changed_values(self.parse(last.request[2]), self.parse(overrides), is_group)
+        if changes is None:
+            return None
+        set_values(last.config, changes)
+        return last._replace(request=request)
 
     def _with_sweeper_params(self, overrides: Sequence[str]) -> list[Override]:
         with self._composed(overrides, RunMode.MULTIRUN) as composed:

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
 
-import cv2
 import torch
 from torch.utils.data import DataLoader, Dataset
 
@@ -16,11 +15,12 @@ from expframe.data.dataset import SeededIndex, SplitDataset
 from expframe.data.parcel import Parcel
 from expframe.data.pixels import ByteImageTask
 from expframe.data.shards.needs import with_shards_fetched
+from expframe.data.workers import RequestSampler, start_worker
 from expframe.errors import ExpframeError, RunFailed
 from expframe.interfaces.task import Batch, Sample
 from expframe.utils.device import KernelTuning, has_own_memory, one_thread
 from expframe.utils.seeding import derive_seed, seed_all, seed_host
-from expframe.utils.signals import ignore_stop_signals, stop_signals_blocked
+from expframe.utils.signals import stop_signals_blocked
 from expframe.utils.system import require_fork
 from expframe.utils.tensors import map_tensors, tensors_in, to_device
 
@@ -43,15 +43,6 @@ class MicroBatch:
 _Response = list[MicroBatch] | ExpframeError
 
 
-class _RequestSampler:
-    """A sampler that can be given new requests, so that one set of workers serves many passes."""
-
-    current: Iterable[Request] = ()
-
-    def __iter__(self) -> Iterator[Request]:
-        return iter(self.current)
-
-
 class Loader:
     """A `DataLoader` for indices that the caller chooses. Its workers live as long as it does."""
 
@@ -63,7 +54,7 @@ class Loader:
         self._device, self._workers = device, workers
         self._pin_memory = pin_memory and has_own_memory(device)
         self._tuning = KernelTuning() if tunes_kernels else None
-        self._pools: dict[_Reader, tuple[DataLoader[Any], _RequestSampler]] = {}
+        self._pools: dict[_Reader, tuple[DataLoader[Any], RequestSampler]] = {}
         # If garbage-collected, a pool could lose its queues before it could stop its workers.
         weakref.finalize(self, self._pools.clear)
 
@@ -102,7 +93,7 @@ class Loader:
             loader = DataLoader(
                 reader,
                 batch_size=None,
-                sampler=(sampler := _RequestSampler()),
+                sampler=(sampler := RequestSampler()),
                 collate_fn=lambda response: response,
                 num_workers=self._workers,
                 pin_memory=self._pin_memory,
@@ -189,8 +180,3 @@ def _packed(loaded: MicroBatch) -> MicroBatch:
     """A task's records may keep parts of the samples until the evaluation ends."""
     samples: Any = Parcel(loaded.samples, outlive=True) if loaded.samples else []
     return replace(loaded, batch=cast(Batch, Parcel(loaded.batch)), samples=samples)
-
-
-def start_worker(worker: int) -> None:
-    ignore_stop_signals()
-    cv2.setNumThreads(0)

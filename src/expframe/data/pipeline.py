@@ -50,6 +50,9 @@ class Pipeline:
         first_on_batch = max(ends, default=0)
         self._on_sample, self._on_batch = self.steps[:first_on_batch], self.steps[first_on_batch:]
         self.is_built_in = all(isinstance(step, Geometry) for step in self._on_sample)
+        self.is_all_own = self.is_built_in and all(
+            type(step).__module__.startswith("expframe.") for step in steps
+        )
 
     def set_format(self, facts: Mapping[str, Any]) -> None:
         self.images = ImageFormat(**facts.get("images", {}))

@@ -1,6 +1,8 @@
 """Finding mistakes before any folder is made or any job has run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 from expframe.config.instantiate import check_arguments
 from expframe.config.paths import require_roots
@@ -36,7 +38,7 @@ def check_before_start(config: Config) -> None:
 def check_components(configs: Sequence[Config]) -> None:
     """Checks each `_target_`'s arguments against its signature."""
     require_fork("A sweep", "Here, train one job at a time.")
-    call_apart("the check of the configs", lambda: list(map(_check_components, configs)))
+    call_apart("the check of the configs", partial(_check_components, configs))
 
 
 def check_search(configs: Sequence[Config], metric: str | None) -> None:
@@ -48,21 +50,32 @@ def check_search(configs: Sequence[Config], metric: str | None) -> None:
     call_apart("the check of the search", check)
 
 
-def _check_components(config: Config) -> None:
-    check_arguments("task", task_node(config))
-    for key in ("model", "sampler", "schedule"):
-        check_arguments(key, getattr(config, key))
-    for key, node in config.optimizers().items():
-        check_arguments(key, node, positional=1, not_passed=RESERVED_OPTIMIZER_KEYS)
-    for name, node in config.metrics.items():
-        check_arguments(f"metrics.{name}", node, not_passed=RESERVED_METRIC_KEYS)
-    for key, node in config.datasets().items():
-        check_arguments(key, node, not_passed=RESERVED_DATASET_KEYS)
-    for name, node in config.loss.items():
-        check_arguments(f"loss.{name}", node, not_passed=["weight"])
-    for name, node in config.callbacks.items():
-        check_arguments(f"callbacks.{name}", node)
-    if config.parallel.ranks_per_replica > 1 and not config.script.name:
-        from expframe.workflows.check import check_parallel_plan  # imports torch
+def _check_components(configs: Sequence[Config]) -> None:
+    checked: set[str] = set()  # the jobs share most of their nodes
+    for config in configs:
+        for component in _components_of(config):
+            if (text := repr(component)) not in checked:
+                check_arguments(*component)
+                checked.add(text)
+        if config.parallel.ranks_per_replica > 1 and not config.script.name:
+            from expframe.workflows.check import check_parallel_plan  # imports torch
 
-        check_parallel_plan(resolve(config, config.ranks))
+            check_parallel_plan(resolve(config, config.ranks))
+
+
+def _components_of(config: Config) -> Iterator[tuple[str, Mapping[str, Any], int, Sequence[str]]]:
+    """Each with its key, the number of arguments that expframe gives first, and the keys that it
+    does not pass on."""
+    yield "task", task_node(config), 0, ()
+    for key in ("model", "sampler", "schedule"):
+        yield key, getattr(config, key), 0, ()
+    for key, node in config.optimizers().items():
+        yield key, node, 1, RESERVED_OPTIMIZER_KEYS
+    for name, node in config.metrics.items():
+        yield f"metrics.{name}", node, 0, RESERVED_METRIC_KEYS
+    for key, node in config.datasets().items():
+        yield key, node, 0, RESERVED_DATASET_KEYS
+    for name, node in config.loss.items():
+        yield f"loss.{name}", node, 0, ["weight"]
+    for name, node in config.callbacks.items():
+        yield f"callbacks.{name}", node, 0, ()

@@ -14,7 +14,7 @@ from pathlib import Path
 from expframe.utils.files import cache_folder
 
 _SETTLING_NS = 2 * 10**9  # a file this new could change again within one tick of its disk's clock
-_BLOCK_BYTES, _READERS = 2**24, 8
+_BLOCK_BYTES, _READERS = 2**16, 8
 
 Progress = Callable[[], None]
 
@@ -73,7 +73,7 @@ def _digests_in_folder(
 def _hash_file(file: str, on_progress: Progress) -> str:
     digest = hashlib.sha256()
     try:
-        with Path(file).open("rb", buffering=0) as stream:
+        with open(file, "rb", buffering=0) as stream:  # noqa: PTH123, as for `os.stat` above
             while block := stream.read(_BLOCK_BYTES):
                 digest.update(block)
                 on_progress()

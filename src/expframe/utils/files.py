@@ -5,7 +5,7 @@ import hashlib
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -87,8 +87,8 @@ def read_yaml(path: Path, as_text: bool = False) -> Any:
         raise InputError(f"{path} is not valid YAML. Correct it:\n{error}") from None
 
 
-def parse_json(path: Path, remedy: str) -> Any:
+def parse_json(path: Path, remedy: str, object_hook: Callable[[Any], Any] | None = None) -> Any:
     try:
-        return json.loads(read_text(path))
+        return json.loads(read_text(path), object_hook=object_hook)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is cut off or is not JSON ({error}). {remedy}") from None

@@ -54,8 +54,8 @@ def check_experiment(
         for view, images in parts.splits.unlabelled.items():
             scan_dataset(f"the view {view}", images, Task())
         warn_of_shared_images(splits, scans)
-        warn_of_two_labels(splits, scans)
-        if name := next((name for name in splits if scans[name].usable), None):
+        warn_of_two_labels(splits, scans, task)
+        if name := next((name for name in splits if len(scans[name].usable)), None):
             show(scans, _contact_sheet(splits[name], scans[name], task))
     if trains:
         if config.train.ema:
@@ -80,7 +80,7 @@ def _contact_sheet(dataset: SplitDataset, scan: DatasetScan, task: Task) -> Imag
     """Samples from all over the data set, as the model will get them, with their labels."""
     positions = evenly_spaced(len(scan.usable), _SHEET_SAMPLES)
     panels: dict[str, Image] = {}
-    for index in (scan.usable[position] for position in positions):
+    for index in scan.usable[positions].tolist():
         if (panel := task.draw(None, dataset[SeededIndex(index, seed=index)])) is None:
             return None
         panel.thumbnail((_SHEET_WIDTH // 2, 300))

@@ -42,6 +42,7 @@ class SourceBuilder:
     history: History = field(default_factory=History)
     on_progress: Progress = lambda: None
     given: Mapping[str, Any] = field(default_factory=dict)  # by split, those of `expframe.fit`
+    _whole: list[DataSource] = field(default_factory=list)
 
     def main(self, split: Split, facts: Facts) -> DataSource:
         """A split of `dataset`. A holdout or a fold is cut from its training split."""
@@ -49,7 +50,7 @@ class SourceBuilder:
         if not data.holds_out or split == "test":
             source = self.build("dataset", node, split, facts)
         else:
-            whole, seed = self.build("dataset", node, "train", facts), data.holdout_seed
+            whole, seed = self._to_cut(facts), data.holdout_seed
             if data.folds is not None:
                 draw = partial(draw_fold, whole, data.folds, data.fold, seed)
             else:
@@ -57,6 +58,13 @@ class SourceBuilder:
             train, val = split_off(whole, draw, self.history)
             source = train if split == "train" else val
         return replace(source, weight=data.weight)  # its share of a mixed epoch
+
+    def _to_cut(self, facts: Facts) -> DataSource:
+        """A built-in reader holds no state, so one serves both sides of a holdout."""
+        if self._whole and type(self._whole[0].dataset).__module__.startswith("expframe."):
+            return self._whole[0]
+        self._whole[:] = [self.build("dataset", self.config.dataset, "train", facts)]
+        return self._whole[0]
 
     def labelled(self, train: DataSource) -> DataSource:
         data = self.config.data

@@ -99,7 +99,7 @@ def _orientation(file: Any, stream: BinaryIO) -> int:
         # Tags may follow the pixels, and `getexif` would decode all of those to look.
         stream.seek(max(0, stream.seek(0, os.SEEK_END) - 2**16))
         has_tags = b"exif" in stream.read().lower()
-    if file.format == "TIFF" or (file.format in ("JPEG", "PNG") and not has_tags):
+    if file.format == "TIFF" or (file.format in ("BMP", "JPEG", "PNG") and not has_tags):
         return 1  # Pillow turns a TIFF itself, and gives its size upright
     with suppress(SyntaxError, TypeError, ValueError):  # a viewer would show it unturned too
         return int(file.getexif().get(ExifTags.Base.Orientation) or 1)
@@ -132,7 +132,8 @@ def _decode_with_pillow(path: File, formats: list[str], orientation: int, reduct
             is_16_bit = image.mode == "I" and image.format != "TIFF"
             pixels = np.dstack([np.asarray(image, np.uint16 if is_16_bit else None)] * 3)
         else:
-            pixels = np.asarray(image.convert("RGB").reduce(reduction))
+            colour = image if image.mode == "RGB" else image.convert("RGB")
+            pixels = np.asarray(colour.reduce(reduction) if reduction > 1 else colour)
     return _upright(pixels, orientation)
 
 

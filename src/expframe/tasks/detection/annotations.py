@@ -3,15 +3,18 @@
 import hashlib
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from expframe import InputError, Sample
+from expframe.data.apart import mapping_in_workers
 from expframe.data.io.accounting import FileDataset
 from expframe.data.io.class_names import ClassCase, spell_classes
 from expframe.data.io.decoding import open_image
@@ -21,12 +24,16 @@ from expframe.tasks.detection.boxes import (
     PARTLY_OUTSIDE,
     TOLERANCE,
     WITHOUT_AREA,
+    BoxTable,
     ImageAnnotation,
+    are_plainly_sound,
     defect_of,
 )
-from expframe.utils.problems import read_each, reading_on
+from expframe.utils.problems import reading_on
 
 log = logging.getLogger(__name__)
+
+_HEADERS_AT_ONCE = 4096
 
 Categories = Mapping[int, str] | set[str]
 """The classes by their ids in the user's files. Mere names are sorted, and counted from 1."""
@@ -42,45 +49,50 @@ class DetectionDataset(FileDataset):
     def _read_annotations(self) -> Annotations:
         raise NotImplementedError
 
-    def _read(self) -> None:
+    def _read_table(self) -> tuple[list[ImageAnnotation], Categories, BoxTable]:
         entries, categories = self._read_annotations()
-        labels = self._name_classes(entries, categories)
-        missing = {entry.image: entry.source for entry in entries if not is_file(entry.image)}
+        return entries, categories, BoxTable.of(entries)
+
+    def _read(self) -> None:
+        listed, categories, table = self._read_table()
+        labels = self._name_classes(table.names, categories)
+        missing = {entry.image: entry.source for entry in listed if not is_file(entry.image)}
         self._refuse_strays([f"{file}: there is no {image}" for image, file in missing.items()])
-        sized = read_each(_with_size, (entry for entry in entries if entry.image not in missing))
-        entries = [entry for entry, _ in sized]
+        sizes = _sizes_of(listed, missing)
+        kept = np.flatnonzero(sizes[:, 0])
+        entries = [listed[position] for position in kept]
         self._files = [(entry.image, entry.source) for entry in entries]
         are_distinct = len({entry.image.stem for entry in entries}) == len(entries)
         self._image_ids = [
             (entry.image.stem if are_distinct else n) if entry.image_id is None else entry.image_id
             for n, entry in enumerate(entries)
         ]
-        self.aspect_ratios = [width / height for _, (width, height) in sized]
+        self.aspect_ratios = (sizes[kept, 0] / sizes[kept, 1]).tolist()
 
         self._drop("shapes that are no boxes", [where for e in entries for where in e.not_boxes])
         defects: dict[str, list[str]] = defaultdict(list)
-        arrays = [self._box_array(entry, size, labels, defects) for entry, size in sized]
         # One array: reference counting would make each forked worker copy many small ones.
-        self._objects = np.concatenate([np.empty((0, 8)), *arrays])
-        self._starts = np.cumsum([0, *map(len, arrays)])
+        self._objects, owners = self._usable_objects(table, listed, sizes, labels, defects)
+        self._starts = np.searchsorted(owners, [*kept, len(listed)])
         with reading_on():
             self._report_bad_boxes(defects)
             self._require_boxes(entries)
-        boxes = hashlib.sha256(self._objects.tobytes() + self._starts.tobytes()).hexdigest()
-        self.fingerprint = fingerprint_files((e.image for e in entries), boxes, self.classes)
+        (boxes := hashlib.sha256(self._objects.data)).update(self._starts.tobytes())
+        images = (entry.image for entry in entries)
+        self.fingerprint = fingerprint_files(images, boxes.hexdigest(), self.classes)
 
     def __getitem__(self, index: int) -> Sample:
         index = range(len(self))[index]
         image = open_image(self._files[index][0])
-        objects = torch.tensor(self._objects[self._starts[index] : self._starts[index + 1]])
+        objects = self._objects[self._starts[index] : self._starts[index + 1]]
         return {
             "image": image,
             "frame": image.size,
-            "boxes": objects[:, :4],
-            "labels": objects[:, 4].long(),
-            "crowd": objects[:, 5].bool(),
-            "difficult": objects[:, 6].bool(),
-            "areas": objects[:, 7],
+            "boxes": torch.from_numpy(objects[:, :4].copy()),
+            "labels": torch.from_numpy(objects[:, 4].astype(np.int64)),
+            "crowd": torch.from_numpy(objects[:, 5] != 0),
+            "difficult": torch.from_numpy(objects[:, 6] != 0),
+            "areas": torch.from_numpy(objects[:, 7].copy()),
             "image_id": self._image_ids[index],
             "category_ids": self._category_ids,
         }
@@ -88,12 +100,10 @@ class DetectionDataset(FileDataset):
     def files_of(self, index: int) -> Sequence[Path]:
         return self._files[index][:1]  # the fingerprint has its boxes
 
-    def _name_classes(
-        self, entries: Iterable[ImageAnnotation], categories: Categories
-    ) -> dict[str, int]:
+    def _name_classes(self, of_boxes: Iterable[str], categories: Categories) -> dict[str, int]:
         """Settles `classes`, and returns the label of each written name that is among them."""
         declared = set(categories.values()) if isinstance(categories, Mapping) else categories
-        written = declared.union(box.name for entry in entries for box in entry.boxes)
+        written = declared.union(of_boxes)
         spelt, ids = spell_classes(written, self.classes or (), self.class_case), dict[str, int]()
         if isinstance(categories, Mapping):
             for number, name in categories.items():
@@ -108,33 +118,39 @@ class DetectionDataset(FileDataset):
         labels = {name: number for number, name in enumerate(self.classes)}
         return {text: labels[name] for text, name in spelt.items() if name in labels}
 
-    def _box_array(
+    def _usable_objects(
         self,
-        entry: ImageAnnotation,
-        size: tuple[int, int],
+        table: BoxTable,
+        entries: Sequence[ImageAnnotation],
+        sizes: NDArray[np.int64],
         labels: Mapping[str, int],
         defects: dict[str, list[str]],
-    ) -> np.ndarray:
-        """A row for each usable box: its corners, label, crowd, difficult and area."""
-        rows, scales = [], size * 2 if entry.in_shares else (1,) * 4
-        for box in entry.boxes:
-            if box.name not in labels:
+    ) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+        """A row for each usable box: its corners, label, crowd, difficult and area. Also its
+        image's position."""
+        objects, sizes = np.insert(table.values, 4, 0, axis=1), sizes[table.owners]
+        objects[:, 4] = np.array([labels.get(name, -1) for name in table.names])[table.kinds]
+        in_shares = np.array([entry.in_shares for entry in entries], bool)[table.owners]
+        objects[in_shares, :4] *= np.tile(sizes[in_shares], 2)
+        is_usable = are_plainly_sound(objects[:, :4], sizes) & (objects[:, 4] >= 0)
+        for row in np.flatnonzero(~is_usable & (sizes[:, 0] > 0)).tolist():
+            entry, corners = entries[table.owners[row]], tuple(objects[row, :4].tolist())
+            where = f"{entry.source}, {table.id_of(row)}"
+            if (name := table.names[table.kinds[row]]) not in labels:
                 with reading_on():
                     raise InputError(
-                        f"{entry.source}, {box.id}: the class '{box.name}' is not among the "
-                        f"model's ({abridge(self.classes or ())}). Rename or remove it."
+                        f"{where}: the class '{name}' is not among the model's "
+                        f"({abridge(self.classes or ())}). Rename or remove it."
                     )
                 continue
-            corners = tuple(value * scale for value, scale in zip(box.corners, scales, strict=True))
-            if defect := defect_of(corners, size):
+            if defect := defect_of(corners, tuple(sizes[row])):
                 values = ", ".join(f"{value:g}" for value in corners)
-                where = f"{entry.source}, {box.id} ({entry.image.name})"
-                defects[defect].append(f"{where}: {defect} [{values}]")
-            if defect in (None, PARTLY_OUTSIDE):
-                left, top, right, bottom = corners
-                area = (right - left) * (bottom - top) if box.area is None else box.area
-                rows.append([*corners, labels[box.name], box.crowd, box.difficult, area])
-        return np.array(rows, np.float64).reshape(-1, 8)
+                defects[defect].append(f"{where} ({entry.image.name}): {defect} [{values}]")
+            is_usable[row] = defect in (None, PARTLY_OUTSIDE)
+        objects = objects if is_usable.all() else objects[is_usable]
+        left, top, right, bottom, *_, areas = objects.T
+        np.copyto(areas, (right - left) * (bottom - top), where=np.isnan(areas))
+        return objects, table.owners[is_usable]
 
     def _report_bad_boxes(self, defects: Mapping[str, list[str]]) -> None:
         """Published sets have boxes without area, or partly outside. No tool draws the others."""
@@ -165,12 +181,32 @@ class DetectionDataset(FileDataset):
             self._require_accepted("no_labels", f"{problem} Export the labels again.")
 
 
-def _with_size(entry: ImageAnnotation) -> tuple[ImageAnnotation, tuple[int, int]]:
-    size = open_image(entry.image).size
+def _sizes_of(entries: Sequence[ImageAnnotation], missing: Container[Path]) -> NDArray[np.int64]:
+    """Each image's width and height, or zeros if it cannot be used."""
+
+    def read(start: int) -> list[tuple[int, int] | InputError]:
+        chunk = entries[start : start + _HEADERS_AT_ONCE]
+        return [(0, 0) if entry.image in missing else _size_of(entry) for entry in chunk]
+
+    sizes, starts = np.zeros((len(entries), 2), np.int64), range(0, len(entries), _HEADERS_AT_ONCE)
+    with mapping_in_workers(read, len(starts)) as read_all:
+        for position, size in enumerate(chain.from_iterable(read_all(starts))):
+            with reading_on():
+                if isinstance(size, InputError):
+                    raise size
+                sizes[position] = size
+    return sizes
+
+
+def _size_of(entry: ImageAnnotation) -> tuple[int, int] | InputError:
+    try:
+        size = open_image(entry.image).size
+    except InputError as error:
+        return error
     if entry.size and entry.size != size:
         stated, real = ("x".join(map(str, sides)) for sides in (entry.size, size))
-        raise InputError(
+        return InputError(
             f"{entry.image} is {real} pixels when upright, and {entry.source} says {stated}. Was "
             "it resized or turned after labelling? Restore it, or correct its size and boxes."
         )
-    return entry, size
+    return size

@@ -1,11 +1,12 @@
 """An image's boxes as an annotation file states them, and what can be wrong with one."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from expframe import InputError
 
@@ -42,6 +43,26 @@ class ImageAnnotation:
     """Whether corners are shares of the image's sides, and not pixels."""
 
 
+@dataclass(frozen=True)
+class BoxTable:
+    """A split's boxes as columns, in the order of their images."""
+
+    owners: NDArray[np.int64]  # positions among the split's `ImageAnnotation`s
+    kinds: NDArray[np.int64]  # positions in `names`
+    values: NDArray[np.float64]  # corners, crowd, difficult, and the area or NaN
+    names: Sequence[str]
+    id_of: Callable[[int], str]
+
+    @classmethod
+    def of(cls, entries: Sequence[ImageAnnotation]) -> "BoxTable":
+        boxes, names = [box for entry in entries for box in entry.boxes], dict[str, int]()
+        kinds = np.array([names.setdefault(box.name, len(names)) for box in boxes], np.int64)
+        rows = [(*b.corners, b.crowd, b.difficult, b.area) for b in boxes]
+        owners = np.repeat(np.arange(len(entries)), [len(entry.boxes) for entry in entries])
+        values = np.array(rows, np.float64).reshape(-1, 7)
+        return cls(owners, kinds, values, list(names), lambda row: boxes[row].id)
+
+
 def to_number(text: object, where: str) -> float:
     """`float` that also reads a decimal comma, and names `where` in its error."""
     try:
@@ -72,6 +93,12 @@ def turned(corners: Corners, degrees: float) -> Corners:
     cos, sin = (round(abs(function(angle)), 12) for function in (math.cos, math.sin))
     wider, higher = (width * cos + height * sin - width), (width * sin + height * cos - height)
     return left - wider / 2, top - higher / 2, right + wider / 2, bottom + higher / 2
+
+
+def are_plainly_sound(corners: NDArray[np.float64], sizes: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Inside their images and with an area, so that `defect_of` need not look at each."""
+    near, far = corners[:, :2], corners[:, 2:]
+    return np.asarray(((near >= 0) & (near < far) & (far <= sizes)).all(axis=1))
 
 
 def defect_of(corners: Corners, size: tuple[int, int]) -> str | None:

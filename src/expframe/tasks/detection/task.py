@@ -13,6 +13,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal, Protocol, runtime_checkable
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
@@ -57,22 +58,26 @@ class Detection(ByteImageTask):
     def check_sample(self, sample: Sample) -> None:
         if "boxes" not in sample or "labels" not in sample:
             raise InputError(f"A sample needs 'boxes' and 'labels', and has {', '.join(sample)}.")
-        boxes, labels = boxes_of(sample), torch.as_tensor(sample["labels"])
+        boxes, labels = (
+            np.asarray(sample["boxes"], np.float64).reshape(-1, 4),
+            np.asarray(sample["labels"]),
+        )
         if labels.shape != boxes.shape[:1]:
-            raise InputError(f"There are {len(boxes)} boxes and {labels.numel()} labels.")
-        if not ((labels >= 0) & (labels < len(self.classes))).all():
+            raise InputError(f"There are {len(boxes)} boxes and {labels.size} labels.")
+        if not all(0 <= label < len(self.classes) for label in labels.tolist()):
             raise InputError(
                 f"A label among {labels.tolist()} is outside 0..{len(self.classes) - 1}. Count "
                 "from 0, without a background class."
             )
-        if not (is_valid := boxes.isfinite().all(1) & (boxes[:, 2:] > boxes[:, :2]).all(1)).all():
+        if not (np.isfinite(boxes).all() and (boxes[:, 2:] > boxes[:, :2]).all()):
+            is_valid = np.isfinite(boxes).all(1) & (boxes[:, 2:] > boxes[:, :2]).all(1)
             raise InputError(
                 f"The box {boxes[~is_valid][0].tolist()} has no area. "
                 "Give left, top, right and bottom in pixels."
             )
 
     def classes_in(self, sample: Sample) -> Sequence[str]:
-        return [self.classes[label] for label in torch.as_tensor(sample["labels"]).long().tolist()]
+        return [self.classes[label] for label in np.asarray(sample["labels"], int).tolist()]
 
     def collate_bytes(self, samples: Sequence[Sample]) -> Batch:
         """`image` is one tensor, or a list if the sizes differ. `boxes` and `labels` hold each
