@@ -54,7 +54,7 @@ def scan_dataset(split: str, dataset: SplitDataset, task: Task) -> DatasetScan:
     indices, classes, usable, images = range(len(dataset)), Counter[str](), [], []
     requests = ([indices[start : start + _CHUNK]] for start in indices[::_CHUNK])
     # In a context of its own a problem is raised, and not recorded where only a worker sees it.
-    scan_chunk = partial(Context().run, _scan_chunk, dataset, task)
+    scan_chunk = partial(Context().run, partial(_scan_chunk, dataset, task))
     with mapping_in_workers(scan_chunk, len(indices[::_CHUNK])) as scan:
         chunks = with_shards_fetched(dataset, requests, scan)
         for chunk in counting(chunks, len(dataset), "samples", lambda chunk: chunk.size):
