@@ -15,6 +15,7 @@ class ObjectStore:
     def __init__(self):
         self._app, self._port = create_backend_app("s3"), 0
         self.fetches = []  # the path of each GET of an object
+        self.is_busy = False  # if so, it refuses every other fetch
         self.start()
         keys = {"aws_access_key_id": "test", "aws_secret_access_key": "test"}
         endpoint = f"http://127.0.0.1:{self._port}"
@@ -23,13 +24,15 @@ class ObjectStore:
             "AWS_ENDPOINT_URL": endpoint,
             "AWS_DEFAULT_REGION": "us-east-1",
             "AWS_EC2_METADATA_DISABLED": "true",
-            "AWS_MAX_ATTEMPTS": "1",  # so that the tries that are counted are expframe's
             "NO_PROXY": "127.0.0.1",
         }
 
     def _serve(self, request, respond):
         if request["REQUEST_METHOD"] == "GET" and "." in request["PATH_INFO"]:
             self.fetches.append(request["PATH_INFO"])
+            if self.is_busy and self.fetches.count(request["PATH_INFO"]) % 2:
+                respond("503 Service Unavailable", [("Content-Length", "0")])
+                return []
         return self._app(request, respond)
 
     def start(self):

@@ -113,8 +113,28 @@ def test_real_cifar_has_one_hash_however_it_is_read(start, cli, store, cifar_roo
     assert outcome_of(tmp_path / "killed") == outcome_of(tmp_path / "1")
 
 
-def lose_store_after(step, start, store, words, tmp_path):
-    command = start(*words, *strike(step, "await_go"), "hydra.run.dir=run")
+@pytest.mark.long
+def test_a_transports_own_retries_leave_the_generators_alone(cli, store, recipe, tmp_path):
+    """botocore draws its pauses from Python's global generator."""
+    (tmp_path / "mine.py").write_text(
+        "import random, time\n"
+        "def dim(image):\n"
+        "    time.sleep(0.01)\n"
+        "    return image.point([int(n * random.random()) for n in range(256)] * 3)\n"
+    )
+    steps = "[{_target_:mine.dim,_partial_:true},{_target_:expframe.data.transforms.Normalize}]"
+    words = [*recipe, f"transforms.train={steps}", "train.max_steps=16"]
+    cli(*words, "hydra.run.dir=calm")
+    store.fetches.clear()
+    store.is_busy = True
+    cli(*words, "hydra.run.dir=busy")
+    assert len(store.fetches) > len(set(store.fetches))
+    assert outcome_of(tmp_path / "busy") == outcome_of(tmp_path / "calm")
+
+
+def lose_store_after(step, start, store, words, tmp_path, at_once=True):
+    quick = {"AWS_MAX_ATTEMPTS": "1"} if at_once else {}  # without botocore's own tries
+    command = start(*words, *strike(step, "await_go"), "hydra.run.dir=run", env=quick)
     wait_until(lambda: (tmp_path / "run/struck").exists() or command.has_ended())
     store.stop()
     (tmp_path / "run/go").touch()
@@ -123,7 +143,7 @@ def lose_store_after(step, start, store, words, tmp_path):
 
 @pytest.mark.long
 def test_a_store_that_is_away_for_ten_seconds(start, store, recipe, expected, tmp_path):
-    command = lose_store_after(6, start, store, [*recipe, "ranks=2"], tmp_path)
+    command = lose_store_after(6, start, store, [*recipe, "ranks=2"], tmp_path, at_once=False)
     time.sleep(10)
     assert not command.has_ended()
     store.start()

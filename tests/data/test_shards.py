@@ -166,6 +166,8 @@ def test_a_shard_that_changes_is_noticed_and_a_bad_copy_is_made_again(tmp_path, 
     [
         (["a/train-0.tar", "b/train-0.tar"], "a train split in each of a/, b/"),
         (["train/0.tar", "extra/0.tar"], "split of extra/0.tar is not clear"),
+        (["train-0-of-3.tar", "train-2-of-3.tar"], r"2 shards train-\*, whose names speak of 3"),
+        (["train-0-of-1.tar", "train-0-of-2.tar", "train-1-of-2.tar"], "speak of 1 and 2"),
         (["val/0.tar"], "no shards for 'train'"),
         (["train/0.zip"], "holds no shards"),
     ],
@@ -181,6 +183,10 @@ def test_patterns_choose_shards(tmp_path):
     root = str(write_noise(tmp_path))
     assert len(Shards(root, train_shards="train/{002..005}.tar")) == 48
     assert len(Shards(root, train_shards="*/00[01].tar")) == 48
+    assert len(Shards(root, train_shards="train/**/*.tar")) == 120
+    assert len(Shards(f"{root}/train", val_shards="00[01].tar")) == 96
+    with pytest.raises(InputError, match="do not pair"):
+        Shards(root, train_shards="train/{0..3.tar")
     with pytest.raises(InputError, match=r"There is no \S+/train/010.tar"):
         Shards(root, train_shards="train/{009..010}.tar")
 
@@ -216,6 +222,24 @@ def test_boxes_are_those_of_cocos_file(real_data, tmp_path, form):
         assert np.array_equal(found["image"], expected["image"])
         for key in ("boxes", "labels", "crowd", "areas"):
             assert torch.equal(found[key], expected[key])
+
+
+def test_boxes_as_people_write_them(tmp_path):
+    objects = [
+        [{"bbox": [1, 1, 2, 3], "category_id": 1}, {"bbox": [0, 0, 4, 4], "category_id": 2}],
+        [{"bbox": [0, 0, 0, 0], "category_id": 1, "iscrowd": "0"}],
+        None,
+    ]
+    objects[0][1] |= {"iscrowd": 1, "area": 9}
+    samples = zip(noise(3, 0), objects, strict=True)
+    write_shards(tmp_path, [s | {"json": {"objects": own}} for s, own in samples], 1)
+    with pytest.raises(InputError, match=r"from 1, .* \+dataset.first_class"):
+        BoxShards(str(tmp_path), box_format="xywh", classes=NAMES)
+    shards = BoxShards(str(tmp_path), box_format="xywh", classes=NAMES, first_class=1)
+    found = {key: shards[0][key].tolist() for key in ("labels", "crowd", "areas")}
+    assert found == {"labels": [0, 1], "crowd": [False, True], "areas": [6, 9]}
+    assert len(shards[1]["boxes"]) == len(shards[2]["boxes"]) == 0
+    assert shards.dropped == {"boxes without area": 1}
 
 
 def test_depth_maps_are_those_of_the_files(real_data, tmp_path):
@@ -266,6 +290,7 @@ def test_a_stream_is_refused_in_a_few_lines(cli, tmp_path):
 def test_what_cannot_be_read_from_a_url_says_so(cli):
     files = ["model=mlp", "dataset=image_folder", "dataset.root=s3://bucket"]
     assert "pack them as shards" in cli(*files, status=2)
+    assert "hidden77" not in cli("check", "dataset.root=http://me:hidden77@127.0.0.1/a", status=2)
     assert "fsspec cannot open" in cli(*ON_SHARDS, "dataset.root=nothing://here", status=2)
 
 

@@ -40,3 +40,11 @@ def test_records_keep_their_order_on_disk_and_over_ranks(cli, tmp_path, side, ra
         "is_list": side == 4,
         "iou": 0.5,
     }
+
+
+def test_a_summary_that_needs_a_list_is_told_what_to_do(cli, tmp_path):
+    code = MASKS.replace("SIDE", "600").replace("numbers = [", "torch.stack(records); numbers = [")
+    (tmp_path / "mine.py").write_text(code)
+    own = ["task=custom", "task._target_=mine.Masks", "dataset._target_=mine.Scenes"]
+    output = cli(*own, "model._target_=torch.nn.Identity", "train.epochs=0", status=2)
+    assert "call list(records)" in output

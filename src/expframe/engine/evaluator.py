@@ -16,7 +16,7 @@ from expframe.data.loader import Loader, MicroBatch
 from expframe.distributed.group import REPLICATED, Group, Parallelism
 from expframe.engine.metrics import Metric
 from expframe.engine.nan_origin import watching_for_nan
-from expframe.engine.records import Measurements, Row
+from expframe.engine.records import Measurements, Row, explaining_records_on_disk
 from expframe.engine.summaries import summarize_prediction
 from expframe.engine.weights import model_sha256
 from expframe.errors import BadStep, InputError
@@ -93,6 +93,7 @@ class Evaluator:
         metrics = self.group.broadcast_from_main(lambda: self.summarize(records, pairs))
         return {prefix + name: value for name, value in metrics.items()}
 
+    @explaining_records_on_disk()
     def final_report(self, model: nn.Module, dataset: SplitDataset, folder: Path) -> dict[str, Any]:
         records = self._scored(model, dataset).records
         return self.group.broadcast_from_main(lambda: self._task.final_report(records, folder))
@@ -186,6 +187,7 @@ class Evaluator:
         # A view would keep its whole batch in memory.
         return self._task.measure(prediction, sample), map_tensors(pair, Tensor.clone)
 
+    @explaining_records_on_disk()
     def summarize(self, records: Sequence[Any], pairs: Sequence[tuple[Any, Any]]) -> Metrics:
         seed_all("evaluation", "summary")
         metrics = {name: float(value) for name, value in self._task.summarize(records).items()}

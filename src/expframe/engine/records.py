@@ -5,9 +5,11 @@ import pickle
 import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from expframe.distributed.group import Group
+from expframe.errors import InputError
 from expframe.runs.trace import PredictionSummary
 from expframe.utils.spool import Spool, pickled
 from expframe.utils.tensors import bytes_in
@@ -62,6 +64,19 @@ class OnDisk(Sequence[Any]):
         if isinstance(position, slice):
             return OnDisk(self._column, self._samples[position])
         return self._column.get(self._samples[position])
+
+
+@contextmanager
+def explaining_records_on_disk() -> Iterator[None]:
+    try:
+        yield
+    except (AttributeError, TypeError) as error:
+        if OnDisk.__name__ not in str(error):
+            raise
+        raise InputError(
+            f"The task's records are too large for memory, so they are no list ({error}). Go "
+            "through them one by one, or call list(records) if they fit."
+        ) from error
 
 
 class Measurements:

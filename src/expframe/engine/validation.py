@@ -1,5 +1,6 @@
 """What a stage is scored on, and the metric that chooses its best weights."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -9,8 +10,10 @@ from torch import nn
 from expframe.data.dataset import SplitDataset
 from expframe.distributed.group import REPLICATED, Parallelism
 from expframe.engine.evaluator import Evaluator
-from expframe.errors import InputError, suggest
+from expframe.errors import InputError, StoreUnreachable, suggest
 from expframe.runs.result import Direction, Metrics
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -57,4 +60,10 @@ class Validation:
         metrics = self.score(model, parallelism, is_last)
         if not (self.evaluator.group.is_main or parallelism.is_model_sharded):
             return metrics, []
-        return metrics, self.evaluator.draw(model, self.dataset, self.picture_count)
+        try:
+            return metrics, self.evaluator.draw(model, self.dataset, self.picture_count)
+        except StoreUnreachable as error:  # the next batch will stop all ranks together
+            if parallelism.is_model_sharded:
+                raise
+            log.warning("No pictures are drawn. %s", error)
+            return metrics, []

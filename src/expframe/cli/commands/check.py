@@ -13,6 +13,7 @@ from expframe.errors import InputError
 from expframe.launch.job_folder import create_output_dir
 from expframe.runs.console import show
 from expframe.runs.overwriting import require_replaceable
+from expframe.utils.locations import is_remote
 
 _EXIF_MARK = "expframe check"  # tells an earlier sheet, which may be replaced, from other pictures
 
@@ -51,6 +52,8 @@ def _lone_root(args: Arguments) -> Path | None:
             return None
     except InputError:  # the user's own default may demand a root
         return None
+    if is_remote(parsed[0].value()):
+        raise InputError("For a URL, add dataset=webdataset or dataset=huggingface, and a model=.")
     if not (root := Path(str(parsed[0].value())).expanduser().resolve()).is_dir():
         raise InputError(f"dataset.root: the folder {root} does not exist. Check the path.")
     return root

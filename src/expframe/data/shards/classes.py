@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 class ShardsWithClasses(ShardDataset):
     classes: list[str] | None = None
     class_case: ClassCase | None = None
+    first_class: int | None = None  # the number that stands for the first of the `classes`
 
     def _read(self) -> None:
         """Settles `classes`, and the label of each class as it is written."""
@@ -32,16 +33,33 @@ class ShardsWithClasses(ShardDataset):
             names = {text: declared[int(text)] for text in written}
         self.classes = classes = self.classes or declared or sort_classes(set(names.values()))
         numbers = {name: number for number, name in enumerate(classes)}
-        # Bare numbers count through the classes, unless those are numbers themselves.
-        if classes == declared or not (declared or any(map(str.isdecimal, classes))):
-            numbers |= {str(number): number for number in range(len(classes))}
-            names |= {text: text for text in written if text.isdecimal()}
+        if classes == declared:  # by number, since two may share a name
+            self._label_of = {text: int(text) for text in written}
+            return
+        if (
+            declared is None
+            and all(map(str.isdecimal, written))
+            and not any(map(str.isdecimal, classes))
+        ):
+            first = self._first_number(written, classes)
+            numbers = {str(first + number): number for number in range(len(classes))}
         if unknown := sorted({name for name in names.values() if name not in numbers}):
             raise InputError(
                 f"The {self.split} shards have the classes {abridge(unknown, 5)}, which are not "
                 f"among the model's ({abridge(classes, 20)}). Use data that agrees."
             )
         self._label_of = {text: numbers[name] for text, name in names.items()}
+
+    def _first_number(self, written: set[str], classes: Sequence[str]) -> int:
+        """Where bare numbers must count through classes that have names."""
+        if self.first_class is None and "0" not in written:
+            raise InputError(
+                f"The {self.split} shards number their classes from {min(map(int, written))}, and "
+                f"the model's are {abridge(classes, 3)}. Say which number stands for the first, "
+                "with +dataset.first_class=0 or 1.",
+                "dataset.first_class",
+            )
+        return self.first_class or 0
 
     def _declared_classes(self) -> list[str] | None:
         with_classes = [

@@ -23,6 +23,7 @@ from expframe.data.shards.store import Shard
 from expframe.errors import InputError
 from expframe.redaction import without_credentials
 from expframe.utils.digests import digest_of
+from expframe.utils.locations import is_remote
 from expframe.utils.progress import counting
 
 log = logging.getLogger(__name__)
@@ -113,12 +114,16 @@ class ShardDataset(FileDataset):
 
     def _list(self) -> list[Shard]:
         root = without_credentials(self.root)
+        if is_remote(self.root) and "?" in self.root:
+            raise InputError(f"{root} has a query, which fits no shard below it. Drop that.")
         if pattern := getattr(self, f"{self.split}_shards"):
             if not (names := store.names_matching(self.root, pattern)):
                 key = f"dataset.{self.split}_shards"
                 raise InputError(f"Nothing in {root} matches {key}={pattern}. Correct it.", key)
         elif names := list(filter(self._format.is_shard, store.list_names(self.root))):
-            names = names_of_split(names, self.split, root)
+            patterns = filter(None, [self.train_shards, self.val_shards, self.test_shards])
+            claimed = {name for p in patterns for name in store.names_matching(self.root, p)}
+            names = names_of_split([n for n in names if n not in claimed], self.split, root)
         else:
             kinds = ", ".join(self._format.suffixes)
             raise InputError(f"{root} holds no shards ({kinds}). Check it.", "dataset.root")

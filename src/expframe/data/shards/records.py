@@ -50,6 +50,11 @@ class Record:
         found = [name for name in files if name in wanted or name.partition(".")[0] in wanted]
         if len(found) == 1:
             return found[0]
+        if paths := [name for name in wanted if isinstance(self.get(f"{name}.path"), str)]:
+            raise InputError(
+                f"{self} has only a path in '{paths[0]}', and not the file's bytes. Write the "
+                "shards with save_to_disk or push_to_hub, which embed them."
+            )
         lack = f"no file '{chosen}'" if chosen else "no file with a usual name"
         raise self._error(key, f"both {' and '.join(found)}" if found else lack)
 
@@ -60,9 +65,11 @@ class Record:
         return member
 
     def _error(self, key: str, problem: str) -> InputError:
+        is_alone = len(self.fields) == 1
+        hint = " In a tar, a sample's files must follow each other: pack it with --sort=name."
         return InputError(
             f"{self} has {problem} for dataset.{key}. Its fields are {abridge(list(self.fields))}. "
-            "Set that key to one of them, or to a part such as json.label.",
+            "Set that key to one of them, or to a part such as json.label." + hint * is_alone,
             f"dataset.{key}",
         )
 
@@ -78,8 +85,11 @@ def _parsed(value: Any) -> Any:
 
 
 def _entry(value: Any, key: str) -> Any:
-    """A list of objects counts as an object of lists."""
+    """A list of objects counts as an object of lists, with None where one lacks the key."""
     if isinstance(value, list):
         entries = [_entry(item, key) for item in value]
-        return _ABSENT if any(entry is _ABSENT for entry in entries) else entries
+        is_absent = bool(entries) and all(entry is _ABSENT for entry in entries)
+        return _ABSENT if is_absent else [None if e is _ABSENT else e for e in entries]
+    if value is None:  # a table's empty list of objects
+        return []
     return value.get(key, _ABSENT) if isinstance(value, dict) else _ABSENT

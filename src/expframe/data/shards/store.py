@@ -1,20 +1,23 @@
 """Listing and downloading shards through fsspec, with a bounded number of tries."""
 
 import logging
+import re
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, TypeVar
 
-import fsspec
 from braceexpand import braceexpand
+from fsspec.utils import glob_translate
 
 from expframe.data.io.paths import list_files
-from expframe.errors import ExpframeError, InputError, StoreUnreachable, is_disk_full
+from expframe.errors import InputError, StoreUnreachable
 from expframe.redaction import without_credentials
 from expframe.utils.digests import Progress, digest_of
+from expframe.utils.helper_process import call_in_helper
 from expframe.utils.locations import is_remote
+from expframe.utils.transport import get_file, on_store
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +71,7 @@ def list_names(root: str) -> list[str]:
     """The files at any depth, by their paths below the root."""
     if not is_remote(root):
         return [str(file.relative_to(root)) for file in list_files(Path(root))]
-    return _on_store(root, lambda fs, top: sorted(_walk(fs, top.rstrip("/"), "")))
+    return on_store(root, lambda fs, top: sorted(_walk(fs, top.rstrip("/"), "")))
 
 
 def _walk(fs: Any, top: str, below: str) -> Iterator[str]:
@@ -83,45 +86,31 @@ def _walk(fs: Any, top: str, below: str) -> Iterator[str]:
 
 def names_matching(root: str, pattern: str) -> list[str]:
     """Without wildcards nothing is listed, since a web server may not allow that."""
-    patterns = list(braceexpand(pattern))
+    try:
+        patterns = list(braceexpand(pattern))
+    except ValueError:
+        raise InputError(f"The braces of the pattern {pattern} do not pair. Correct it.") from None
     if not any(wildcard in pattern for wildcard in "*?["):
         return patterns
-    names = list_names(root)
-    return [n for n in names if any(PurePosixPath("/", n).match(f"/{p}") for p in patterns)]
+    return list(filter(re.compile("|".join(map(glob_translate, patterns))).match, list_names(root)))
 
 
 def look_up(url: str) -> Shard:
-    size, checksum = _on_store(url, lambda fs, path: (fs.size(path) or 0, fs.checksum(path)))
+    size, checksum = on_store(url, lambda fs, path: (fs.size(path) or 0, fs.checksum(path)))
     return Shard(url, size, f"{checksum:x}", copy_size=size)
 
 
 def download(shard: Shard, target: Path, on_progress: Progress) -> None:
-    callback = fsspec.Callback(hooks={"progress": lambda *_, **__: on_progress()})
-    _on_store(shard.url, lambda fs, path: fs.get_file(path, str(target), callback=callback))
+    sizes = [0]
+
+    def report_growth() -> None:
+        if (size := target.stat().st_size) != sizes[0]:
+            sizes[0] = size
+            on_progress()
+
+    try:
+        call_in_helper(get_file, (shard.url, str(target)), report_growth)
+    except ConnectionError as error:
+        raise StoreUnreachable(str(error)) from None
     if shard.size not in (0, arrived := target.stat().st_size):
         raise StoreUnreachable(f"it has {arrived} bytes, and was listed with {shard.size}")
-
-
-def _on_store(url: str, call: Callable[[Any, str], T]) -> T:
-    """A forked process must not use its parent's connections, so none is kept here."""
-    shown = without_credentials(url)
-    try:
-        fs, path = fsspec.url_to_fs(url) if is_remote(url) else (fsspec.filesystem("file"), url)
-    except (ImportError, ValueError) as error:
-        raise InputError(f"fsspec cannot open {shown}: {error}", "dataset.root") from None
-    try:
-        return call(fs, path)
-    except Exception as error:  # each transport has its own classes
-        raise _explained(error, shown) from None
-
-
-def _explained(error: Exception, url: str) -> Exception:
-    if isinstance(error, ExpframeError) or is_disk_full(error):
-        return error
-    if isinstance(error, PermissionError) or "Credentials" in type(error).__name__:
-        return InputError(f"You may not read {url} ({error}). Check the store's credentials.")
-    # Over HTTP, fsspec reports any failure as a missing file, and keeps the true one as its cause.
-    cause = error.__cause__ if url.startswith("http") and error.__cause__ else error
-    if isinstance(cause, FileNotFoundError) or getattr(cause, "status", None) == 404:
-        return InputError(f"There is no {url}. Check dataset.root.", "dataset.root")
-    return StoreUnreachable(f"{type(cause).__name__}: {cause}")

@@ -30,7 +30,8 @@ class Shards(ShardsWithClasses):
     def _summarize(self, record: Record) -> Summary:
         size = open_image(image := record.image(self.image_field)).size
         boxes, path = self._boxes(record)
-        if boxes and max(max(box.corners) for box in boxes) <= TOLERANCE:
+        drawn = [box.corners for box in boxes if defect_of(box.corners, size) is None]
+        if drawn and max(map(max, drawn)) <= TOLERANCE:
             raise InputError(
                 f"Every box of {record} lies in the first pixel. Are they shares of the image? "
                 "Multiply them by its width and height."
@@ -86,15 +87,17 @@ class Shards(ShardsWithClasses):
                     "dataset.box_format",
                 )
             corners[:, 2:] += corners[:, :2] * (self.box_format == "xywh")
-            crowds = record.get(f"{holder}iscrowd") or [False] * len(classes)
-            areas = record.get(f"{holder}area") or (corners[:, 2:] - corners[:, :2]).prod(axis=1)
-            rows = zip(corners.tolist(), classes, crowds, areas, strict=True)
-            return [
-                Box(
-                    "", written_class(record, path, name), tuple(box), bool(crowd), area=float(area)
-                )
-                for box, name, crowd, area in rows
-            ], path
+            crowds, areas = (
+                record.get(holder + name) or [None] * len(classes) for name in ("iscrowd", "area")
+            )
+            boxes = []
+            for box, name, crowd, area in zip(
+                corners.tolist(), classes, crowds, areas, strict=True
+            ):
+                area = (box[2] - box[0]) * (box[3] - box[1]) if area is None else float(area)
+                name, is_crowd = written_class(record, path, name), bool(int(crowd or 0))
+                boxes.append(Box("", name, tuple(box), is_crowd, area=area))
+            return boxes, path
         except (TypeError, ValueError):
             raise InputError(
                 f"{record} needs four numbers in '{boxes_path}' for each class in '{path}'. "
