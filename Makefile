@@ -5,7 +5,7 @@ BIN := .venv/bin
 READY := .venv/installed
 DEMOS := demo_dense,demo_sparse,demo_detection,demo_classification,demo_depth
 
-.PHONY: run test long-test gpu-test versions-test lint gate baselines slurm-test crash-test accuracy-test same-bits bench docs
+.PHONY: run test long-test gpu-test versions-test lint gate baselines slurm-test crash-test accuracy-test same-bits bench bench-all docs
 
 run: $(READY)
 	$(BIN)/expframe $(ARGS)
@@ -58,7 +58,11 @@ same-bits: $(READY)
 
 bench: $(READY)
 	$(BIN)/pip install --constraint constraints.txt --editable '.[bench]'
+	$(BIN)/python benchmarks/tasks.py $(ARGS)
+
+bench-all: bench
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/int8.py
 	$(BIN)/python benchmarks/data_path.py
 	$(BIN)/python benchmarks/coco_scoring.py
 	$(BIN)/python benchmarks/check_scale.py

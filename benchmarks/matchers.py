@@ -1,27 +1,70 @@
-"""Time and peak memory of the published sparse matchers, by the number of keypoints.
+"""Time and peak memory of the published sparse matchers on one pair, beside their rivals.
+
+usage: matchers.py [KEYPOINTS...]
 
 Each case runs in a process of its own, so that the peak is its own. Weights and inputs are random,
 SGM is given all its 256 seeds, and both Sinkhorns run 10 iterations.
 """
 
-import multiprocessing
+import json
 import resource
 import statistics
+import sys
+import tempfile
 import time
+from functools import partial
+from pathlib import Path
 
 import torch
 import torch.nn.functional as F
+from same_bits import RELEASE, install
+from timing import in_turns, run
 
 from expframe.tasks.sparse_matching.lightglue import LightGlue
 from expframe.tasks.sparse_matching.sgm import Sgm
 from expframe.tasks.sparse_matching.superglue import SuperGlue
 
-MODELS = {
-    "sgm": lambda: Sgm(sinkhorn_iterations=10, eval_min_ratio=1, min_reseed_confidence=0),
-    "superglue": lambda: SuperGlue(sinkhorn_iterations=10),
-    "lightglue": lambda: LightGlue(descriptor_size=128, stop_share=1),
+
+def superglue_layers_alone():
+    """Its attention and the linear layers around it, with nothing between them."""
+    model = SuperGlue()
+
+    def match(pair):
+        features = pair["descriptors"][0]
+        joined = features.repeat(1, 1, 2)
+        for unit in (*model.within, *model.across):
+            parts = (layer(features) for layer in (unit.query, unit.key, unit.value))
+            heads = (part.unflatten(2, (model.heads, -1)).transpose(1, 2) for part in parts)
+            unit.merge(F.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2))
+            unit.update.last(unit.update.hidden[0](joined))
+
+    return match
+
+
+def kornias_lightglue():
+    """The tests show that the two compute the same. Without early stops, no weight costs more."""
+    from kornia.feature import LightGlue
+
+    model = LightGlue(None, input_dim=128, depth_confidence=-1, width_confidence=-1).eval()
+
+    def match(pair):
+        size = torch.tensor([[1000, 1000]])
+        views = zip(pair["keypoints"].unbind(1), pair["descriptors"].unbind(1), strict=True)
+        images = ({"keypoints": k + 500, "descriptors": d, "image_size": size} for k, d in views)
+        model(dict(zip(("image0", "image1"), images, strict=True)))
+
+    return match
+
+
+MATCHERS = {
+    "sgm": lambda: (
+        Sgm(sinkhorn_iterations=10, eval_min_ratio=1, min_reseed_confidence=0).eval().match
+    ),
+    "superglue": lambda: SuperGlue(sinkhorn_iterations=10).eval().match,
+    "its layers alone": superglue_layers_alone,
+    "lightglue": lambda: LightGlue(descriptor_size=128, stop_share=1).eval().match,
+    "kornia's": kornias_lightglue,
 }
-REPEATS = {1000: 5, 2000: 3, 4000: 3, 8000: 1}
 
 
 def random_pair(count):
@@ -42,26 +85,34 @@ def peak_megabytes():
 @torch.no_grad()
 def measure(name, count):
     torch.manual_seed(0)
-    model, pair = MODELS[name]().eval(), random_pair(count)
-    model.match(random_pair(64))
+    match, pair = MATCHERS[name](), random_pair(count)
+    match(random_pair(64))
     before, seconds = peak_megabytes(), []
-    for _ in range(REPEATS[count]):
+    for _ in range(2):
         began = time.perf_counter()
-        model.match(pair)
+        match(pair)
         seconds.append(time.perf_counter() - began)
-    return statistics.median(seconds), peak_megabytes() - before
+    return {"pair": statistics.mean(seconds), "rise": peak_megabytes() - before}
 
 
-def main():
-    with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
-        for count in REPEATS:
-            found = {name: pool.apply(measure, (name, count)) for name in MODELS}
-            cells = [
-                f"{name} {seconds:.2f} s {peak:.0f} MB" for name, (seconds, peak) in found.items()
-            ]
-            ratio = found["superglue"][0] / found["sgm"][0]
-            print(f"{count} keypoints:", *cells, f"superglue/sgm {ratio:.2f}", sep="  ", flush=True)
+def apart(name, count, _, **variables):
+    return run(Path(__file__).resolve(), "--one", name, count, variables=variables)
 
 
-if __name__ == "__main__":
-    main()
+def compare(counts):
+    with tempfile.TemporaryDirectory() as release:
+        install(RELEASE, Path(release))
+        for count in counts or [4000]:
+            old = {"the release's": partial(apart, "sgm", count, PYTHONPATH=release)}
+            rows = {name: partial(apart, name, count) for name in ("sgm", "superglue")}
+            limit = {"its layers alone": partial(apart, "its layers alone", count)}
+            in_turns(f"{count} keypoints: s and MB", old | rows | limit, "pair", "rise")
+    for count in counts or [2000]:
+        rows = {name: partial(apart, name, count) for name in ("kornia's", "lightglue")}
+        in_turns(f"{count} keypoints: s and MB", rows, "pair", "rise")
+
+
+if sys.argv[1:2] == ["--one"]:
+    print(json.dumps(measure(sys.argv[2], int(sys.argv[3]))))
+else:
+    compare(sys.argv[1:])

@@ -1,49 +1,19 @@
-"""expframe beside its peers, and beside itself. Needs a quiet machine and EXPFRAME_DATA.
+"""expframe's start, ranks and options. Needs a quiet machine and EXPFRAME_DATA.
 
 usage: speed.py [NAME...]
 """
 
 import os
 import sys
-from functools import partial
 from pathlib import Path
 
-from timing import HERE, expframe, in_turns, run
+from timing import expframe, in_turns, run
 
 DATA = Path(os.environ["EXPFRAME_DATA"]).resolve()
-CIFAR, BCCD = DATA / "classification/cifar10_subset", DATA / "detection/bccd"
+CIFAR = DATA / "classification/cifar10_subset"
 ON_CIFAR = ["dataset=cifar10", f"dataset.root={CIFAR}", "eval.at_start=false"]
 RESNET = [*ON_CIFAR, "model=resnet9", "model.width=16"]
 MARK = "+callbacks.mark._target_=first_step.Mark"
-
-
-def _beside_peers(kind: str, recipe: list[str], epochs: int, *figures: str) -> None:
-    own = [*recipe, f"train.epochs={epochs}", "eval.every_epochs=null", MARK]
-    peer = partial(run, HERE / "peers/classify.py")
-    contenders = {"expframe": lambda seed: expframe(*own, f"seed={seed}")}
-    for name in ("lightning", "plain", "tuned"):
-        contenders[name] = partial(peer, name, kind, CIFAR, epochs)
-    in_turns(f"CIFAR-10, {kind}", contenders, *figures)
-
-
-def resnet() -> None:
-    _beside_peers("resnet9", RESNET, 2, "speed", "accuracy", "memory", "first_step")
-
-
-def mlp() -> None:
-    recipe = [*ON_CIFAR, "model=mlp", "schedule=one_cycle", "optimizer.weight_decay=0.01"]
-    _beside_peers("mlp", recipe, 3, "speed", "accuracy")
-
-
-def ssd() -> None:
-    own = ["model=ssd", "dataset=voc", f"dataset.root={BCCD}", "model.pretrained=false"]
-    own += ["model.backbone=resnet18", "transforms.size=300", "model.pyramid_width=null"]
-    own += ["train.max_steps=9", "eval.at_start=false", "data.holdout=0.02", "log.pictures=0"]
-    contenders = {
-        "expframe": lambda _: expframe(*own),
-        "torchvision": lambda _: run(HERE / "peers/detect.py", BCCD, 9),
-    }
-    in_turns("SSD on BCCD", contenders, "speed")
 
 
 def start() -> None:
@@ -81,13 +51,21 @@ def scale() -> None:
 
 
 def options() -> None:
-    own = [*RESNET, "train.max_steps=30", "data.holdout=0.02"]
-    contenders = {
-        name: lambda _, name=name: expframe(*own, name)
-        for name in ("train.precision=fp32", "train.precision=bf16", "train.compile=true")
+    """The first 20 steps, in which a model is compiled, count only in the whole command's time."""
+    own = ["dataset=cifar10", f"dataset.root={CIFAR}", "data.holdout=0.02", "log.pictures=0"]
+    own += ["benchmark=performance", "benchmark.warmup=20", "benchmark.steps=50"]
+    models = {
+        "ResNet-9": ["model=resnet9", "model.width=16"],
+        "MobileNetV2": ["model=timm", "model.name=mobilenetv2_050", "transforms.size=96"],
     }
-    in_turns("Options", contenders, "speed", "seconds", repeats=1)
+    for title, model in models.items():
+        words = [*own, *model, "train.batch_size=32"]
+        contenders = {
+            name: lambda _, name=name, words=words: expframe(*words, name)
+            for name in ("train.precision=fp32", "train.precision=auto", "train.compile=true")
+        }
+        in_turns(title, contenders, "speed", "seconds", repeats=1)
 
 
-for name in sys.argv[1:] or ["resnet", "mlp", "ssd", "start", "ranks", "scale", "options"]:
+for name in sys.argv[1:] or ["start", "ranks", "scale", "options"]:
     globals()[name]()

@@ -22,7 +22,7 @@ def run(
     *words: object, statuses: tuple[int, ...] = (0,), variables: Mapping[str, str] = {}
 ) -> Figures:
     """Runs Python in an empty folder. Memory is the peak over all its processes, each shared page
-    counted once. A last line of JSON, or a run in `run/`, adds its figures."""
+    counted once. A last line of JSON, a run in `run/` and a `figures.json` add their figures."""
     with tempfile.TemporaryDirectory() as folder, Path(folder, "output").open("w+") as output:
         command, environment = (
             [sys.executable, *map(str, words)],
@@ -45,6 +45,8 @@ def run(
             result = json.loads(file.read_text())
             figures |= {"speed": result["samples_per_second"], **result["metrics"]}
             figures |= {"stage": sum(result["seconds"].values())}
+        if (file := Path(folder, "figures.json")).exists():
+            figures |= json.loads(file.read_text())
         if (file := Path(folder, "first_step")).exists():
             figures["first_step"] = file.stat().st_mtime
         if "first_step" in figures:

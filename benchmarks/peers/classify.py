@@ -7,12 +7,12 @@ With the last three it takes the GPU, if there is one, and bf16.
 
 import json
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from clock import Clock
 from PIL import Image
 
 from expframe.tasks.classification.models import MLP, ResNet9
@@ -22,7 +22,7 @@ WIDTH, BATCH, WORKERS = map(int, sys.argv[6:] or [16, 64 if kind == "resnet9" el
 ON_GPU = bool(sys.argv[6:]) and torch.cuda.is_available()
 DEVICE = torch.device("cuda" if ON_GPU else "cpu")
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
-UNTIMED_STEPS = 20 if ON_GPU else 3
+UNTIMED_STEPS = 20 if ON_GPU else 4
 
 
 def read(pattern: str) -> tuple[np.ndarray, torch.Tensor]:
@@ -31,21 +31,10 @@ def read(pattern: str) -> tuple[np.ndarray, torch.Tensor]:
     return records[:, 1:].reshape(-1, 3, 32, 32), torch.from_numpy(records[:, 0]).long()
 
 
-class Clock:
-    def __init__(self) -> None:
-        self.steps = self.samples = 0
-
-    def tick(self, samples: int) -> None:
-        self.steps += 1
-        if ON_GPU and self.steps in (UNTIMED_STEPS, STEPS):
-            torch.cuda.synchronize()
-        self.ended = time.time()
-        if self.steps == 1:
-            self.first_step = self.ended
-        if self.steps <= UNTIMED_STEPS:
-            self.began = self.ended
-        else:
-            self.samples += samples
+def tick(samples: int) -> None:
+    if ON_GPU and clock.steps + 1 in (UNTIMED_STEPS, STEPS):
+        torch.cuda.synchronize()
+    clock.tick(samples)
 
 
 def optimisation(fused: bool | None = None):
@@ -118,7 +107,7 @@ def loop(batches, optimizer, schedule) -> None:
         loss.backward()
         optimizer.step()
         schedule.step()
-        clock.tick(len(targets))
+        tick(len(targets))
 
 
 def with_lightning() -> None:
@@ -135,7 +124,7 @@ def with_lightning() -> None:
             return loss
 
         def on_train_batch_end(self, outputs, batch, index):
-            clock.tick(len(batch[1]))
+            tick(len(batch[1]))
 
         def configure_optimizers(self):
             optimizer, schedule = optimisation()
@@ -151,7 +140,7 @@ def with_lightning() -> None:
 torch.manual_seed(seed)
 torch.backends.cudnn.benchmark = True
 model = (ResNet9(10, WIDTH) if kind == "resnet9" else MLP(10)).to(DEVICE)
-(pixels, labels), clock = read("data_batch_*.bin"), Clock()
+(pixels, labels), clock = read("data_batch_*.bin"), Clock(UNTIMED_STEPS)
 STEPS = epochs * -(-len(labels) // BATCH)
 if peer == "lightning":
     with_lightning()
@@ -169,5 +158,4 @@ images, targets = read("test_batch.bin")
 model.cpu()
 with torch.no_grad():
     guesses = torch.cat([model.eval()(part) for part in normalised(images).split(BATCH)]).argmax(1)
-figures = {"speed": clock.samples / (clock.ended - clock.began), "first_step": clock.first_step}
-print("\n" + json.dumps(figures | {"accuracy": float((guesses == targets).float().mean())}))
+print("\n" + json.dumps(clock.figures | {"accuracy": float((guesses == targets).float().mean())}))

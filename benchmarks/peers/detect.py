@@ -5,11 +5,11 @@ usage: detect.py BCCD_ROOT STEPS
 
 import json
 import sys
-import time
 from collections import OrderedDict
 from pathlib import Path
 
 import torch
+from clock import Clock
 from torchvision import tv_tensors
 from torchvision.models.detection.anchor_utils import DefaultBoxGenerator
 from torchvision.models.detection.ssd import SSD
@@ -18,7 +18,6 @@ from torchvision.transforms import v2
 from expframe.tasks.detection import ssd
 from expframe.tasks.detection.voc import Voc
 
-UNTIMED_STEPS = 3
 cells, own = Voc(Path(sys.argv[1])), ssd.SSD(num_classes=3, image_size=300)
 transform = v2.Compose(
     [
@@ -48,12 +47,11 @@ def example(index: int):
 
 defaults = DefaultBoxGenerator([[2]] * len(own.levels))  # four boxes a cell, as in expframe's
 model = SSD(Trunk(), defaults, (300, 300), 4, image_mean=[0] * 3, image_std=[1] * 3)
-optimizer, steps = torch.optim.AdamW(model.parameters(), 1e-3), int(sys.argv[2])
-for step, chosen in enumerate(torch.randperm(len(cells)).split(8)[:steps]):
-    if step == UNTIMED_STEPS:
-        began = time.perf_counter()
+optimizer, clock = torch.optim.AdamW(model.parameters(), 1e-3), Clock()
+for chosen in torch.randperm(len(cells)).split(8)[: int(sys.argv[2])]:
     images, targets = zip(*map(example, chosen.tolist()), strict=True)
     optimizer.zero_grad()
     sum(model(list(images), list(targets)).values()).backward()
     optimizer.step()
-print(json.dumps({"speed": 8 * (steps - UNTIMED_STEPS) / (time.perf_counter() - began)}))
+    clock.tick(len(chosen))
+print(json.dumps(clock.figures))

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 from expframe.errors import InputError
 from expframe.utils.files import parse_json, write_json
 
-NUMERICS_VERSION = 4
+NUMERICS_VERSION = 5
 """Raise it when a change gives an unchanged config other weights. A run that is resumed across the
 change goes on, and reports `exact: false`."""
 

@@ -103,7 +103,6 @@ def test_real_cifar_has_one_hash_however_it_is_read(start, cli, store, cifar_roo
 
     killed = [*recipe, "checkpoint.every_steps=4", "hydra.run.dir=killed"]
     cli(*killed, *strike(9, "kill_run"), "ranks=2", status=-9)
-    (tmp_path / "killed/struck").unlink()
     shutil.rmtree(tmp_path / "cache/expframe/shards")  # as on another machine
     second = start("resume", "killed", "ranks=4", "train.workers=2")
     wait_until(lambda: "epoch 1/2" in second.output)

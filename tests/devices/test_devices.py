@@ -129,7 +129,7 @@ def test_tf32_is_off_where_all_bits_are_needed(on_device, tmp_path):
     watcher = "+callbacks.tf32._target_=on_devices.WatchTf32"
     on_device(*TINY_SPARSE, "train.workers=0", "train.max_steps=1", watcher)
     seen = json.loads((tmp_path / "tf32.json").read_text())
-    in_32_bits = ("sinkhorn", "descriptor_distances", "_is_near")
+    in_32_bits = ("_log_scalings", "descriptor_distances", "_strongest_near")
     assert {name: seen[name] for name in in_32_bits} == dict.fromkeys(in_32_bits, False)
     assert seen["forward"] is True  # the linear layers
 

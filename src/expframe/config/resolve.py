@@ -1,15 +1,18 @@
 """Turning a config's `auto` and `null` into numbers, once, at a run's first start."""
 
 import secrets
+from typing import Literal
 
 from expframe.config.schema import Config, Count, Natural, Train
 from expframe.errors import InputError
+from expframe.utils.native_bf16 import has_native_bf16
 from expframe.utils.system import usable_cores
 
 
 class ResolvedTrain(Train):
     shards: Count
     threads: Count
+    precision: Literal["fp32", "fp16", "bf16"]
 
 
 class ResolvedConfig(Config):
@@ -35,6 +38,8 @@ def resolve(config: Config, local_ranks: int, stored: Config | None = None) -> R
     if config.train.threads == "auto":
         fair_share = max(1, usable_cores() // local_ranks)
         plain["train"]["threads"] = stored.train.threads if stored else fair_share
+    if config.train.precision == "auto":
+        plain["train"]["precision"] = stored.train.precision if stored else _best_precision(config)
     resolved = ResolvedConfig.model_validate(plain).with_metadata(**vars(config.metadata))
 
     shards = resolved.train.shards
@@ -48,3 +53,7 @@ def resolve(config: Config, local_ranks: int, stored: Config | None = None) -> R
     if config.uses_train_split and shards > config.train.batch_size:
         raise InputError(f"train.batch_size is too small for {shards} shards. Raise it.")
     return resolved
+
+
+def _best_precision(config: Config) -> str:
+    return "bf16" if has_native_bf16(may_use_accelerator=config.device != "cpu") else "fp32"

@@ -222,8 +222,9 @@ class Train(Section):
     """Loader processes per rank. auto: none on the CPU; on a GPU as many as threads, up to 8."""
     exact: bool | Auto = "auto"
     """Deterministic kernels and an ordered gradient sum. auto: on for the CPU."""
-    precision: Literal["fp32", "fp16", "bf16"] = "fp32"
-    """The autocast type. fp16 scales the loss dynamically."""
+    precision: Literal["fp32", "fp16", "bf16", "auto"] = "fp32"
+    """The autocast type. fp16 scales the loss dynamically. auto: bf16 where the hardware has it,
+    and else fp32. A run keeps what it began with."""
     channels_last: bool = False
     """Store convolution weights channels-last, which is faster for most networks."""
     compile: bool | Literal["reduce-overhead"] = False

@@ -43,7 +43,7 @@ class Cache:
         if not self._budget:
             return None
         path, seed = self._place_of(key)
-        with suppress(OSError), path.open("rb") as file:
+        with suppress(OSError), path.open("rb", buffering=0) as file:
             checksum, content = int.from_bytes(file.read(4)), file.read()
             if content and zlib.crc32(content, seed) == checksum:  # or else it is made again
                 os.utime(path)

@@ -10,12 +10,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch.utils.data import Dataset, IterableDataset, Subset, TensorDataset
 
 from expframe.data.content import Content, Keys
 from expframe.data.pipeline import Pipeline
+from expframe.data.stacked import StackedSamples
 from expframe.errors import InputError
 from expframe.interfaces import dataset as protocols
 from expframe.interfaces.protocols import offers
@@ -156,7 +156,7 @@ class SplitDataset(Dataset[Sample]):
         with host_generators_preserved():
             return self.pipeline.finish_samples(self.read_batch(seeded), [n.seed for n in seeded])
 
-    def read_batch(self, indices: Sequence[SeededIndex]) -> list[Sample]:
+    def read_batch(self, indices: Sequence[SeededIndex]) -> Sequence[Sample]:
         """Samples that still lack the batch transforms. It may reseed the global generators."""
         if self.reads_stacked and 0 <= min(indices) <= max(indices) < len(self):
             (source,) = self.sources
@@ -164,8 +164,7 @@ class SplitDataset(Dataset[Sample]):
             self.reads_stacked = self.pipeline.leaves_alone(arrays["image"].shape[:1:-1])
             self.last_was_stacked = self.reads_stacked
             if self.reads_stacked:
-                columns = map(_rows_of, arrays.values())
-                return [dict(zip(arrays, row, strict=True)) for row in zip(*columns, strict=True)]
+                return StackedSamples(arrays)
         return [self._transformed(index) for index in indices]
 
     @property
@@ -242,8 +241,3 @@ def _labels_of(dataset: Any) -> NDArray[Any] | None:
     is_labelled = offers(dataset, protocols.HasLabels)
     labels = dataset.labels if is_labelled else getattr(dataset, "targets", None)
     return None if labels is None else np.asarray(labels)
-
-
-def _rows_of(column: NDArray[Any]) -> Sequence[Any]:
-    is_label = column.ndim == 1 and column.dtype.kind in "iu"
-    return list(column.tolist()) if is_label else torch.tensor(column).unbind()

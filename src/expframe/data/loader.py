@@ -172,7 +172,7 @@ class _Reader(Dataset[_Response]):
         else:
             batch = self.collate(samples := self.dataset.pipeline.finish_samples(samples, seeds))
         return MicroBatch(
-            list(map(int, indices)), batch, samples if self.keep_samples else [], seeds
+            list(map(int, indices)), batch, list(samples) if self.keep_samples else [], seeds
         )
 
 

@@ -40,6 +40,7 @@ class LazyImage(Image.Image):
 
     path: object = None  # the file, for messages
     cache_key: object = None
+    identity: object = None  # all that the pixels depend on, for caching what is made of them
     reductions: Sequence[int] = (1,)  # the factors by which `decode` can shrink it
     is_deep = False  # whether `decode` gives a sensor's own values, and not `Pixels`
     value_range: Sequence[float] | None = None

@@ -53,7 +53,7 @@ def _some_images(split: SplitDataset, count: int) -> Iterator[Any]:
 
 def _channels_of(image: Any, pipeline: Pipeline) -> int:
     """A data set's own image counts only if no user's transform could change its channels."""
-    if is_lazy(image):
+    if is_lazy(image) and (image.path or image.is_deep):
         return int(image.channels)
     if pipeline.is_built_in and pipeline.steps and isinstance(image, Image) and image.mode == "L":
         return 1

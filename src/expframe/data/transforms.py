@@ -9,7 +9,6 @@ from random import Random
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
@@ -155,12 +154,19 @@ class RandomShift(BatchTransform):
     keeps_range = True
 
     def __call__(self, images: Tensor, random: Tensor) -> Tensor:
-        (count, _, height, width), margin = images.shape, self.pixels
-        padded = F.pad(images, [margin] * 4, "reflect")
-        top, left = (random[:, :2] * (2 * margin + 1)).long().T
-        windows = padded.unfold(2, height, 1).unfold(3, width, 1)
-        shifted = windows[torch.arange(count, device=images.device), :, top, left].contiguous()
-        return shifted.flip(3).where(random[:, 2, None, None, None] < self.flip, shifted)
+        count, channels, height, width = images.shape
+        top, left = ((random[:, :2] * (2 * self.pixels + 1)).long() - self.pixels).T
+        rows, columns = _mirrored(top, height), _mirrored(left, width)
+        columns = columns.flip(1).where(random[:, 2, None] < self.flip, columns)
+        planes = torch.arange(count * channels, device=images.device).view(count, channels, 1)
+        lines = images.reshape(-1, width).index_select(0, (planes * height + rows[:, None]).ravel())
+        return lines.view(images.shape).gather(3, columns[:, None, None].expand_as(images))
+
+
+def _mirrored(starts: Tensor, length: int) -> Tensor:
+    """`length` positions from each start, which turn back at both ends of 0..length - 1."""
+    positions = starts[:, None] + torch.arange(length, device=starts.device)
+    return length - 1 - (positions % max(1, 2 * length - 2) - length + 1).abs()
 
 
 @dataclass
@@ -214,5 +220,5 @@ class Normalize(BatchTransform):
     def __call__(self, images: Tensor, random: Tensor) -> Tensor:
         mean, std = torch.tensor(self.statistics(images.shape[1]))[..., None, None]
         scale = 1 / std / (255 if images.dtype == torch.uint8 else 1)
-        terms = *to_device(torch.stack([-mean / std, scale]), images.device), images.float()
-        return torch.addcmul(*terms, out=terms[-1])  # one pass over the batch
+        offset, scale = to_device(torch.stack([-mean / std, scale]), images.device)
+        return images.float().mul_(scale).add_(offset)

@@ -45,6 +45,13 @@ def default_device() -> torch.device:
     return CPU if found is None or found.type == "mps" else found  # mps is untested
 
 
+def accelerator_has_bf16() -> bool | None:
+    """None without one. It starts CUDA."""
+    if (device := default_device()) == CPU:
+        return None
+    return bool(torch.get_device_module(device).is_bf16_supported(including_emulation=False))
+
+
 def has_own_memory(device: torch.device) -> bool:
     """If so, copies to it can be asynchronous, from pinned memory and on a stream of their own."""
     return device.type not in ("cpu", "mps")

@@ -15,7 +15,7 @@ from expframe.errors import InputError
 
 _PR_SET_PDEATHSIG = 1
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_CGROUPS = Path("/sys/fs/cgroup")
+_CGROUPS, _CPUINFO = Path("/sys/fs/cgroup"), Path("/proc/cpuinfo")
 _QUOTA_AND_PERIOD = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])  # v2, v1
 
 
@@ -84,10 +84,16 @@ def usable_cores(cgroups: Path = _CGROUPS) -> int:
 
 
 def processor_name() -> str:
-    cpuinfo = Path("/proc/cpuinfo")
-    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
-    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    return next(names, platform.machine())
+    return _cpuinfo("model name") or platform.machine()
+
+
+def processor_flags() -> set[str]:
+    return set(_cpuinfo("flags", "Features").split())
+
+
+def _cpuinfo(*fields: str) -> str:
+    lines = _CPUINFO.read_text().splitlines() if _CPUINFO.exists() else []
+    return next((line.partition(":")[2].strip() for line in lines if line.startswith(fields)), "")
 
 
 def restrict_visible_gpus(devices: Sequence[int] | None) -> None:

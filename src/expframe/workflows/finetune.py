@@ -8,6 +8,7 @@ from functools import partial
 import torch
 from torch import nn
 
+from expframe.config.resolve import ResolvedConfig
 from expframe.config.schema import Config
 from expframe.data.dataset import SeededIndex, SplitDataset
 from expframe.data.pixels import image_keys, pixels_of
@@ -62,7 +63,7 @@ def rate_factors(model: nn.Module, config: Config) -> dict[nn.Parameter, float]:
 
 @contextmanager
 def trunk_computed_once(
-    model: nn.Module, config: Config, train: SplitDataset, device: torch.device
+    model: nn.Module, config: ResolvedConfig, train: SplitDataset, device: torch.device
 ) -> Iterator[None]:
     """Under `probe`, and where each rank runs the whole model as it is."""
     parallel = config.parallel

@@ -14,6 +14,7 @@ import numpy as np
 import tifffile
 from PIL import ExifTags, Image
 
+from expframe.data.cache import cache
 from expframe.data.io import extras
 from expframe.data.io.arrays import read_array
 from expframe.data.io.member import File
@@ -54,10 +55,25 @@ def open_image(path: File) -> LazyImage:
     image.path = path
     if stat is None:  # data that comes in shards would not fit into the cache
         return image
-    is_old = abs(time.time() - stat.st_ctime) > _MIN_CACHED_AGE
-    if is_old and math.prod(image.size) >= _MIN_CACHED_PIXELS:
-        image.cache_key = str(path), stat.st_ino, stat.st_size, stat.st_ctime_ns, _DECODER_VERSIONS
+    if math.prod(image.size) >= _MIN_CACHED_PIXELS:
+        image.cache_key = cache_key_of(path, stat)
     return image
+
+
+def cache_key_of(path: File, stat: os.stat_result) -> object:
+    """For what is decoded from a file. None if the file is too new to be known by its `stat`."""
+    if abs(time.time() - stat.st_ctime) <= _MIN_CACHED_AGE:
+        return None
+    return str(path), stat.st_ino, stat.st_size, stat.st_ctime_ns, _DECODER_VERSIONS
+
+
+def read_cached_array(path: File) -> Pixels:
+    """As `read_array`, through the cache for a PNG, which is slow to decode."""
+    with suppress(OSError):  # `read_array` says what is wrong
+        is_png = path.suffix.lower() == ".png"
+        if is_png and isinstance(path, Path) and (key := cache_key_of(path, path.stat())):
+            return cache.get((key, "array"), lambda: {"array": read_array(path)})["array"]
+    return read_array(path)
 
 
 def read_image(path: Path, cached: bool = True) -> Image.Image:

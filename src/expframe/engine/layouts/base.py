@@ -62,7 +62,8 @@ class Layout(ABC):
             parameter.grad = None
         if self._buffers_after_first:
             self._set_buffers(self._buffers_after_first)
-        self.group.broadcast_tensors(list(self.objective.buffers()))
+        if self.group.size > 1:
+            self.group.broadcast_tensors(list(self.objective.buffers()))
 
     def forward(
         self, module: Callable[..., SampleLosses], batch: GlobalBatch, index: int

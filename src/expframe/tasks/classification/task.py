@@ -17,6 +17,7 @@ from expframe.data.drawing import drawn_size, is_picture, to_picture
 from expframe.data.io.images import single_images
 from expframe.data.io.predictions import write_predictions_file
 from expframe.data.pixels import ByteImageTask, size_of, stack_images
+from expframe.data.stacked import StackedSamples
 from expframe.tasks.classification.analysis import Outcome, analyze_outcomes
 from expframe.tasks.classification.losses import logits_of
 from expframe.tasks.classification.metrics import DIRECTIONS, Rank, accuracies
@@ -56,6 +57,9 @@ class Classification(ByteImageTask):
         return [self.name_of(int(sample["label"]))]
 
     def collate_bytes(self, samples: Sequence[Sample]) -> Batch:
+        if isinstance(samples, StackedSamples) and self._needs_no_check(samples):
+            image, label = samples.columns["image"].copy(), samples.columns["label"].astype("int64")
+            return {"image": torch.from_numpy(image), "label": torch.from_numpy(label)}
         if isinstance(images := stack_images([sample["image"] for sample in samples]), list):
             shapes = sorted({tuple(image.shape) for image in images})
             raise InputError(
@@ -130,6 +134,14 @@ class Classification(ByteImageTask):
         best = torch.argsort(prediction, descending=True, stable=True)[:5].tolist()
         top5 = {self.name_of(index): float(prediction[index]) for index in best}
         return {"class": self.name_of(best[0]), "top5": top5}
+
+    def _needs_no_check(self, samples: StackedSamples) -> bool:
+        """Whether these are just images and valid labels, and no subclass looks at each sample."""
+        if samples.columns.keys() != {"image", "label"} or type(self) is not Classification:
+            return False
+        labels = samples.columns["label"]
+        is_class = labels.ndim == 1 and labels.dtype.kind in "iu"
+        return is_class and 0 <= labels.min() <= labels.max() < len(self.classes)
 
     def _checked_logits(self, output: Tensor | Mapping[str, Tensor]) -> Tensor:
         logits = logits_of(output)

@@ -14,8 +14,8 @@ from torch import Tensor
 
 from expframe import InputError, Sample
 from expframe.data.io.accounting import FileDataset
-from expframe.data.io.arrays import array_size, read_array
-from expframe.data.io.decoding import open_image
+from expframe.data.io.arrays import array_size
+from expframe.data.io.decoding import open_image, read_cached_array
 from expframe.data.io.paths import fingerprint_files
 from expframe.data.posed.cameras import Size, has_same_shape
 from expframe.errors import abridge
@@ -82,7 +82,7 @@ class DepthFiles(FileDataset):
         return open_image(file)
 
     def _read_map(self, file: Path) -> NDArray[Any]:
-        return read_array(file)
+        return read_cached_array(file)
 
     def _sizes(self, image_file: Path, depth_file: Path) -> tuple[Size, Size]:
         return open_image(image_file).size, array_size(depth_file)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-import torch
 import torch.nn.functional as F
 from pydantic import PositiveFloat
 from torch import Tensor, nn
@@ -82,13 +81,12 @@ class SiLog(nn.Module):
 
     def forward(self, output: Output, batch: Batch, step: int) -> Tensor:
         prediction, target, valid = _flatten_pair(output, batch)
-        error = self._log(prediction) - self._log(target)
-        variance = (
-            _masked_mean(error.square(), valid)
-            - self.invariance * _masked_mean(error, valid).square()
-        )
-        return 10 * variance.clamp(min=1e-12).sqrt() * valid.any(dim=1)
+        error = (self._log(prediction) - self._log(target)).where(valid, 0)
+        count = valid.sum(dim=1)
+        mean, mean_square = (x.sum(dim=1) / count.clamp(min=1) for x in (error, error * error))
+        variance = mean_square - self.invariance * mean.square()
+        return 10 * variance.clamp(min=1e-12).sqrt() * (count > 0)
 
     def _log(self, depth: Tensor) -> Tensor:
-        tangent = depth / self._LOG_FROM - 1 + depth.new_full((), self._LOG_FROM).log()
-        return torch.where(depth < self._LOG_FROM, tangent, depth.clamp(min=self._LOG_FROM).log())
+        above = F.threshold(depth, self._LOG_FROM, self._LOG_FROM)
+        return above.log().add(depth - above, alpha=1 / self._LOG_FROM)

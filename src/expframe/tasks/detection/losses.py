@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat, NonNegativeInt
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
-from torchvision.ops import box_convert, box_iou
+from torchvision.ops import box_convert
 
 from expframe import Batch
 from expframe.tasks.detection.default_boxes import decode, encode
@@ -29,19 +29,32 @@ def match(
     # One more row of padding keeps the shapes valid in a batch without objects.
     objects = F.pad(pad_sequence(list(boxes), batch_first=True), (0, 0, 0, 1))
     classes = F.pad(pad_sequence([label + 1 for label in labels], batch_first=True), (0, 1))
-    overlaps = box_iou(objects.flatten(0, 1), corners).view(*classes.shape, -1)
-    positions = torch.arange(len(corners), device=corners.device)
-    is_best_box = overlaps.argmax(dim=2, keepdim=True) == positions
-    priority, assigned = (overlaps + 2 * (is_best_box & (classes > 0)[..., None])).max(dim=1)
+    overlaps = _overlaps(objects, corners)
+    best, best_box = overlaps.max(dim=2, keepdim=True)
+    overlaps.scatter_(2, best_box, best + 2 * (classes > 0)[..., None])
+    priority, assigned = overlaps.max(dim=1)
     is_positive = priority > min_iou
     targets = objects.gather(1, assigned[..., None].expand(-1, -1, 4))
     return targets.where(is_positive[..., None], corners), classes.gather(1, assigned) * is_positive
 
 
+def _overlaps(objects: Tensor, corners: Tensor) -> Tensor:
+    """The IoUs (N, objects, D). torchvision's has x and y innermost, which does not vectorise."""
+    left, top, right, bottom = objects.movedim(2, 0)[..., None]
+    lefts, tops, rights, bottoms = corners.T.contiguous()
+    widths = right.minimum(rights).sub_(left.maximum(lefts)).relu_()
+    shared = widths.mul_(bottom.minimum(bottoms).sub_(top.maximum(tops)).relu_())
+    areas = (right - left) * (bottom - top) + (rights - lefts) * (bottoms - tops)
+    ious: Tensor = shared.div_(areas.sub_(shared))
+    return ious
+
+
 def giou_loss(boxes: Tensor, targets: Tensor, epsilon: float = 1e-7) -> Tensor:
     """One minus the generalised IoU (Rezatofighi et al., 2019), of corners (..., 4). torchvision's
     selects by a mask, for which the host would wait."""
-    (low, high), (target_low, target_high) = boxes.chunk(2, dim=-1), targets.chunk(2, dim=-1)
+    (low, high), (target_low, target_high) = (
+        corners.movedim(-1, 0).contiguous().chunk(2) for corners in (boxes, targets)
+    )
     overlap = _area((high.minimum(target_high) - low.maximum(target_low)).relu())
     union = _area(high - low) + _area(target_high - target_low) - overlap
     iou = overlap / (union + epsilon)
@@ -50,7 +63,8 @@ def giou_loss(boxes: Tensor, targets: Tensor, epsilon: float = 1e-7) -> Tensor:
 
 
 def _area(sides: Tensor) -> Tensor:
-    return sides[..., 0] * sides[..., 1]
+    width, height = sides.unbind()
+    return width * height
 
 
 class MultiBox(nn.Module):
@@ -87,7 +101,8 @@ class MultiBox(nn.Module):
         negative_loss = class_loss.detach().masked_fill(is_positive, -1)
         hardest = negative_loss.argsort(stable=True, descending=True)
         negatives = (self.negatives_per_positive * positives).clamp(min=self.min_negatives)
-        is_counted = is_positive | (hardest.argsort(dim=1) < negatives[:, None])
+        is_mined = torch.arange(len(defaults), device=defaults.device) < negatives[:, None]
+        is_counted = is_positive | torch.empty_like(is_mined).scatter_(1, hardest, is_mined)
 
         total = self.box_weight * box_loss * is_positive + class_loss * is_counted
         loss: Tensor = total.sum(dim=1) / positives.clamp(min=1)

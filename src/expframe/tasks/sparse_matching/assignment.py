@@ -18,8 +18,15 @@ Matches = tuple[Tensor, Tensor]
 """Two tensors (pairs, N): each keypoint's match in the second image or -1, and its confidence."""
 
 
-def pair_mask(mask: Tensor) -> Tensor:
-    return mask[:, 0, :, None] & mask[:, 1, None, :]
+def has_no_padding(mask: Tensor) -> bool:
+    """False where it cannot be known: a GPU's host would wait, and a graph has no branches."""
+    return mask.is_cpu and not torch.compiler.is_compiling() and bool(mask.all())
+
+
+def fill_padding_(scores: Tensor, mask: Tensor, value: float) -> Tensor:
+    if has_no_padding(mask):
+        return scores
+    return scores.masked_fill_(~mask[:, 0, :, None], value).masked_fill_(~mask[:, 1, None], value)
 
 
 def sinkhorn(scores: Tensor, dustbin: Tensor, mask: Tensor, iterations: int) -> Tensor:
@@ -31,21 +38,33 @@ def sinkhorn(scores: Tensor, dustbin: Tensor, mask: Tensor, iterations: int) -> 
     """
     with full_precision(scores.device):
         masses = torch.cat([mask, mask.sum(dim=2, keepdim=True).flip(1)], dim=2).float()
-        is_absent = masses == 0
-        couplings = F.pad(scores.float() - dustbin, (0, 1, 0, 1))
-        couplings = couplings.masked_fill(~pair_mask(~is_absent), MASKED)
         rows, columns = masses[:, 0, :, None], masses[:, 1, None, :]
-        no_row, no_column = is_absent[:, 0, :, None], is_absent[:, 1, None, :]
-        for done in range(0, iterations, _ITERATIONS_PER_ABSORPTION):
-            couplings = couplings + _log_scaling(couplings, rows, no_row, dim=2)
-            couplings = couplings + _log_scaling(couplings, columns, no_column, dim=1)
-            kernel = couplings.exp()
-            u, v = torch.ones_like(rows), torch.ones_like(columns)
-            for _ in range(1, min(_ITERATIONS_PER_ABSORPTION, iterations - done)):
-                u = (rows + no_row) / ((v @ kernel.mT).mT + no_row)
-                v = (columns + no_column) / (u.mT @ kernel + no_column)
-            couplings = couplings + u.log() + v.log()
-        return couplings
+        couplings = _with_dustbins(scores, dustbin).masked_fill_(columns == 0, MASKED)
+        for left in range(iterations, 0, -_ITERATIONS_PER_ABSORPTION):
+            count = min(left, _ITERATIONS_PER_ABSORPTION)
+            log_u, log_v = _log_scalings(couplings.softmax(dim=2), rows, columns, count)
+            if left > count:  # the next softmax makes up for the rows' scaling
+                couplings += log_v
+        couplings = couplings.log_softmax(dim=2)
+        return (couplings + log_v).add_(log_u.masked_fill(rows == 0, MASKED))
+
+
+def _with_dustbins(scores: Tensor, dustbin: Tensor) -> Tensor:
+    """Less the dustbin's score, which changes no probability. In place, to spare a copy."""
+    rows, columns = (F.pad(dustbin.new_ones(count), (0, 1)) for count in scores.shape[1:])
+    return F.pad(scores.float(), (0, 1, 0, 1)).addcmul_(rows[:, None], -dustbin * columns)
+
+
+def _log_scalings(
+    kernel: Tensor, rows: Tensor, columns: Tensor, iterations: int
+) -> tuple[Tensor, Tensor]:
+    """The kernel's rows each add up to 1. Padding, which has no mass, gets 0."""
+    no_row, no_column, u = rows == 0, columns == 0, rows
+    v = columns / (u.mT @ kernel + no_column)
+    for _ in range(1, iterations):
+        u = rows / ((v @ kernel.mT).mT + no_row)
+        v = columns / (u.mT @ kernel + no_column)
+    return (u + no_row).log(), (v + no_column).log()
 
 
 def sinkhorn_of_sgmnet(scores: Tensor, dustbin: Tensor, mask: Tensor, iterations: int) -> Tensor:
@@ -53,23 +72,17 @@ def sinkhorn_of_sgmnet(scores: Tensor, dustbin: Tensor, mask: Tensor, iterations
     keypoints, so with unequal counts the two totals differ, and the iterations never converge."""
     with full_precision(scores.device):
         masses = torch.cat([mask, mask.sum(dim=2, keepdim=True) + 1], dim=2).float()
-        couplings = F.pad(scores.float() - dustbin, (0, 1, 0, 1))
-        kernel = couplings.masked_fill(~pair_mask(masses > 0), -1e30).softmax(dim=2)
+        kernel = fill_padding_(_with_dustbins(scores, dustbin), masses > 0, -1e30).softmax(dim=2)
         rows, columns = masses[:, 0, :, None], masses[:, 1, None, :]
         u, v = rows.sign(), columns.sign()
         for _ in range(iterations):
             u = rows / ((v @ kernel.mT).mT + _SGMNET_EPSILON)
             v = columns / (u.mT @ kernel + _SGMNET_EPSILON)
-        return (kernel * u * v).clamp(min=1e-30).log()
+        return (kernel * u * v).clamp_(min=1e-30).log_()
 
 
 SinkhornKind = Literal["balanced", "sgmnet"]
 SINKHORNS = {"balanced": sinkhorn, "sgmnet": sinkhorn_of_sgmnet}
-
-
-def _log_scaling(couplings: Tensor, masses: Tensor, is_absent: Tensor, dim: int) -> Tensor:
-    log_masses = masses.clamp(min=1).log()
-    return (log_masses - couplings.logsumexp(dim, keepdim=True)).masked_fill(is_absent, 0)
 
 
 def best_partners(scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -88,5 +101,5 @@ def mutual_matches(log_assignment: Tensor, min_confidence: float) -> Matches:
 def descriptor_distances(descriptors: Tensor, mask: Tensor) -> Tensor:
     """(pairs, N, N) between descriptors of length 1. Padding is far from everything."""
     with full_precision(descriptors.device):
-        squares = 2 - 2 * descriptors[:, 0] @ descriptors[:, 1].mT
-    return squares.clamp(min=1e-12).sqrt().masked_fill(~pair_mask(mask), -MASKED)
+        squares = (-2 * descriptors[:, 0] @ descriptors[:, 1].mT).add_(2)
+    return fill_padding_(squares.clamp_(min=1e-12), mask, MASKED**2).sqrt_()

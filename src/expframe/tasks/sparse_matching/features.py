@@ -12,6 +12,7 @@ from torch import nn
 
 from expframe import InputError
 from expframe.data.cache import cache
+from expframe.data.pixels import LazyImage
 from expframe.data.posed.cameras import Array
 from expframe.matching.stored import OF_EACH_KEYPOINT, Features
 from expframe.tasks.sparse_matching.learned_features import LearnedFeatures, LearnedKind
@@ -34,15 +35,25 @@ class Extractor:
         return self.detector.settings | {"max_side": self.max_side}
 
     def __call__(self, image: Image.Image, limit: int, use_cache: bool) -> Features:
-        pixels = np.asarray(image.convert(self.detector.image_mode))
-        detect = partial(self._detect, pixels, limit)
-        content = pixels.shape, hashlib.sha256(pixels.tobytes()).digest()
-        key = self.detector.cache_key, self.max_side, limit, content
-        features = cache.get(key, detect) if use_cache else detect()
+        if use_cache:
+            key = self.detector.cache_key, self.max_side, limit, self._identity_of(image)
+            features = cache.get(key, partial(self._detect, image, limit))
+        else:
+            features = self._detect(image, limit)
         descriptors = self.detector.expand(features["descriptors"])  # the cache has them compact
         return features | {"descriptors": descriptors, "size": np.array(image.size)}
 
-    def _detect(self, pixels: Array, limit: int) -> Features:
+    def _pixels_of(self, image: Image.Image) -> Array:
+        return np.asarray(image.convert(self.detector.image_mode))
+
+    def _identity_of(self, image: Image.Image) -> object:
+        if isinstance(image, LazyImage) and image.identity and not image.is_loaded:
+            return image.identity
+        pixels = self._pixels_of(image)
+        return pixels.shape, hashlib.sha256(pixels.tobytes()).digest()
+
+    def _detect(self, image: Image.Image, limit: int) -> Features:
+        pixels = self._pixels_of(image)
         size = np.array(pixels.shape[1::-1])
         shrunk = np.maximum(1, size * min(1, (self.max_side or np.inf) / size.max())).round()
         if (shrunk != size).any():

@@ -1,5 +1,6 @@
 """Pairs made by warping a photo or a generated scene twice."""
 
+import functools
 import random
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -12,9 +13,10 @@ from PIL import Image
 from pydantic import Field, PositiveInt
 
 from expframe import Sample
-from expframe.data.io.decoding import read_image
+from expframe.data.io.decoding import open_image
 from expframe.data.io.image_pairs import SQUARE_CORNERS, PhotoFolder
 from expframe.data.io.paths import Split, fingerprint_files
+from expframe.data.pixels import LazyImage
 from expframe.data.posed.cameras import Array
 from expframe.data.synthetic import GeneratedDataset, draw_scene
 from expframe.data.transforms import Size, height_and_width
@@ -42,17 +44,27 @@ class RandomView:
         )
 
     def __call__(
-        self, photo: Array, size: tuple[int, int], rng: np.random.Generator
+        self, photo: Image.Image, size: tuple[int, int], key: tuple[int | str, ...]
     ) -> tuple[Image.Image, Array]:
-        """A grey view of (width, height), and the homography from the grey `photo` to it."""
-        half = (np.array(photo.shape[::-1]) - 1) / 2
+        """A grey view of (width, height), and the homography from the `photo` to it. The view is
+        drawn when its pixels are needed, which is never if its features are cached."""
+        half, rng = (np.array(photo.size) - 1) / 2, generator(*key)
         window = (self._random_window(half, rng) + half).astype(np.float32)
         frame = ((SQUARE_CORNERS + 1) / 2 * (np.array(size) - 1)).astype(np.float32)
-        if (downscale := np.sqrt(cv2.contourArea(window) / np.prod(size))) > 1.5:
-            photo = cv2.GaussianBlur(photo, (0, 0), downscale / 2)  # against aliasing
         homography = cv2.getPerspectiveTransform(window, frame)
-        view = cv2.warpPerspective(photo, homography, size, borderMode=cv2.BORDER_REPLICATE)
-        return Image.fromarray(_augment(view, rng) if self.photometric else view), homography
+
+        @functools.cache
+        def draw(_: int) -> Array:
+            grey = np.asarray(photo.convert("L"))
+            if (downscale := np.sqrt(cv2.contourArea(window) / np.prod(size))) > 1.5:
+                grey = cv2.GaussianBlur(grey, (0, 0), downscale / 2)  # against aliasing
+            view = cv2.warpPerspective(grey, homography, size, borderMode=cv2.BORDER_REPLICATE)
+            return (_augment(view, rng) if self.photometric else view)[..., None]
+
+        view = LazyImage(size, 1, draw)
+        if isinstance(photo, LazyImage) and photo.cache_key:
+            view.identity = photo.cache_key, self, size, key, np.__version__
+        return view, homography
 
     def _random_window(self, half: Array, rng: np.random.Generator) -> Array:
         """The corners of a convex quadrilateral inside the photo, relative to its centre."""
@@ -121,9 +133,8 @@ class _WarpedPairs(GeneratedDataset, ABC):
         picture = self._picture(number)
         short, long = sorted(self._size)  # a view is portrait if its picture is
         size = (long, short) if picture.width >= picture.height else (short, long)
-        grey = np.asarray(picture.convert("L"))
         (image0, to_first), (image1, to_second) = (
-            self._random_view(grey, size, generator(*self._key, number, view)) for view in views
+            self._random_view(picture, size, (*self._key, number, view)) for view in views
         )
         return {
             "image0": image0,
@@ -167,7 +178,7 @@ class Homographies(_WarpedPairs):
         return str(self.files_of(index)[0])
 
     def _picture(self, number: int) -> Image.Image:
-        return read_image(self._photos[number])
+        return open_image(self._photos[number])
 
 
 class ShapePairs(_WarpedPairs):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from scipy.spatial.distance import cdist
 from torch import Tensor
 
 from expframe import Sample
@@ -48,7 +49,7 @@ class Transfer:
             is_seen = torch.from_numpy(np.outer(seen0, seen1))
         else:
             return None
-        forward, backward = _distances(moved0, points1), _distances(moved1, points0).T
+        forward, backward = _distances(moved0, points1), _distances(points0, moved1)
         return cls(points0, points1, forward, backward, geometry, is_seen)
 
     def is_near(self, pixels: float) -> Tensor:
@@ -61,13 +62,18 @@ class Transfer:
         rows, columns = self.forward.shape
         if not rows or not columns:
             return torch.full([rows], UNMATCHABLE), torch.full([columns], UNMATCHABLE)
-        error = torch.maximum(self.forward, self.backward).where(self.is_seen, torch.inf)
+        is_close = (torch.maximum(self.forward, self.backward) < pixels) & self.is_seen
+        close = starts, ends = is_close.nonzero().unbind(1)
         # SIFT puts several keypoints on one spot, and only their descriptors tell them apart.
-        cost = (error + pixels * torch.cdist(*descriptors)).where(error < pixels, torch.inf)
-        first, second = _mutual_partners(cost), _mutual_partners(cost.T)
+        unlikeness = (descriptors[0][starts] - descriptors[1][ends]).norm(dim=1)
+        costs = torch.maximum(self.forward[close], self.backward[close]) + pixels * unlikeness
+        is_match = torch.from_numpy(_is_cheapest(starts, costs) & _is_cheapest(ends, costs))
+        first, second = torch.full([rows], UNKNOWN), torch.full([columns], UNKNOWN)
+        first[starts[is_match]], second[ends[is_match]] = ends[is_match], starts[is_match]
         if isinstance(self.geometry, Homography):
-            is_far = torch.minimum(self.forward, self.backward) >= pixels
-            return _with_unmatchable(first, is_far), _with_unmatchable(second, is_far.T)
+            error = torch.minimum(self.forward, self.backward)
+            is_far0, is_far1 = (error.amin(dim, keepdim=True) >= pixels for dim in (1, 0))
+            return _with_unmatchable(first, is_far0), _with_unmatchable(second, is_far1.T)
 
         limit = pixels * _MARGIN
         first = _with_unmatchable(first, self.forward > limit)
@@ -81,16 +87,17 @@ class Transfer:
         )
 
 
-def _distances(moved: Array, points: Array) -> Tensor:
-    starts = torch.from_numpy(moved).clamp(-1e9, 1e9)
-    distances = torch.cdist(starts.nan_to_num(), torch.tensor(points, dtype=torch.float64)).float()
-    return distances.masked_fill(starts[:, :1].isnan(), torch.nan)
+def _distances(points0: Array, points1: Array) -> Tensor:
+    distances = cdist(*(points.clip(-1e9, 1e9) for points in (points0, points1)))
+    return torch.from_numpy(distances.astype(np.float32))
 
 
-def _mutual_partners(cost: Tensor) -> Tensor:
-    lowest, partners = cost.min(dim=1)
-    is_mutual = cost.argmin(dim=0)[partners] == torch.arange(len(cost))
-    return partners.where(is_mutual & lowest.isfinite(), UNKNOWN)
+def _is_cheapest(keypoints: Tensor, costs: Tensor) -> Array:
+    """Of the candidates that share a keypoint. Among equals it is the first."""
+    by_cost = costs.numpy().argsort(kind="stable")
+    is_cheapest = np.zeros(len(costs), bool)
+    is_cheapest[by_cost[np.unique(keypoints.numpy()[by_cost], return_index=True)[1]]] = True
+    return is_cheapest
 
 
 def _with_unmatchable(labels: Tensor, is_far: Tensor) -> Tensor:

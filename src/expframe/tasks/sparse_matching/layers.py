@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from expframe import Batch, InputError
-from expframe.tasks.sparse_matching.assignment import MASKED
+from expframe.tasks.sparse_matching.assignment import MASKED, has_no_padding
 from expframe.tasks.sparse_matching.masked_norm import MaskedBatchNorm
 from expframe.utils.device import full_precision
 
@@ -47,10 +47,15 @@ def attend(
     query: Tensor, key: Tensor, value: Tensor, key_mask: Tensor, bias: Tensor | None = None
 ) -> Tensor:
     """Attention over split heads, returned as (pairs, 2, N, C). It is 0 if every key is masked."""
-    is_real = key_mask.flatten(0, 1)[:, None, None]
-    attn_mask = torch.where(is_real, 0.0 if bias is None else bias.flatten(0, 1), MASKED).to(query)
-    message = F.scaled_dot_product_attention(query, key, value, attn_mask)
-    message = message * is_real.any(dim=3, keepdim=True)
+    bias = None if bias is None else bias.flatten(0, 1).to(query)
+    if has_no_padding(key_mask):
+        message = F.scaled_dot_product_attention(query, key, value, bias)
+    else:
+        is_real = key_mask.flatten(0, 1)[:, None, None]
+        padding = torch.where(is_real, 0.0, MASKED).to(query)
+        bias = padding if bias is None else bias + padding
+        message = F.scaled_dot_product_attention(query, key, value, bias)
+        message = message * is_real.any(dim=3, keepdim=True)
     return torch.unflatten(message.transpose(1, 2).flatten(2), 0, (-1, 2))
 
 
@@ -134,7 +139,7 @@ class Comparison(nn.Module):
                 # cannot make up for that, so the log of the number of keypoints is added.
                 log_count = mask.sum(dim=2).amin(dim=1).clamp(min=1).log()[:, None, None]
                 half_norms = half_norms - log_count / 2
-                scores = scores - half_norms[:, 0, :, None] - half_norms[:, 1, None, :]
+                scores.sub_(half_norms[:, 0, :, None]).sub_(half_norms[:, 1, None, :])
         return projected, scores
 
 

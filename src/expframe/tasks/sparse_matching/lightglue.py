@@ -9,7 +9,7 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from expframe import Batch, InputError
-from expframe.tasks.sparse_matching.assignment import MASKED, Matches, mutual_matches, pair_mask
+from expframe.tasks.sparse_matching.assignment import MASKED, Matches, fill_padding_, mutual_matches
 from expframe.tasks.sparse_matching.layers import (
     FIXED_OPTIONS,
     Comparison,
@@ -69,13 +69,12 @@ class _Assignment(nn.Module):
         self.matchability = nn.Linear(width, 1)
 
     def forward(self, features: Tensor, mask: Tensor) -> Tensor:
-        is_pair = pair_mask(mask)
-        scores = self.comparison(features, mask)[1].masked_fill(~is_pair, MASKED)
+        scores = fill_padding_(self.comparison(features, mask)[1], mask, MASKED)
         logits = self.matchability(features)[..., 0].float()
         matchable, unmatchable = F.logsigmoid(logits), F.logsigmoid(-logits)
         inner = scores.log_softmax(dim=2) + scores.log_softmax(dim=1)
-        inner = inner + matchable[:, 0, :, None] + matchable[:, 1, None, :]
-        rows = torch.cat([inner.masked_fill(~is_pair, MASKED), unmatchable[:, 0, :, None]], dim=2)
+        inner.add_(matchable[:, 0, :, None]).add_(matchable[:, 1, None, :])
+        rows = torch.cat([fill_padding_(inner, mask, MASKED), unmatchable[:, 0, :, None]], dim=2)
         return torch.cat([rows, F.pad(unmatchable[:, 1, None, :], (0, 1))], dim=1)
 
 

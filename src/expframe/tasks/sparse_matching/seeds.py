@@ -1,5 +1,6 @@
 """Choosing a few likely and well-spread matches, through which SGM passes its messages."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -9,6 +10,7 @@ from expframe.tasks.sparse_matching.assignment import best_partners
 from expframe.utils.device import full_precision
 
 _EXTRA_SEEDS = 2
+_BLOCK_ROWS = 128
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,8 @@ class SeedSelector:
         is_real = mask[:, 0] & mask[:, 1].any(dim=1, keepdim=True)
         strength = quality.where(is_mutual & is_real, -1)
         ends = (keypoints[:, 0], keypoints[:, 1].gather(1, partners[..., None].expand(-1, -1, 2)))
-        is_near = self._is_near(ends[0], is_real) | self._is_near(ends[1], is_real)
-        is_suppressed = (is_near & (strength[:, None, :] > strength[:, :, None])).any(dim=2)
-        is_accepted = ~is_suppressed & (strength >= self.min_quality)
+        rivals = torch.maximum(*(self._strongest_near(end, strength, is_real) for end in ends))
+        is_accepted = (strength >= rivals) & (strength >= self.min_quality)
 
         # Rejected proposals rank last, by quality: ranking by index would depend on the order.
         rank = torch.where(is_accepted, quality, -1 / quality.clamp(min=1e-30))
@@ -58,10 +59,25 @@ class SeedSelector:
             is_seed &= torch.arange(chosen.shape[1], device=chosen.device) < limit
         return Seeds(torch.stack([chosen, partners.gather(1, chosen)], dim=1), is_seed)
 
-    def _is_near(self, points: Tensor, is_real: Tensor) -> Tensor:
+    def _strongest_near(self, points: Tensor, strength: Tensor, is_real: Tensor) -> Tensor:
+        """For each point, the greatest strength within the radius, or else 0."""
         with full_precision(points.device):
-            x, y = points.unbind(dim=2)
-            dx, dy = x[:, :, None] - x[:, None], y[:, :, None] - y[:, None]
-            distances = dx.square_().addcmul_(dy, dy).sqrt_()
-            weights = (is_real / is_real.sum(dim=1, keepdim=True).clamp(min=1))[:, None]
-            return distances < self.radius * (weights @ distances @ weights.mT)
+            x, y = points.permute(2, 0, 1).contiguous()
+            weights = is_real / is_real.sum(dim=1, keepdim=True).clamp(min=1)
+
+            def distances() -> Iterator[Tensor]:
+                for xs, ys in zip(_row_blocks(x), _row_blocks(y), strict=True):
+                    dx, dy = xs[:, :, None] - x[:, None], ys[:, :, None] - y[:, None]
+                    yield dx.square_().addcmul_(dy, dy).sqrt_()
+
+            means = torch.cat([block @ weights[:, :, None] for block in distances()], dim=1)
+            radius = self.radius * (weights[:, None] @ means)
+            # In place and in floats, which is several times faster than with a mask.
+            near = (block.lt_(radius).mul_(strength[:, None]) for block in distances())
+            return torch.cat([block.amax(dim=2) for block in near], dim=1)
+
+
+def _row_blocks(values: Tensor) -> Sequence[Tensor]:
+    """On a CPU, what is computed from a block stays in the processor's cache."""
+    is_whole = not values.is_cpu or torch.compiler.is_compiling()
+    return [values] if is_whole else values.split(_BLOCK_ROWS, dim=1)

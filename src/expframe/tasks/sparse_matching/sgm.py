@@ -83,12 +83,13 @@ class _SeededLayer(nn.Module):
         total = weights.sum(dim=2, keepdim=True).clamp(min=1)
         centre = (anchors * weights[..., None]).sum(dim=2, keepdim=True) / total[..., None]
         spread = ((anchors - centre).square().sum(dim=3) * weights).sum(dim=2, keepdim=True) / total
-        spacing = (spread / total).clamp(min=1)[..., None]  # squared, as the distances are
-        distances = (points[:, :, :, None] - anchors[:, :, None]).square().sum(dim=4) / spacing
-        radii = constant(self.radii, distances.device, distances.dtype)[:, None, None]
+        spacing = (spread / total).clamp(min=1)[..., None, None]  # squared, as the distances are
+        dx, dy = (points[..., :, None, n] - anchors[..., None, :, n] for n in (0, 1))
+        squares = dx.square_().addcmul_(dy, dy)[:, :, None]
+        radii = constant(self.radii, squares.device, squares.dtype)[:, None, None]
         # A heavy tail: far from all seeds, a Gaussian would attend only to the nearest.
-        falloff = -4 * (distances[:, :, None] / (8 * radii**2)).log1p()
-        return falloff + weights.clamp(min=1e-6).log()[:, :, None, None]
+        falloff = (squares / (8 * radii**2 * spacing)).add_(1).log_().mul_(-4)
+        return falloff.add_(weights.clamp(min=1e-6).log()[:, :, None, None])
 
 
 def _concat_images(features: Tensor) -> Tensor:
@@ -150,28 +151,25 @@ class Sgm(nn.Module):
             init_small(self.position_encoder.last, *(block.unpool.update.last for block in blocks))
         self.dustbins = nn.Parameter(dustbins)
 
-    def forward(self, batch: Batch) -> dict[str, Any]:
+    def forward(self, batch: Batch, keep_earlier: bool = True) -> dict[str, Any]:
         """`log_assignment` (pairs, N + 1, N + 1), the `earlier_assignments` that gave new seeds,
         and `seeds`: each layer's `Seeds` with their logits."""
         mask, keypoints, sinkhorn = batch["mask"], batch["keypoints"], SINKHORNS[self.sinkhorn]
         positions = keypoint_inputs(batch, self.use_scores)
         features = self.embedding(batch) + self.position_encoder(positions, mask)
-
-        distances = descriptor_distances(batch["descriptors"], mask)
-        nearest, second = distances.topk(2, dim=2, largest=False).values.unbind(2)
-        min_ratio = self.min_ratio if self.training else self.eval_min_ratio
-        seeds = self._seed_selector(min_ratio)(distances.neg_(), second / nearest, keypoints, mask)
+        seeds = self._first_seeds(batch)
 
         earlier: list[Tensor] = []
         seeds_with_logits = []
         for number, layer in enumerate(self.layers):
             if self.reseed_comparison is not None and number in self.reseed_before:
                 features, scores = self.reseed_comparison(features, mask)
-                dustbin = self.dustbins[len(earlier)]
-                earlier.append(sinkhorn(scores, dustbin, mask, self.reseed_iterations))
-                scores = earlier[-1].detach()[:, :-1, :-1]
-                select_seeds = self._seed_selector(self.min_reseed_confidence)
-                seeds = select_seeds(scores, scores.amax(dim=2).exp(), keypoints, mask)
+                dustbin = self.dustbins[self.reseed_before.index(number)]
+                scores = sinkhorn(scores, dustbin, mask, self.reseed_iterations)
+                seeds = self._new_seeds(scores.detach()[:, :-1, :-1], batch)
+                if keep_earlier:
+                    earlier.append(scores)
+                del scores  # N x N values
                 if batch.get("step", self.detach_steps) < self.detach_steps:
                     features = features.detach()
             features, logits = layer(features, keypoints, mask, seeds)
@@ -184,7 +182,19 @@ class Sgm(nn.Module):
         }
 
     def match(self, batch: Batch) -> Matches:
-        return mutual_matches(self(batch)["log_assignment"], self.min_confidence)
+        output = self(batch, keep_earlier=False)
+        return mutual_matches(output["log_assignment"], self.min_confidence)
+
+    def _first_seeds(self, batch: Batch) -> Seeds:
+        """By the ratio test."""
+        distances = descriptor_distances(batch["descriptors"], batch["mask"])
+        nearest, second = distances.topk(2, dim=2, largest=False).values.unbind(2)
+        select = self._seed_selector(self.min_ratio if self.training else self.eval_min_ratio)
+        return select(distances.neg_(), second / nearest, batch["keypoints"], batch["mask"])
+
+    def _new_seeds(self, scores: Tensor, batch: Batch) -> Seeds:
+        select = self._seed_selector(self.min_reseed_confidence)
+        return select(scores, scores.amax(dim=2).exp(), batch["keypoints"], batch["mask"])
 
     def _seed_selector(self, min_quality: float) -> SeedSelector:
         count = self.seeds if self.training else self.eval_seeds
