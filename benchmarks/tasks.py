@@ -38,23 +38,23 @@ def recipe(words: str, root: Path) -> list[str]:
     return [*words.split(), f"dataset.root={root}", *STEPS_ALONE.split()]
 
 
-def on_cifar(model: str, words: str, epochs: int, floor: float) -> Row:
-    peers = {name: [CLASSIFY, name, model, CIFAR, epochs, 0] for name in ("lightning", "tuned")}
+def on_cifar(model: str, words: str, epochs: int, floor: float, *rivals: str) -> Row:
+    peers = {name: [CLASSIFY, name, model, CIFAR, epochs, 0] for name in ("lightning", *rivals)}
     words = f"dataset=cifar10 model={model} {words} train.epochs={epochs}"
     return Row(recipe(words, CIFAR), peers, floor)
 
 
 def beside_lightning(experiment: str, root: Path, floor: float) -> Row:
-    words = recipe(f"experiment={experiment} train.max_steps=20", root)
+    words = recipe(f"experiment={experiment} train.max_steps=16", root)
     return Row(words, {"lightning": [ANY_TASK, *words]}, floor)
 
 
 SSD = "model=ssd model.backbone=resnet18 model.pretrained=false model.pyramid_width=null"
-SSD += " dataset=voc transforms.size=300 train.max_steps=12"
+SSD += " dataset=voc transforms.size=300 train.max_steps=10"
 ROWS = {
     "resnet9": on_cifar("resnet9", "model.width=16", epochs=1, floor=0.8),
-    "mlp": on_cifar("mlp", "schedule=one_cycle optimizer.weight_decay=0.01", epochs=6, floor=0.4),
-    "ssd": Row(recipe(SSD, BCCD), {"torchvision": [DETECT, BCCD, 12]}, floor=0.8),
+    "mlp": on_cifar("mlp", "schedule=one_cycle optimizer.weight_decay=0.01", 5, 0.4, "tuned"),
+    "ssd": Row(recipe(SSD, BCCD), {"torchvision": [DETECT, BCCD, 10]}, floor=0.8),
     "depth": beside_lightning("nyu_quick", NYU, floor=0.75),
     "glunet": beside_lightning("glunet_quick", PHOTOS, floor=0.77),
     "sgm": beside_lightning("sgm_quick", PHOTOS, floor=0.8),
@@ -80,9 +80,9 @@ def main() -> int:
     headings = ["expframe", "limit", "share", "floor", "peer", "its speed", "ratio", "first steps"]
     table, too_slow = Table("samples a second", *headings, box=None), []
     for name in [word for word in sys.argv[1:] if word in ROWS] or ROWS:
-        print(f"Timing {name}", file=sys.stderr)
         peers = measure(ROWS[name], overrides)
         own = peers.pop("expframe")
+        print(f"{name} is at {own['share']:.2f} of its limit", flush=True)
         cells = [name, f"{own['speed']:.5g}", f"{own['limit']:.5g}"]
         cells += [f"{own['share']:.2f}", f"{ROWS[name].floor:.2f}"]
         for peer, found in peers.items():

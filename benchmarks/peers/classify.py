@@ -1,6 +1,6 @@
 """CIFAR-10 without expframe's engine: the same model, data, batch, optimiser and schedule.
 
-usage: classify.py lightning|plain|tuned resnet9|mlp ROOT EPOCHS SEED [WIDTH BATCH WORKERS]
+usage: classify.py lightning|tuned resnet9|mlp ROOT EPOCHS SEED [WIDTH BATCH WORKERS]
 
 With the last three it takes the GPU, if there is one, and bf16.
 """
@@ -144,9 +144,6 @@ model = (ResNet9(10, WIDTH) if kind == "resnet9" else MLP(10)).to(DEVICE)
 STEPS = epochs * -(-len(labels) // BATCH)
 if peer == "lightning":
     with_lightning()
-elif peer == "plain":
-    loader = torchvision_loader()
-    loop((batch for _ in range(epochs) for batch in loader), *optimisation())
 else:
     from expframe.utils.system import tune_malloc
 
