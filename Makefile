@@ -45,7 +45,7 @@ baselines: $(READY)
 	done
 
 slurm-test: $(READY)
-	tests/with_slurm.sh $(BIN)/pytest -m slurm tests/sweeps/test_slurm.py $(ARGS)
+	tests/with_slurm.sh $(BIN)/pytest -m slurm tests/sweeps/test_slurm.py tests/test_guides.py $(ARGS)
 
 crash-test: $(READY)
 	$(BIN)/pytest -m slow -s tests/launch/test_crashes.py
@@ -79,7 +79,8 @@ bench-all: bench
 	$(BIN)/python benchmarks/gate_speed.py
 
 docs: $(READY)
-	$(BIN)/python docs/generate_keys.py > docs/keys.md
+	$(BIN)/python docs/generate.py
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

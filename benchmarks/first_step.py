@@ -1,8 +1,11 @@
 """A callback that marks the end of the first step with a file."""
 
+import json
 import os
 import signal
 from pathlib import Path
+
+from timing import peak_megabytes
 
 import expframe
 
@@ -14,7 +17,7 @@ class Mark(expframe.Callback):
 
 
 class MarkAndStop(expframe.Callback):
-    """Counts from each start, resumes too, and stops the run 200 steps later."""
+    """Counts from each start, resumes too, and 200 steps later notes the memory and stops."""
 
     steps = 0
 
@@ -23,4 +26,5 @@ class MarkAndStop(expframe.Callback):
         if self.steps == 1:
             Path("first_step").touch()
         if self.steps == 200:
+            Path("figures.json").write_text(json.dumps({"rank": peak_megabytes()}))
             os.kill(os.getpid(), signal.SIGTERM)

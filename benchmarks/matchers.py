@@ -7,18 +7,18 @@ SGM is given all its 256 seeds, and both Sinkhorns run 10 iterations.
 """
 
 import json
-import resource
 import statistics
 import sys
 import tempfile
 import time
 from functools import partial
 from pathlib import Path
+from timeit import timeit
 
 import torch
 import torch.nn.functional as F
 from same_bits import RELEASE, install
-from timing import in_turns, run
+from timing import in_turns, peak_megabytes, run
 
 from expframe.tasks.sparse_matching.lightglue import LightGlue
 from expframe.tasks.sparse_matching.sgm import Sgm
@@ -61,7 +61,6 @@ MATCHERS = {
         Sgm(sinkhorn_iterations=10, eval_min_ratio=1, min_reseed_confidence=0).eval().match
     ),
     "superglue": lambda: SuperGlue(sinkhorn_iterations=10).eval().match,
-    "its layers alone": superglue_layers_alone,
     "lightglue": lambda: LightGlue(descriptor_size=128, stop_share=1).eval().match,
     "kornia's": kornias_lightglue,
 }
@@ -78,10 +77,6 @@ def random_pair(count):
     }
 
 
-def peak_megabytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-
-
 @torch.no_grad()
 def measure(name, count):
     torch.manual_seed(0)
@@ -95,6 +90,14 @@ def measure(name, count):
     return {"pair": statistics.mean(seconds), "rise": peak_megabytes() - before}
 
 
+@torch.no_grad()
+def over_its_layers(count):
+    """The median ratio of turns in one process, since the two are too close for runs apart."""
+    pair, both = random_pair(count), (MATCHERS["superglue"](), superglue_layers_alone())
+    turns = [[timeit(partial(match, pair), number=1) for match in both] for _ in range(5)]
+    return statistics.median(whole / layers for whole, layers in turns)
+
+
 def apart(name, count, _, **variables):
     return run(Path(__file__).resolve(), "--one", name, count, variables=variables)
 
@@ -105,8 +108,8 @@ def compare(counts):
         for count in counts or [4000]:
             old = {"the release's": partial(apart, "sgm", count, PYTHONPATH=release)}
             rows = {name: partial(apart, name, count) for name in ("sgm", "superglue")}
-            limit = {"its layers alone": partial(apart, "its layers alone", count)}
-            in_turns(f"{count} keypoints: s and MB", old | rows | limit, "pair", "rise")
+            in_turns(f"{count} keypoints: s and MB", old | rows, "pair", "rise")
+            print(f"  SuperGlue takes {over_its_layers(int(count)):.2f} times its layers alone")
     for count in counts or [2000]:
         rows = {name: partial(apart, name, count) for name in ("kornia's", "lightglue")}
         in_turns(f"{count} keypoints: s and MB", rows, "pair", "rise")

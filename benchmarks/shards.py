@@ -86,7 +86,7 @@ def compare_scale(work: Path) -> None:
     for count in (1_000_000, 100_000):
         write_many(root := work / str(count), count)
         contenders[f"{count} samples"] = partial(resume, stopped_run(root))
-    in_turns("resume", contenders, "first_step", "largest")
+    in_turns("resume", contenders, "first_step", "rank")
 
 
 with tempfile.TemporaryDirectory() as folder:

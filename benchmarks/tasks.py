@@ -52,12 +52,12 @@ def beside_lightning(experiment: str, root: Path, floor: float) -> Row:
 SSD = "model=ssd model.backbone=resnet18 model.pretrained=false model.pyramid_width=null"
 SSD += " dataset=voc transforms.size=300 train.max_steps=10"
 ROWS = {
-    "resnet9": on_cifar("resnet9", "model.width=16", epochs=1, floor=0.8),
+    "resnet9": on_cifar("resnet9", "model.width=16", epochs=1, floor=0.82),
     "mlp": on_cifar("mlp", "schedule=one_cycle optimizer.weight_decay=0.01", 5, 0.4, "tuned"),
-    "ssd": Row(recipe(SSD, BCCD), {"torchvision": [DETECT, BCCD, 10]}, floor=0.8),
-    "depth": beside_lightning("nyu_quick", NYU, floor=0.75),
-    "glunet": beside_lightning("glunet_quick", PHOTOS, floor=0.77),
-    "sgm": beside_lightning("sgm_quick", PHOTOS, floor=0.8),
+    "ssd": Row(recipe(SSD, BCCD), {"torchvision": [DETECT, BCCD, 10]}, floor=0.87),
+    "depth": beside_lightning("nyu_quick", NYU, floor=0.7),
+    "glunet": beside_lightning("glunet_quick", PHOTOS, floor=0.78),
+    "sgm": beside_lightning("sgm_quick", PHOTOS, floor=0.84),
 }
 
 

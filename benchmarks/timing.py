@@ -54,6 +54,12 @@ def run(
         return figures
 
 
+def peak_megabytes() -> float:
+    """Of this process. `ru_maxrss` would begin at the peak of the process that started it."""
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) * 1024 / 1e6
+
+
 def _watch_memory(pid: int, peaks: list[int], ended: threading.Event) -> None:
     while not ended.wait(2):  # a look takes time from the run
         with suppress(psutil.Error):

@@ -185,7 +185,7 @@ def strike(step, action, rank=0):
 def from_manual(name):
     """The block under `<!-- tested: NAME -->` in the docs."""
     pattern = rf"<!-- tested: {re.escape(name)} -->\n```\w*\n(.*?)```"
-    pages = "\n".join(page.read_text() for page in sorted((ROOT / "docs").glob("*.md")))
+    pages = "\n".join(page.read_text() for page in sorted((ROOT / "docs").rglob("*.md")))
     (block,) = re.findall(pattern, pages, re.DOTALL)
     return block
 

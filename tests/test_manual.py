@@ -1,12 +1,9 @@
 """The examples of today's manual and of each release's, made small by further overrides."""
 
-import inspect
 import pkgutil
 import re
 import shutil
 import signal
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -21,12 +18,12 @@ from harness import (
     strike,
     tensorboard_of,
 )
-from release.manuals import RELEASED, TODAY, commands_in, distinct_manuals, for_each_wording
+from release.manuals import RELEASED, TODAY, Manual, commands_in, distinct_manuals, for_each_wording
 from safetensors.torch import load_file
+from walkthrough import PAGES
 
-import expframe.tasks
 from expframe.cli.arguments import parse_arguments
-from expframe.cli.main import VERBS
+from expframe.cli.verbs import VERBS
 from expframe.config.catalog import Catalog
 from expframe.config.compose import Composer
 
@@ -160,26 +157,13 @@ def test_a_local_model_and_data_set(manual, cli, tmp_path):
     assert result["history"][-1]["loss"] < result["history"][0]["loss"]
 
 
-def test_the_page_of_keys_is_current():
-    generated = subprocess.check_output([sys.executable, ROOT / "docs/generate_keys.py"], text=True)
-    assert (ROOT / "docs/keys.md").read_text() == generated, "run `make docs`"
-
-
-def test_the_contracts_in_the_manual_are_the_codes():
-    shown = TODAY.examples["protocols"].strip().split("\n\n\n")
-    names = [re.match(r"class (\w+)", text)[1] for text in shown]
-    sources = [inspect.getsource(getattr(expframe.tasks, name)) for name in names]
-    assert [source.removeprefix("@runtime_checkable\n").strip() for source in sources] == shown
-    assert len(shown) == 6
-
-
 def test_no_example_of_own_code_is_longer_than_30_lines():
     files = {name: text for name, text in TODAY.examples.items() if name.endswith((".py", ".yaml"))}
     assert [name for name, text in files.items() if text.count("\n") > 30] == []
 
 
 def test_links_between_pages_lead_somewhere():
-    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    pages = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
     links = [(p, t) for p in pages for t in re.findall(r"\]\((?!http)([^)#]+)", p.read_text())]
     assert links
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
@@ -213,7 +197,9 @@ def test_nothing_else_is_public(module):
 
 
 def every_command():
-    blocks = {block for manual in [TODAY, *RELEASED.values()] for block in manual.blocks("sh")}
+    """But those that test_guides.py runs, and the verbs' own examples."""
+    topics = Manual(ROOT / "README.md", *sorted({*ROOT.glob("docs/*.md")} - {*PAGES}))
+    blocks = {block for manual in [topics, *RELEASED.values()] for block in manual.blocks("sh")}
     return [words for block in sorted(blocks) for words in commands_in(block)]
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from harness import EXPFRAME, ROOT, TINY, outcome_of, strike
 from PIL import Image
+from walkthrough import follow
 
 
 def test_every_package_is_listed_for_the_wheel():
@@ -55,13 +56,21 @@ def wheel(tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
-def test_an_installed_copy_works_in_an_empty_folder(cli, tmp_path, tmp_path_factory, wheel, source):
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_tutorial_works_from_an_installed_copy(tmp_path, tmp_path_factory, wheel, source):
     if source == "git" and not (ROOT / ".git").exists():
         pytest.skip("this is no clone")
     requirement = wheel if source == "wheel" else f"git+file://{ROOT}"
-    installed = environment_with(folder := tmp_path_factory.mktemp("venv"), requirement)
+    environment_with(folder := tmp_path_factory.mktemp("venv"), requirement)
+    outputs = follow(ROOT / "docs/tutorial.md", tmp_path, source == "git", folder / "bin")
+    print(*(f"$ {line}\n{output}" for line, output in outputs), sep="\n")
+    assert str(folder) in dict(outputs)["expframe explain optimizer.lr"]
+
+
+@pytest.mark.long
+def test_an_installed_copy_works_in_an_empty_folder(cli, tmp_path, tmp_path_factory, wheel):
+    installed = environment_with(folder := tmp_path_factory.mktemp("venv"), wheel)
     assert list(folder.glob("lib/*/site-packages/expframe/py.typed"))
     assert "classification/distil" in cli("list", **installed)
     cli("-m", *TINY, "ranks=2", "seed=0,1,2", "hydra.sweep.dir=sweep", **installed)
@@ -78,7 +87,7 @@ def test_a_new_plugin_keeps_the_promises(cli, tmp_path, tmp_path_factory, wheel)
     cli("new", "my-task", **installed)
     assert "exists" in cli("new", "my-task", status=2, **installed)
     pip("install", tmp_path / "my-task", python=folder / "bin/python")
-    assert "my_task\n  dataset     my_task\n" in cli("list", **installed)
+    assert "my_task\n  dataset=my_task " in cli("list", **installed)
 
     words = ["experiment=my_task", "dataset.samples=64", "train.shards=2", "train.threads=1"]
     cli(*words, "hydra.run.dir=one", **installed)

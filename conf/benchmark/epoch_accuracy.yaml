@@ -1,1 +1,2 @@
+# Gate the first epoch of the full schedule.
 mode: epoch_accuracy

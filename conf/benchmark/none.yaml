@@ -1,1 +1,2 @@
+# No gate.
 mode: none

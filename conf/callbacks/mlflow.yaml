@@ -1,4 +1,5 @@
+# Log to MLflow.
 mlflow:
   _target_: expframe.trackers.mlflow.MLflow
-  tracking_uri: null  # null: MLFLOW_TRACKING_URI, or the default store of MLflow
-  experiment: expframe
+  tracking_uri: null  # the server or database; null: MLFLOW_TRACKING_URI, or MLflow's default store
+  experiment: expframe  # the experiment in MLflow that gets the run

@@ -1,3 +1,4 @@
+# FlyingChairs.
 _target_: expframe.tasks.dense_matching.rendered.FlyingChairs
 task: dense_matching
 name: flying_chairs

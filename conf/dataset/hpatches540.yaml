@@ -1,3 +1,4 @@
+# The HPatches benchmark of 540 pairs.
 _target_: expframe.matching.benchmarks.HPatches540
 task: [sparse_matching, dense_matching]
 name: hpatches540

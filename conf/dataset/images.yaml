@@ -1,4 +1,4 @@
 # Every image under a folder, without labels: +dataset@unlabelled.dataset=images
 _target_: expframe.data.unlabelled.Images
 task: unlabelled
-root: null
+root: null  # the folder of images

@@ -1,3 +1,4 @@
+# Middlebury's flow.
 _target_: expframe.tasks.dense_matching.benchmarks.Middlebury
 task: dense_matching
 name: middlebury

@@ -1,3 +1,4 @@
+# The YFCC benchmark of 4,000 pairs.
 _target_: expframe.matching.benchmarks.Yfcc4000
 task: [sparse_matching, dense_matching]
 name: yfcc4000
@@ -5,5 +6,5 @@ root: null  # holds the images and yfcc_test_pairs_with_gt.txt
 pairs_file: null  # the list, if it is elsewhere
 features_file: null  # HDF5 with your own features
 matches_file: null  # HDF5 with matches between those, for model=given_matches
-separator: null  # tab, semicolon, comma or space; null: the one that fits
+separator: null  # what parts a list's cells: tab, semicolon, comma or space; null: the one that fits
 accept: null  # flaws to go on with, as an error names them

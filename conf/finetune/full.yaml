@@ -1,1 +1,2 @@
+# Train the pretrained part too, and its early layers most slowly.
 mode: full

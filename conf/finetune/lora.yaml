@@ -1,1 +1,2 @@
+# Freeze the pretrained part, and train low-rank adapters in it.
 mode: lora

@@ -1,1 +1,2 @@
+# Train the pretrained part like the rest.
 mode: none

@@ -1,1 +1,2 @@
+# Freeze the pretrained part, and train only the head.
 mode: probe

@@ -1,4 +1,5 @@
 # @package _global_
+# torchvision's Faster R-CNN on any timm backbone.
 defaults:
   - override /task: detection
   - override /transforms: boxes_in_aspect
@@ -7,15 +8,15 @@ defaults:
 
 model:
   _target_: expframe.tasks.detection.torchvision_detectors.FasterRcnn
-  backbone: resnet50  # any of timm's
-  pretrained: true
-  pyramid_width: 256
-  options: {}  # for timm.create_model
-  detector: {}  # for torchvision's FasterRCNN, such as +model.detector.box_nms_thresh=0.6
+  backbone: resnet50  # the backbone: any of timm's, or transformers:OWNER/MODEL
+  pretrained: true  # whether to download published weights and start from them
+  pyramid_width: 256  # channels of the feature pyramid
+  options: {}  # more arguments for timm.create_model, such as +model.options.drop_path_rate=0.1
+  detector: {}  # more arguments for torchvision's FasterRCNN, such as +model.detector.box_nms_thresh=0.6
 loss:
   detector:
     _target_: expframe.tasks.detection.losses.OwnLosses
-    weight: 1.0
+    weight: 1.0  # multiplies the term; 0 switches it off
 train:
   epochs: 12
   batch_size: 4

@@ -1,4 +1,5 @@
 # @package _global_
+# A feature pyramid with atrous pooling, on a pretrained ResNet-50.
 defaults:
   - override /task: depth
   - override /transforms: depth
@@ -7,15 +8,15 @@ defaults:
 
 model:
   _target_: expframe.tasks.depth.models.FpnAspp
-  encoder: resnet50  # any of timm's
-  pretrained: true
-  options: {}  # for timm.create_model
-  width: 256
-  dilations: [6, 12, 18]
-  dropout: 0.2
-  output: log  # or linear: the head gives metres
-  max_depth: 128
-  start_depth: 3.0  # where a log output begins
+  encoder: resnet50  # the backbone: any of timm's, or transformers:OWNER/MODEL
+  pretrained: true  # whether to download published weights and start from them
+  options: {}  # more arguments for timm.create_model, such as +model.options.drop_path_rate=0.1
+  width: 256  # channels of the decoder
+  dilations: [6, 12, 18]  # the dilation of each branch of the atrous pooling
+  dropout: 0.2  # the share of features that training drops at random
+  output: log  # log: the head gives the logarithm of depth; linear: it gives metres
+  max_depth: 128  # predictions are clamped to so many metres
+  start_depth: 3.0  # metres near which the untrained network's logarithmic output lies
 train:
   epochs: 20
   batch_size: 8

@@ -1,4 +1,5 @@
 # @package _global_
+# Someone else's matches, read from a file.
 defaults:
   - override /task: sparse_matching
   - override /transforms: none

@@ -1,4 +1,5 @@
 # @package _global_
+# Any depth model of transformers.
 defaults:
   - override /task: depth
   - override /transforms: hub
@@ -8,9 +9,9 @@ defaults:
 
 model:
   _target_: expframe.tasks.depth.hub.HubDepth
-  name: depth-anything/Depth-Anything-V2-Metric-Indoor-Small-hf  # on the Hugging Face hub, or a folder
-  pretrained: true
-  output: auto  # or depth, disparity, relative_disparity: what the network gives
+  name: depth-anything/Depth-Anything-V2-Metric-Indoor-Small-hf  # OWNER/MODEL[@REVISION] on the Hugging Face hub, or a folder
+  pretrained: true  # whether to download published weights and start from them
+  output: auto  # what the network gives: auto, depth, disparity or relative_disparity
 train:
   batch_size: 4
   clip_norm: 1.0

@@ -1,4 +1,5 @@
 # @package _global_
+# PDC-Net, which gives flow with a confidence.
 defaults:
   - override /task: dense_matching
   - override /transforms: flow
@@ -7,18 +8,18 @@ defaults:
 
 model:
   _target_: expframe.tasks.dense_matching.networks.PdcNet
-  backbone: vgg16  # any of timm's
-  pretrained: true
-  options: {}  # for timm.create_model
-  freeze_backbone_norms: true
-  low_size: 256  # of the two coarse levels' images
+  backbone: vgg16  # the backbone: any of timm's, or transformers:OWNER/MODEL
+  pretrained: true  # whether to download published weights and start from them
+  options: {}  # more arguments for timm.create_model, such as +model.options.drop_path_rate=0.1
+  freeze_backbone_norms: true  # whether the backbone's BatchNorm keeps its statistics
+  low_size: 256  # the side to which the two coarse levels shrink the images
   max_side: 1600  # inference shrinks larger images to this; null: never
   width: 1.0  # multiplies the decoders' widths
-  matching_start: true  # not in the paper; adds no parameter, and lets a short training work
-  min_variance: 1.0  # of the error, in square pixels
-  train_size: 520  # its square is the largest variance
-  confidence_radius: 1.0
-  inference: direct  # or homography: align by a first pass, and match again
+  matching_start: true  # start from cosine matches; not in the paper, and lets a short training work
+  min_variance: 1.0  # the least variance of the error that it can predict, in square pixels
+  train_size: 520  # the training images' side, whose square is the largest variance
+  confidence_radius: 1.0  # confidence is the probability of an error within so many pixels
+  inference: direct  # direct, or homography: align by a first pass, and match again
 parameter_groups:
   backbone:
     match: backbone

@@ -1,5 +1,6 @@
+# Adam.
 _target_: torch.optim.Adam
-lr: 1.0e-3
-betas: [0.9, 0.999]
-eps: 1.0e-8
-weight_decay: 0.0
+lr: 1.0e-3  # the learning rate, which the schedule scales
+betas: [0.9, 0.999]  # the decay of the gradient's running mean, and of its square's
+eps: 1.0e-8  # added to the divisor of each update
+weight_decay: 0.0  # how strongly the weights are pulled towards 0

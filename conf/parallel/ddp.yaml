@@ -1,1 +1,2 @@
+# Every rank holds the whole model.
 layout: ddp

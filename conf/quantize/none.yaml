@@ -1,1 +1,2 @@
+# Stay in floating point.
 mode: none

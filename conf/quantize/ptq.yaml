@@ -1,1 +1,2 @@
+# Calibrate the trained model to integers, and write it as ONNX.
 mode: ptq

@@ -1,1 +1,2 @@
+# Train on through the rounding to integers, and write ONNX.
 mode: qat

@@ -1,2 +1,3 @@
+# Every sample once, in batches of upright or of wide images.
 _target_: expframe.data.samplers.AspectRatio
-bounds: [1.0]  # of width over height, between the groups
+bounds: [1.0]  # the ratios of width to height that part the groups

@@ -1,1 +1,2 @@
+# Equally many draws of each class.
 _target_: expframe.data.samplers.Balanced

@@ -1,1 +1,2 @@
+# Every sample once, shuffled.
 _target_: expframe.data.samplers.DataParallel

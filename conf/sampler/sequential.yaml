@@ -1,1 +1,2 @@
+# Every sample once, in order.
 _target_: expframe.data.samplers.Sequential

@@ -1,4 +1,5 @@
 # @package _global_
+# A box and a class for each object.
 defaults:
   - override /transforms: ssd
 

@@ -9,5 +9,5 @@ task:
 loss:
   cross_entropy:
     _target_: expframe.tasks.classification.losses.CrossEntropy
-    weight: 1.0
-    label_smoothing: 0.0
+    weight: 1.0  # multiplies the term; 0 switches it off
+    label_smoothing: 0.0  # the share of the label that is spread over all classes

@@ -59,7 +59,7 @@ def test_a_verb_takes_the_keys_that_it_reads_and_no_others(unbroken, verb):
         (["export", "RUN", "device=cpu"], "does not read device"),
         (["resume", "RUN", "hydra.run.dir=other"], "does not read hydra.run.dir"),
         (["predict", "-m", "RUN", "a.png", "--out", "out"], "makes no sweep"),
-        (["list", "model=mlp"], "takes no arguments"),
+        (["list", "model=mlp"], "is no group"),
         (["+hydra.callbacks.a._target_=b.C"], "runs no Hydra callback"),
         (["hydra.verbose=true"], "hydra.verbose"),
         (["hydra/job_logging=none"], "hydra/job_logging would do nothing"),

@@ -7,7 +7,8 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
-from harness import checkpoints_of, logged, result_of, strike
+import yaml
+from harness import checkpoints_of, logged, outcome_of, result_of, strike
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file
@@ -15,11 +16,13 @@ from torch.optim import lr_scheduler
 from torch.utils.data import DataLoader
 
 import expframe
+from expframe.config import resolve as resolving
 from expframe.engine import schedules
 from expframe.engine.schedules import Position
 from expframe.tasks.classification.mixing import mix
 from expframe.tasks.classification.models import MLP, timm_model
 from expframe.tasks.classification.task import Classification
+from expframe.utils import native_bf16
 from expframe.workflows.model import _with_sync_batch_norm
 
 
@@ -229,3 +232,21 @@ def test_any_timm_model_by_name(cli, tmp_path):
     cli(*small, "model.name=test_efficientnet", "train.batch_size=8", "hydra.run.dir=run")
     assert load_file(tmp_path / "run/model.safetensors")["classifier.weight"].shape[0] == 8
     assert "Did you mean resnet18" in cli(*small, "model.name=resnet_18", status=2)
+
+
+@pytest.mark.parametrize(("flags", "chosen"), [({"avx512_bf16"}, "bf16"), ({"avx2"}, "fp32")])
+def test_auto_precision_follows_the_processor_and_then_stays(monkeypatch, flags, chosen):
+    monkeypatch.setattr(native_bf16, "processor_flags", lambda: flags)
+    monkeypatch.setattr(resolving, "has_native_bf16", native_bf16.has_native_bf16.__wrapped__)
+    config = expframe.compose("train.precision=auto", "device=cpu")
+    assert (first := resolving.resolve(config, 1)).train.precision == chosen
+    monkeypatch.setattr(native_bf16, "processor_flags", lambda: {"avx512_bf16"} - flags)
+    assert resolving.resolve(config, 1, stored=first).train.precision == chosen
+
+
+@pytest.mark.long
+def test_a_run_stores_what_auto_precision_chose(train):
+    folder = train("auto", "train.precision=auto", "device=auto")
+    chosen = yaml.safe_load((folder / "config.yaml").read_text())["train"]["precision"]
+    same = train("same", f"train.precision={chosen}", "device=auto")
+    assert chosen in ("fp32", "bf16") and outcome_of(folder) == outcome_of(same)

@@ -28,7 +28,7 @@ class Manual:
             (folder / name).write_text(self.examples[name])
 
 
-TODAY = Manual(ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+TODAY = Manual(ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))
 RELEASED = {release.name: Manual(release / "examples.md") for release in RELEASES}
 
 

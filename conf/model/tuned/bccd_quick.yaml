@@ -1,4 +1,5 @@
 # @package _global_
+# The small SSD of experiment=bccd_quick.
 # In a file of its own, so that these values vanish when the user picks another model.
 defaults:
   - /model/ssd

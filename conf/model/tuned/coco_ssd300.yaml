@@ -1,4 +1,5 @@
 # @package _global_
+# SSD300 as NVIDIA trains it.
 # In a file of its own, so that these values vanish when the user picks another model.
 defaults:
   - /model/ssd300

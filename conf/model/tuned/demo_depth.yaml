@@ -1,4 +1,5 @@
 # @package _global_
+# The small network of experiment=demo_depth.
 # In a file of its own, so that these values vanish when the user picks another model.
 defaults:
   - /model/fpn_aspp_resnet50

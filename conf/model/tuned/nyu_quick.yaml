@@ -1,4 +1,5 @@
 # @package _global_
+# The network of experiment=nyu_quick, on a ResNet-18.
 # In a file of its own, so that these values vanish when the user picks another model.
 defaults:
   - /model/fpn_aspp_resnet50

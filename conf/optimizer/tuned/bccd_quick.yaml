@@ -1,3 +1,4 @@
+# The values of experiment=bccd_quick.
 _target_: torch.optim.AdamW
 lr: 2.0e-3
 betas: [0.9, 0.999]

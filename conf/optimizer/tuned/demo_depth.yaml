@@ -1,3 +1,4 @@
+# The values of experiment=demo_depth.
 _target_: torch.optim.AdamW
 lr: 1.0e-2
 betas: [0.9, 0.999]

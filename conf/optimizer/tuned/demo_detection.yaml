@@ -1,3 +1,4 @@
+# The values of experiment=demo_detection.
 _target_: torch.optim.AdamW
 lr: 8.0e-3
 betas: [0.9, 0.999]

@@ -1,3 +1,4 @@
+# The values of experiment=demo_sparse.
 _target_: torch.optim.Adam
 lr: 2.0e-3
 betas: [0.9, 0.999]

@@ -1,3 +1,4 @@
+# The values of experiment=glunet_quick and pdcnet_quick.
 _target_: torch.optim.Adam
 lr: 3.0e-3
 betas: [0.9, 0.999]

@@ -1,3 +1,4 @@
+# The values of experiment=cifar10_finetune.
 _target_: torch.optim.AdamW
 lr: 5.0e-3
 betas: [0.9, 0.999]

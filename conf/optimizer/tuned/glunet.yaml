@@ -1,3 +1,4 @@
+# The values of the published GLU-Net training.
 _target_: torch.optim.Adam
 lr: 1.0e-4
 betas: [0.9, 0.999]

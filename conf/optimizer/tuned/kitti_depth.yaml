@@ -1,3 +1,4 @@
+# The values of experiment=kitti_depth.
 _target_: torch.optim.Adam
 lr: 4.0e-4
 betas: [0.9, 0.999]

@@ -1,3 +1,4 @@
+# The values of experiment=kitti_overfit.
 _target_: torch.optim.Adam
 lr: 5.0e-3
 betas: [0.9, 0.999]

@@ -1,3 +1,4 @@
+# The values of experiment=pdcnet_stage2.
 _target_: torch.optim.Adam
 lr: 5.0e-5
 betas: [0.9, 0.999]

@@ -1,3 +1,4 @@
+# The values of model=raft.
 _target_: torch.optim.AdamW
 lr: 1.25e-4
 betas: [0.9, 0.999]

@@ -1,3 +1,4 @@
+# The values of model=resnet9.
 # In a file of its own, so that these values vanish when the user picks another optimiser.
 _target_: torch.optim.SGD
 lr: 0.2

@@ -1,3 +1,4 @@
+# The schedule of the GL3D recipes.
 _target_: expframe.engine.schedules.Exponential
 warmup_epochs: 0
 warmup_steps: 0

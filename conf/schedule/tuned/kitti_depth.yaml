@@ -1,3 +1,4 @@
+# The schedule of experiment=kitti_depth.
 _target_: expframe.engine.schedules.Step
 warmup_epochs: 5
 warmup_steps: 0

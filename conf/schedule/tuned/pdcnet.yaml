@@ -1,3 +1,4 @@
+# The schedule of experiment=pdcnet_stage1.
 _target_: expframe.engine.schedules.Step
 warmup_epochs: 0
 warmup_steps: 0

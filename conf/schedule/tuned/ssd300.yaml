@@ -1,3 +1,4 @@
+# The schedule of experiment=coco_ssd300.
 _target_: expframe.engine.schedules.Step
 warmup_epochs: 0
 warmup_steps: 300

@@ -8,54 +8,13 @@ from pathlib import Path
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
+from expframe.cli.verbs import help_of
 from expframe.config.catalog import Catalog
 from expframe.config.compose import Composer
 from expframe.config.hydra_compat import Hydra, get_args_parser
 from expframe.config.local_folder import find_local_folder, local_config_dirs, trusted_config_dirs
 from expframe.config.scripts import known_scripts
 from expframe.errors import InputError
-
-USAGE = """\
-expframe trains, sweeps and regression-checks vision experiments.
-
-  expframe [overrides]                     train and evaluate
-  expframe -m a=1,2 b=x,y                  sweep
-  expframe resume DIR [overrides]          go on with a run or a sweep
-  expframe fork RUN [overrides]            a new run from another's state, or from a checkpoint
-  expframe check [overrides]               check the config and read all the data
-  expframe eval RUN... [overrides]         score finished runs, in a new folder
-  expframe analyze RUN [OTHER_RUN]         a page of a model's errors, or of how two models differ
-  expframe runs [DIR]                      a line for each run
-  expframe predict RUN INPUT... --out DIR  predictions for your images and videos
-  expframe predict model=NAME INPUT...     the same with a published model, and no run
-  expframe export RUN [--check]            write RUN/model.onnx or --out FILE, or only check it
-  expframe export RUN --hub                write RUN/hub or --out DIR, for transformers
-  expframe baseline FILE [overrides]       run several seeds and write a baseline for the gate
-  expframe diff A B                        where two runs part, or a baseline and a run
-  expframe report DIR... [--out FILE]      compare runs: here, or as .html, .md, .csv or .tex
-  expframe script MODULE/NAME [overrides]  call run(settings) of experiments/MODULE/NAME.py
-  expframe list                            every choice of every group
-  expframe new NAME                        write a small working plugin package
-
-An override picks a group's choice (model=mlp) or sets a key (optimizer.lr=0.1).
-
-  --cfg job           show every key with its value
-  --config-dir DIR    look in DIR for configs first, in place of ./conf
-  --trust             let a stored run name code that this account has not run
-  --overwrite         replace a file that expframe did not write
-  --threshold T       predict keeps only what scores at least so much
-  --where CONDITION   runs lists only such as status=failed or 'accuracy>0.8'
-  --sort KEY          and in this order
-  --hydra-help        Hydra's other flags, and shell completion
-  --metrics A,B       report writes a paper's table of these, each as [TITLE=]METRIC
-  --benchmarks A,B    its columns, each as [TITLE=]NAME
-  --row TITLE=RUN     a row of it
-  --version
-
-Exit status: 0 done, 1 the run failed, 2 bad config or data, 3 a gate or diff found a change,
-128 + a signal.
-
-"""
 
 _TAKE_OUT = ("analyze", "check", "export", "predict", "report")
 
@@ -78,7 +37,7 @@ class Arguments(argparse.Namespace):
     def _config_dirs(self) -> list[Path]:
         if named := [folder for folder in (self.config_path, self.config_dir) if folder]:
             return named
-        if self.help or self.hydra_help or self.shell_completion or self.verb in ("list", "new"):
+        if self.hydra_help or self.shell_completion or self.verb in ("list", "new"):
             return [folder] if (folder := find_local_folder()) else []  # only its names are read
         if self.verb in ("analyze", "eval", "export", "fork", "predict", "resume"):
             return trusted_config_dirs(self.overrides, self.trust)
@@ -93,12 +52,11 @@ class Arguments(argparse.Namespace):
 
     def print_info(self) -> None:
         """Answers --help, --cfg and the other flags that start no run."""
-        catalog, name = self.composer.catalog, self.composer.config_name
-        hydra = Hydra("expframe", catalog.loader)
         if self.help:
-            groups = (f"  {g}: {', '.join(catalog.choices(g))}" for g in catalog.groups())
-            print(USAGE + "Groups:", *groups, sep="\n")
-        elif self.hydra_help:
+            print(help_of(self.verb))
+            return
+        hydra, name = Hydra("expframe", self.composer.catalog.loader), self.composer.config_name
+        if self.hydra_help:
             hydra.hydra_help(name, self.parser, self)
         elif self.shell_completion:
             hydra.shell_completion(name, self.overrides)
@@ -150,10 +108,8 @@ def parse_arguments(verb: str | None, argv: list[str]) -> Arguments:
         raise InputError("Only export takes --check. For a config and its data: expframe check")
     if args.hub and (verb != "export" or args.check):
         raise InputError("Only export takes --hub, and not with --check. Drop it.")
-    if args.multirun and verb in ("diff", "list", "new", "resume", "runs", *_TAKE_OUT):
+    if args.multirun and verb in ("diff", "explain", "list", "new", "resume", "runs", *_TAKE_OUT):
         raise InputError(f"`expframe {verb}` makes no sweep. Drop -m.")
-    if args.overrides and verb == "list":
-        raise InputError(f"`expframe list` takes no arguments. Drop {args.overrides[0]}.")
     if verb == "script":  # `expframe script NAME` is short for `expframe script.name=NAME`
         if args.overrides and "=" not in args.overrides[0]:
             name = QuotedString(args.overrides[0], Quote.single).with_quotes()

@@ -7,27 +7,10 @@ import sys
 from pkgutil import resolve_name
 
 from expframe.cli.arguments import parse_arguments
+from expframe.cli.verbs import TRAIN, VERBS
 from expframe.errors import InputError, Interrupted, suggest
 from expframe.launch.failures import explain_error
 from expframe.runs.console import log, log_to_terminal
-
-# Functions in commands/, imported when used, so that --help is answered at once.
-VERBS = {
-    "resume": "train:resume",
-    "fork": "train:fork",
-    "check": "check:check",
-    "eval": "train:evaluate",
-    "analyze": "analyze:analyze",
-    "runs": "runs:list_runs",
-    "predict": "inference:predict",
-    "export": "inference:export",
-    "baseline": "baseline:baseline",
-    "diff": "diff:diff",
-    "report": "report:report",
-    "script": "train:train",
-    "list": "choices:list_choices",
-    "new": "new:new",
-}
 
 
 def main() -> None:
@@ -73,4 +56,4 @@ def _dispatch(argv: list[str]) -> None:
     if args.help or args.hydra_help or args.cfg or args.info or args.shell_completion:
         args.print_info()
         return
-    resolve_name(f"expframe.cli.commands.{VERBS[verb] if verb else 'train:train'}")(args)
+    resolve_name(f"expframe.cli.commands.{(VERBS[verb] if verb else TRAIN).function}")(args)

@@ -14,6 +14,7 @@ from hydra.core.default_element import ConfigDefault, GroupDefault
 from hydra.core.object_type import ObjectType
 from hydra.core.utils import JobRuntime, setup_globals
 from hydra.plugins.config_source import ConfigResult
+from hydra.types import RunMode
 from omegaconf import OmegaConf
 from pydantic import BaseModel
 
@@ -80,6 +81,27 @@ class Catalog:
 
     def choices(self, group: str) -> list[str]:
         return list(self._options(group))
+
+    def tuned_choices(self, group: str) -> list[str]:
+        return [f"tuned/{choice}" for choice in self.choices(f"{group}/tuned")]
+
+    def file_of_choice(self, group: str, choice: str) -> Path | None:
+        return self._file_of(f"{group}/{choice}")
+
+    def composed_files(self, config_name: str, overrides: Sequence[str]) -> list[tuple[Path, str]]:
+        """Each with the package that it is placed at. A later one wins."""
+        found = self.loader.compute_defaults_list(config_name, list(overrides), RunMode.MULTIRUN)
+        placed = ((self._file_of(d.config_path or ""), d.package or "") for d in found.defaults)
+        return [(file, package) for file, package in placed if file]
+
+    def _file_of(self, config_path: str) -> Path | None:
+        """None for a config that is registered in code."""
+        if (loaded := self.load(config_path)) is None:
+            return None
+        scheme, _, place = loaded.path.partition("://")
+        folder = str(files(place)) if scheme == "pkg" else place
+        file = Path(folder, f"{config_path.removesuffix('.yaml')}.yaml")
+        return file if scheme != "structured" and file.is_file() else None
 
     def default_choices(self, config_path: str) -> dict[str | None, Any]:
         """What a config's defaults list picks, by group."""

@@ -15,7 +15,8 @@ class Plugin:
 
     task: str | None = None
     """Import path of a `Task` class. The entry point's name becomes the task's name."""
-    configs: str | None = None  # name of a package whose folders are config groups
+    configs: str | None = None
+    """The name of a package whose folders are config groups."""
 
 
 @cache

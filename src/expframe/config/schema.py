@@ -1,4 +1,4 @@
-"""Every config key, with its type, default and meaning. docs/keys.md is generated from here."""
+"""Every config key, with its type, default and meaning. `explain` and the manual read them here."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -498,6 +498,7 @@ class Config(Section):
     callbacks: Components = {}
     """Callbacks by name, each a `_target_` and its arguments."""
     parameter_groups: Annotated[dict[str, ParameterGroup], BeforeValidator(_without_nulls)] = {}
+    """Parts of the model by name, each with its own rate, decay or optimiser, or frozen."""
     data: Data = Field(default_factory=Data)
     unlabelled: Unlabelled = Field(default_factory=Unlabelled)
     code: Code = Field(default_factory=Code)

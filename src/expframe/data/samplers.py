@@ -13,6 +13,8 @@ from expframe.interfaces.protocols import describe_misspelling, offers
 
 
 class Sampler(ABC):
+    """Decides the order in which training sees a data set."""
+
     @abstractmethod
     def order(self, dataset: DataSource, rng: np.random.Generator) -> Indices:
         """Indices for one pass, equally many each time. `dataset` has a length and `labels`."""

@@ -12,12 +12,18 @@ from expframe.utils.nested import flatten
 
 @dataclass(frozen=True)
 class Context:
+    """What a callback is told about the run."""
+
     run_id: str
     """The same across resumes, also after the folder has moved."""
     folder: Path
+    """The run's folder."""
     config: Mapping[str, Any]
+    """As plain values, without its secrets."""
     model: nn.Module
+    """The network that is trained."""
     stage: str
+    """The stage's name, which in a plain run is `train`."""
     step: int
     """How many steps of this stage are done."""
     earlier_steps: int = 0
@@ -70,4 +76,4 @@ class Callback:
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        pass
+        """On a resume, with what `state_dict` gave."""

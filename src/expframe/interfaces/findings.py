@@ -13,33 +13,44 @@ Where = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Table:
+    """A table on the page of `expframe analyze`."""
+
     title: str
     note: str
+    """A sentence under the title."""
     columns: Sequence[str]
     rows: Sequence[Sequence[Any]]
     links: Mapping[tuple[int, int], Where] = field(default_factory=dict)
     """By row and column, the samples that a click on that cell shows."""
-    is_matrix: bool = False  # its numbers are shaded
+    is_matrix: bool = False
+    """Whether its numbers are shaded."""
 
 
 @dataclass(frozen=True)
 class Chart:
+    """A line chart on the page of `expframe analyze`."""
+
     title: str
     x_label: str
     x: Sequence[float]
     lines: Mapping[str, Sequence[float]]
+    """By name, a value for each `x`."""
 
 
 @dataclass(frozen=True)
 class Findings:
+    """What a task's `analyze` returns."""
+
     columns: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     """For each sample a text, a number or None."""
     ranking: tuple[str, str] | None = None
     """The column that says how good a sample's prediction is, and whether `higher` or `lower` is
     better. Without it, the metrics are computed for each sample, and the monitored one ranks."""
     sections: Sequence[Table | Chart] = ()
-    summary: Sequence[str] = ()  # for the terminal
+    summary: Sequence[str] = ()
+    """Lines for the terminal."""
     draws_truth_apart: bool = False
+    """Whether the truth gets a picture of its own, beside the prediction's."""
 
 
 @dataclass(frozen=True)

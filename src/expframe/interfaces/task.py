@@ -81,6 +81,7 @@ class Task:
         return []
 
     def collate(self, samples: Sequence[Sample]) -> Batch:
+        """Joins samples into a batch, by default as torch's `default_collate` does."""
         batch: Batch = default_collate(list(samples))
         return batch
 

@@ -12,15 +12,19 @@ class SampleTransform(ABC):
     from the global generators of torch, NumPy or Python: they are seeded per sample."""
 
     @abstractmethod
-    def __call__(self, sample: Sample) -> Sample: ...
+    def __call__(self, sample: Sample) -> Sample:
+        """The changed sample."""
 
 
 class BatchTransform(ABC):
     """A transform of a batch's images. At the end of a pipeline it runs on their device."""
 
-    draws = 4  # how many random numbers it needs for each sample
-    only: str | None = None  # the key of the one image of a sample that it changes
-    keeps_range = False  # if so, a plain transform after it still gets a PIL image
+    draws = 4
+    """How many random numbers it needs for each sample."""
+    only: str | None = None
+    """The key of the one image of a sample that it changes. None: all."""
+    keeps_range = False
+    """Whether values stay in 0..1. If so, a plain transform after it still gets a PIL image."""
 
     @abstractmethod
     def __call__(self, images: Tensor, random: Tensor) -> Tensor:

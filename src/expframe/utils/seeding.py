@@ -24,6 +24,7 @@ def derive_seeds(key: Sequence[int | str], endings: Iterable[int]) -> list[int]:
 
 
 def generator(*key: int | str) -> np.random.Generator:
+    """NumPy's generator, seeded by these numbers and texts alone."""
     return np.random.default_rng(derive_seed(*key))
 
 

@@ -28,6 +28,8 @@ _LINE_HEIGHT = 16
 
 
 class Classifier(Protocol):
+    """What the classification task asks of a model."""
+
     def forward(self, images: Tensor) -> Tensor | Mapping[str, Tensor]:
         """The logits (N, classes), or a dict with them as `logits`."""
 

@@ -72,11 +72,15 @@ class Record:
 
 @runtime_checkable
 class FlowEstimator(Protocol):
+    """What the dense matching task asks of a model."""
+
     def estimate(self, target: Tensor, source: Tensor) -> dict[str, Tensor]:
         """`flow` (N, 2, H, W), and optionally `confidence` (N, H, W)."""
 
 
 class DenseMatching(ByteImageTask):
+    """A prediction is the `flow` from the first image into the second, and maybe a `confidence`."""
+
     metrics = DIRECTIONS | matching.DIRECTIONS
     has_spatial_labels = True
     images_per_sample = 2

@@ -55,11 +55,15 @@ _BY_DISTANCE = Bins(
 
 
 class DepthEstimator(Protocol):
+    """What the depth task asks of a model."""
+
     def forward(self, images: Tensor) -> Tensor | Mapping[str, Tensor]:
         """Metres (N, H, W), at any resolution, or a dict with them as `depth`."""
 
 
 class Depth(ByteImageTask):
+    """A prediction is a map of depths in metres."""
+
     metrics = DIRECTIONS
     has_spatial_labels = True
 

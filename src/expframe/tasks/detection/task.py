@@ -41,6 +41,8 @@ from expframe.utils.files import write_atomically
 
 @runtime_checkable
 class Detector(Protocol):
+    """What the detection task asks of a model."""
+
     def detect(self, images: Tensor | list[Tensor]) -> Sequence[Detections]:
         """For each image, `boxes` (n, 4) as corners in its pixels, `scores` and `labels` (n,)."""
 

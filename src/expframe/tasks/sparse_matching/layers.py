@@ -33,7 +33,7 @@ class Mlp(nn.Module):
 
     def forward(self, features: Tensor, mask: Tensor) -> Tensor:
         for linear, norm in zip(self.hidden, self.norms, strict=True):
-            features = norm(linear(features), mask).relu()
+            features = norm(linear(features), mask).relu_()
         output: Tensor = self.last(features)
         return output
 

@@ -67,18 +67,24 @@ _PREPROCESSING = {
 
 @runtime_checkable
 class Matcher(Protocol):
+    """What the sparse matching task asks of a model that matches keypoints."""
+
     def match(self, batch: Batch) -> Matches:
         """Two tensors (pairs, N): for each keypoint of the first image, its partner in the second
         or -1, and the confidence."""
 
 
 class DetectorFreeMatcher(Protocol):
+    """What it asks of one that gets the images, under `task.features=none`."""
+
     def match(self, batch: Batch) -> Sequence[tuple[Tensor, Tensor, Tensor]]:
         """For each pair: points (n, 2) in the batch's `image0`, their partners in `image1`, and
         the confidence (n,)."""
 
 
 class SparseMatching(Task):
+    """A prediction has both images' keypoints, their `matches` and each one's `confidence`."""
+
     metrics = DIRECTIONS
     has_spatial_labels = True
     images_per_sample = 2
