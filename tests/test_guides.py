@@ -21,6 +21,9 @@ def test_a_reader_gets_through(page, shorten, tmp_path, make_photos):
         make_photos()
     outputs = follow(page, tmp_path, shorten)
     assert outputs
+    if page.stem == "find-what-changed":  # its output has no figure, so it is the page's own
+        shown = page.read_text().partition("```text\n")[2].partition("```")[0]
+        assert shown in outputs[2][1]
     assert [line for line, output in outputs if "Traceback" in output] == []
 
 

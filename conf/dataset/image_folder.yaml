@@ -2,7 +2,7 @@
 _target_: expframe.tasks.classification.image_folder.ImageFolder
 task: classification
 name: image_folder
-root: null  # holds train/CLASS/... and val/CLASS/...
+root: null  # holds train/CLASS/... and val/CLASS/...; or only CLASS/..., with data.holdout
 train_file: null  # lines of "path class", in place of the split's folder
 val_file: null  # the validation split's file, in the form of train_file
 test_file: null  # the test split's file, in the form of train_file

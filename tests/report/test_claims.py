@@ -20,7 +20,7 @@ BRIEF = [*TINY, "train.max_steps=1", "launch.jobs=1"]
 def test_a_gate_that_cannot_fail_does_not_pass(cli, tmp_path):
     write_photos(tmp_path / "photos/train")
     write_photos(tmp_path / "photos/val", count=1, seed=1)
-    assert "No model would miss" in cli("baseline", "base.json", *ON_PHOTOS, "benchmark.seeds=3")
+    assert "would meet that limit" in cli("baseline", "base.json", *ON_PHOTOS, "benchmark.seeds=3")
     gate = [*ON_PHOTOS, "benchmark=full_accuracy", "benchmark.file=base.json"]
     output = cli(*gate, "optimizer.lr=0.1", "benchmark.metrics=accuracy", status=3)
     assert "a model that has learnt nothing would pass" in output

@@ -11,6 +11,7 @@ from rich.table import Table
 
 from expframe.config.schema import Benchmark
 from expframe.gate.baseline import Baseline
+from expframe.gate.gate import untrained_figures
 from expframe.gate.rules import Rule, is_beyond_reach
 from expframe.gate.summaries import COLUMNS, verdict_notes, verdict_rows
 from expframe.runs.console import show
@@ -109,12 +110,13 @@ def _show_verdict(verdict: Verdict, with_curves: bool = True) -> None:
     show(f"The gate {'passed' if verdict['passed'] else 'failed'} against {verdict['file']}")
 
 
-def show_baseline(baseline: Baseline, samples: int) -> None:
+def show_baseline(baseline: Baseline, first_run: Result) -> None:
     """The limits that a gate with the default settings will apply, if it runs all its seeds."""
     if baseline.kind == "speed":
         return
     finals = [run.final for run in baseline.runs]
     names = [name for name in (str(baseline.monitor), "loss") if name in finals[0]]
+    samples, untrained = first_run["eval_samples"], untrained_figures(first_run)
     rule = Rule.of(Benchmark(), len(finals), 1, len(names), samples, is_sequential=True)
     bands = {n: rule.band([f[n] for f in finals], (), baseline.directions[n]) for n in names}
     bands = {name: band for name, band in bands.items() if band.detectable is not None}
@@ -123,8 +125,12 @@ def show_baseline(baseline: Baseline, samples: int) -> None:
         print_table(["name", "expected", "limit", "detects a drop of"], rows)
     show(f"The rule will be {rule.description}.")
     for name, band in bands.items():
-        if is_beyond_reach(band.last_limit, band.expected, baseline.directions[name]):
-            show(f"No model would miss that limit of {name}. Raise benchmark.seeds.")
+        better = baseline.directions[name]
+        if is_beyond_reach(band.last_limit, band.expected, better, untrained.get(name)):
+            show(
+                f"A model that has learnt nothing would meet that limit of {name}, so the gate may "
+                "fail as too noisy. Raise benchmark.seeds, or validate on more samples."
+            )
 
 
 def show_sweep(sweep: SweepResult) -> None:

@@ -79,8 +79,8 @@ VERBS = {
         "analyze:analyze",
         "RUN [OTHER_RUN]",
         "a page of a model's errors, or of how two models differ",
-        "It scores every validation sample again, prints the weakest classes and the worst "
-        "samples, and writes analysis.html, .csv and .json. Two runs get comparison.html.",
+        "It scores every validation sample again, prints a summary of the model's "
+        "errors, and writes analysis.html, .csv and .json. Two runs get comparison.html.",
         ("runs/first", "runs/first runs/second --out comparison"),
         {"--out DIR": "where the files go, in place of the run's folder"} | _OVERWRITE | _TRUST,
     ),

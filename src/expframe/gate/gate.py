@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from expframe.config.schema import Config
-from expframe.gate.baseline import REMEDY, Baseline, Curve
+from expframe.gate.baseline import Baseline, Curve
 from expframe.gate.fixed_weights import changed_figures
 from expframe.gate.reading import Reading
 from expframe.gate.rules import Rule, is_beyond_reach
@@ -37,7 +37,8 @@ def judge(
     tested = _tested_metrics(known, config, results[0]["monitor"])
     identical, finding = _compare_weights(results, baseline, config, environment)
 
-    failures = [f"{evaluation_fault}. If that is meant: {REMEDY[:-1]}"] if evaluation_fault else []
+    if_meant = "If that is meant, write the baseline again with your recipe's overrides"
+    failures = [f"{evaluation_fault}. {if_meant}"] if evaluation_fault else []
     if absent := [name for name in tested if name not in known]:
         failures.append(f"the baseline has no {', '.join(absent)} for this epoch to compare with")
     if settings.identical and not identical:
@@ -177,15 +178,20 @@ def _compare_weights(
     return False, "the weights differ from the baseline's, with its seed, processor and versions"
 
 
+def untrained_figures(result: Result) -> MetricValues:
+    """Those from before a run's first step, as far as it measured them."""
+    first_stage = next(iter(result.get("stages", {}).values()), StageResult())
+    untrained = first_stage.get("initial_metrics", {}) if first_stage.get("steps") else {}
+    if (first_loss := first_stage.get("first_loss")) is not None:
+        return untrained | {"loss": first_loss}
+    return untrained
+
+
 def _reasons_it_cannot_fail(judged: Sequence[Reading], result: Result, mode: str) -> list[str]:
     """Empty if any tested metric would catch a model that has learnt nothing. The loss counts only
     in a gate of one epoch, or alone: evaluation could be broken."""
     tested = [reading for reading in judged if reading.is_tested]
-    first_stage = next(iter(result.get("stages", {}).values()), StageResult())
-    untrained = first_stage.get("initial_metrics", {}) if first_stage.get("steps") else {}
-    if (first_loss := first_stage.get("first_loss")) is not None:
-        untrained = untrained | {"loss": first_loss}
-    reasons = []
+    untrained, reasons = untrained_figures(result), []
     for reading in [r for r in tested if r.name != "loss" or mode == "epoch_accuracy"] or tested:
         name, limit = reading.name, reading.band.last_limit
         if not is_beyond_reach(limit, reading.band.expected, reading.better, untrained.get(name)):
@@ -193,7 +199,8 @@ def _reasons_it_cannot_fail(judged: Sequence[Reading], result: Result, mode: str
         reasons.append(
             f"{name} is too noisy to be judged: with its limit of {limit:.4f}, a model that has "
             "learnt nothing would pass. Write the baseline with more benchmark.seeds or more "
-            "validation samples, or set benchmark.margin"
+            "validation samples, test a steadier metric with benchmark.metrics, or set "
+            "benchmark.margin"
         )
     return reasons
 

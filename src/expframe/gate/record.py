@@ -38,7 +38,7 @@ def record_verdict(folders: Sequence[RunFolder], config: Config, run_seeds: RunS
         verdict = _judge_figures(folders, baseline, recorded)
     while count := verdict.pop("candidates_wanted", 0):
         seeds = range(verdict["seeds"][0] + 1, verdict["seeds"][0] + count)
-        log.info("The gate is in doubt, and goes on with the seeds up to %d.", seeds[-1])
+        log.info("The gate is in doubt, and goes on to %d seeds in all.", count)
         kept = {"train.shards": recorded.train.shards, "train.threads": recorded.train.threads}
         kept |= {"ranks": recorded.ranks, "benchmark.candidates": 1}
         configs = {seed: with_values(config, kept | {"seed": seed}) for seed in seeds}

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 from expframe.runs.markup import format_cell, markdown_list, markdown_table, markdown_text
 from expframe.runs.result import Comparison, Verdict
 from expframe.utils.files import write_atomically
+from expframe.utils.nested import describe_change
 
 COLUMNS = ["epoch", "name", "expected", "measured", "limit", "detects a drop of", "verdict"]
 
@@ -28,7 +29,7 @@ def verdict_notes(verdict: Verdict) -> Iterator[str]:
     if len(seeds := verdict["seeds"]) > 1:
         yield f"The figures are means over the seeds {', '.join(map(str, seeds))}."
     for key, (old, new) in verdict["changed"].items():
-        yield f"Changed since the baseline: {key}: {old} -> {new}"
+        yield f"Changed since the baseline: {describe_change(key, old, new)}"
     yield from verdict["notes"]
 
 

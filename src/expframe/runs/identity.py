@@ -13,6 +13,7 @@ from expframe.config.instantiate import GIVEN
 from expframe.config.paths import data_paths
 from expframe.config.schema import Config
 from expframe.errors import abridge
+from expframe.utils.nested import describe_change
 from expframe.utils.user_code import Code
 
 Part = Literal[
@@ -61,7 +62,7 @@ class Difference(NamedTuple):
 
     def __str__(self) -> str:
         if self.part in (*CONFIG_PARTS, "paths", "libraries"):
-            return f"{self.name}: {self.old} -> {self.new}"
+            return describe_change(self.name, self.old, self.new)
         return {"code": "the code in {}", "data": "the data ({})"}.get(self.part, "{}").format(
             self.name
         )

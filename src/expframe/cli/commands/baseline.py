@@ -31,5 +31,5 @@ def baseline(args: Arguments) -> None:
         folders = [RunFolder(sweep.folder / str(outcome.number)) for outcome in sweep.outcomes]
     new_baseline = Baseline.from_runs(folders)
     new_baseline.write(file)
-    show_baseline(new_baseline, folders[0].read_result()["eval_samples"])
+    show_baseline(new_baseline, folders[0].read_result())
     show(f"Wrote the baseline {file}")

@@ -75,6 +75,7 @@ def _show_fitting_datasets(args: Arguments, root: Path) -> None:
     if fits[0].problem:
         raise InputError(fits[0].problem)
     show("To read every sample, add a dataset= and a model= to this command.")
+    show("If the folder has no validation split, add data.holdout=0.2 too.")
 
 
 def _is_sheet(path: Path) -> bool:

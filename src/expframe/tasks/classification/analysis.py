@@ -36,6 +36,8 @@ def analyze_outcomes(outcomes: Sequence[Outcome], name_of: Callable[[int], str])
     suspects = {n for _, n in missed[:_SUSPECTS]}
     calibration, error = _calibration(outcomes)
     confusions = [(pair, count) for pair, count in pairs.most_common() if pair[0] != pair[1]]
+    by_class = _by_class(pairs, classes)
+    name, count, recall, *_ = by_class.rows[0]
     return Findings(
         {
             "label": labels,
@@ -46,8 +48,9 @@ def analyze_outcomes(outcomes: Sequence[Outcome], name_of: Callable[[int], str])
             "suspect label": ["yes" if n in suspects else None for n in range(len(outcomes))],
         },
         ("label probability", "higher"),
-        [_matrix(pairs, classes), _by_class(pairs, classes), calibration, _suspects(suspects)],
+        [_matrix(pairs, classes), by_class, calibration, _suspects(suspects)],
         [
+            f"Weakest class: {name}, with {recall:.0%} of its {count} samples right (its recall).",
             *(f"Most confused: {a} is taken for {b} {n} times." for (a, b), n in confusions[:1]),
             f"Confidence is off by {error:.3f} on average (expected calibration error).",
         ],
