@@ -1,7 +1,7 @@
 site_name: expframe
 site_description: Train, sweep and regression-check PyTorch vision experiments from one command
 site_dir: build/site
-use_directory_urls: false  # so that the site also opens from the disk
+use_directory_urls: false  # so that the pages also open from the disk, though search needs a server
 exclude_docs: |
   *.py
   __pycache__/
@@ -9,7 +9,7 @@ theme:
   name: material
   font: false  # nothing is fetched
   features: [content.code.copy, navigation.sections, navigation.footer]
-plugins: [search, offline]
+plugins: [search]
 markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences
@@ -20,7 +20,7 @@ validation:
   unrecognized_links: warn
   anchors: warn
 nav:
-  - index.md
+  - Overview: index.md
   - tutorial.md
   - Guides:
       - guides/port-a-script.md

@@ -181,7 +181,7 @@ def pages() -> dict[str, str]:
         "api": api_page(),
     }
     return {
-        f"{name}.md": "\n\n".join([NOTICE, *filter(None, blocks)]) + "\n"
+        f"{name}.md": "\n\n".join([next(blocks), NOTICE, *filter(None, blocks)]) + "\n"
         for name, blocks in parts.items()
     }
 

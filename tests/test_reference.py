@@ -61,7 +61,7 @@ def test_every_public_name_has_a_description(generator, pages):
     for module in generator["PUBLIC_MODULES"]:
         for name in pkgutil.resolve_name(module).__all__:
             entry = pages["api.md"].partition(f"### {module}.{name}\n")[2].partition("\n#")[0]
-            assert re.search(r"(?m)^([A-Z]|`\w+` \w).*", entry), f"{name} needs a docstring"
+            assert re.search(r"(?m)^([A-Z]|`[^`]+` \w)", entry), f"{name} needs a docstring"
 
 
 @pytest.mark.parametrize("name", [None, *VERBS])
@@ -85,7 +85,7 @@ def test_every_flag_is_in_some_help():
 
 def test_list_describes_choices_with_the_tuned_and_the_users(cli, tmp_path):
     (tmp_path / "conf/optimizer").mkdir(parents=True)
-    (tmp_path / "conf/optimizer/mine.yaml").write_text("# My best. It took weeks.\nlr: 1\n")
+    (tmp_path / "conf/optimizer/mine.yaml").write_text("---\n# My best. It took weeks.\nlr: 1\n")
     lines = [line.split(maxsplit=1) for line in cli("list", "optimizer").splitlines()]
     assert ["optimizer=mine", "My best."] in lines
     assert ["optimizer=tuned/ssd300", "The values of NVIDIA's SSD300 v1.1."] in lines

@@ -57,7 +57,8 @@ def keys_in(file: Path, package: str) -> list[Key]:
 
 def description_of(file: Path) -> str:
     """The first sentence of the comment at a YAML file's top."""
-    header = takewhile(lambda line: line.startswith("#"), read_text(file).splitlines())
+    lines = (line for line in read_text(file).splitlines() if line.strip() not in ("", "---"))
+    header = takewhile(lambda line: line.startswith("#"), lines)
     text = " ".join(line.lstrip("# ") for line in header if "@package" not in line)
     return re.split(r"(?<=\.)(?<!et al\.) ", text)[0]
 

@@ -67,7 +67,9 @@ class _FinishedStage(NamedTuple):
 
 
 class Settings:
-    """`run(settings)` is called from the top on every rank, at every start and resume. A stage that
+    """What an experiment in Python gets.
+
+    `run(settings)` is called from the top on every rank, at every start and resume. A stage that
     is finished is then loaded and not trained, so the file needs no code for either."""
 
     def __init__(
