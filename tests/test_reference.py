@@ -99,7 +99,7 @@ def test_list_describes_choices_with_the_tuned_and_the_users(cli, tmp_path):
         (["model.width"], "8", "first layer", "experiment/demo_classification.yaml"),
         (["model.width", "model=vit"], "192", "each token", "model/vit.yaml"),
         (["optimizer.lr"], "0.2", "learning rate", "optimizer/tuned/resnet9.yaml"),
-        (["optimizer.lr", "optimizer.lr=3"], "3", "learning rate", "the override optimizer.lr=3"),
+        (["optimizer.lr", "optimizer.lr=3"], "3", "learning rate", "the override of optimizer.lr"),
         (["model.size", "model=mine"], "5", "how big it is", "conf/model/mine.yaml"),
         (["hydra.launcher.nodes"], "1", "Machines", "default"),
     ],

@@ -56,7 +56,7 @@ KEYS = list(all_keys(expframe.compose().plain()))
         ("benchmark.file=b.json", "nothing would be compared"),
         ("+dataset.weight=3", "The main set's is data.weight"),
         ("+dataset.split=val", "the same split"),
-        ("dataset.root=data", "Pick one that does: cifar10, image_folder."),
+        ("dataset.root=data", "Pick one that does: cifar10, huggingface, image_folder, webdataset."),
         ("+model=mlp", "Drop the '+'"),
         ("+loss.own._target_=torch.nn.CrossEntropyLoss", "with (output, batch, step)"),
         ("--out=folder", "takes no --out"),
@@ -151,7 +151,7 @@ def test_a_data_set_of_another_task_is_refused_with_those_that_fit(cli, tmp_path
     (tmp_path / "conf/dataset").mkdir(parents=True)
     (tmp_path / "conf/dataset/boxes.yaml").write_text("_target_: x.Boxes\ntask: detection\n")
     output = cli("--config-dir", "conf", "dataset=boxes", status=2)
-    assert "Data sets for classification: cifar10, image_folder, shapes" in output
+    assert "Data sets for classification: cifar10, huggingface, image_folder, shapes" in output
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ TARGETS = INPUTS @ torch.tensor([1.0, -2.0, 0.5])
 class Table:
     """Three batches of four rows an epoch, each cut into two micro-batches."""
 
-    steps_per_epoch, shards = 3, 2
+    steps_per_epoch, shards, is_fetched = 3, 2, False
 
     def load(self, start, stop, shards):
         for step in range(start, stop):

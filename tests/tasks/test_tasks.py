@@ -58,7 +58,7 @@ def test_a_recipe_names_only_arguments_that_its_parts_take(name):
     root = [] if name.startswith("demo_") else ["dataset.root=."]
     root += ["data.mix.warps.root=."] * (name == "pdcnet_stage2")
     config = expframe.compose(f"experiment={name}", *root)
-    _check_components(config)
+    _check_components([config])
     assert config.task["name"] in tasks_of(config.dataset)
 
 

@@ -30,11 +30,12 @@ def explain(args: Arguments) -> None:
         for file, package in composer.catalog.composed_files(composer.config_name, overrides)
     }
     general, groups = schema_keys(), composer.catalog.groups()
-    set_by_hand = [o for o in composer.parse(typed) if o.key_or_group not in groups]
+    # Without their values, which may hold a password.
+    typed_keys = [o.key_or_group for o in composer.parse(typed) if o.key_or_group not in groups]
     for name in _names_under(wanted, list(values)):
         # The file that brings a key says what it means, and a later one why it changes it.
         in_files = [(file, key) for file, keys in files.items() for key in keys if key.name == name]
-        lines = [f"the override {o.input_line}" for o in set_by_hand if _sets(o.key_or_group, name)]
+        lines = [f"the override of {key}" for key in typed_keys if _sets(key, name)]
         origins = ["expframe's default", *(str(file) for file, _ in in_files), *lines]
         exact = re.sub(r"^parameter_groups\.[^.]+", "parameter_groups.NAME", name)
         meanings = [
