@@ -56,7 +56,10 @@ KEYS = list(all_keys(expframe.compose().plain()))
         ("benchmark.file=b.json", "nothing would be compared"),
         ("+dataset.weight=3", "The main set's is data.weight"),
         ("+dataset.split=val", "the same split"),
-        ("dataset.root=data", "Pick one that does: cifar10, huggingface, image_folder, webdataset."),
+        (
+            "dataset.root=data",
+            "Pick one that does: cifar10, huggingface, image_folder, webdataset.",
+        ),
         ("+model=mlp", "Drop the '+'"),
         ("+loss.own._target_=torch.nn.CrossEntropyLoss", "with (output, batch, step)"),
         ("--out=folder", "takes no --out"),
@@ -117,6 +120,7 @@ def test_a_users_config_wins_over_a_built_in_one(tmp_path):
     assert expframe.compose("optimizer=adam", config_dir=tmp_path).optimizer["lr"] == 0.123
 
 
+@pytest.mark.long
 def test_a_recipes_optimiser_values_stay_with_its_optimiser():
     for experiment in (ROOT / "conf/experiment").glob("*.yaml"):
         chosen = expframe.compose(f"experiment={experiment.stem}", "optimizer=adam").optimizer

@@ -67,6 +67,7 @@ def test_labels_that_a_library_would_leave_behind_are_refused(library):
         Pipeline("t", CHAINS[library], 32, for_training=False).require_labels_to_follow()
 
 
+@pytest.mark.long
 def test_a_detector_under_a_crop_that_drops_boxes_has_one_hash(cli, tmp_path):
     crop = "{_target_:albumentations.RandomCrop,height:24,width:24}"
     resize = "{_target_:expframe.data.transforms.Resize}"

@@ -122,6 +122,7 @@ def test_files_behind_a_link_count_as_a_data_sets_content(tmp_path):
     assert Content([0], paths=[str(root)]).keys != before
 
 
+@pytest.mark.long
 def test_the_copy_that_was_held_out_is_the_one_that_is_scored_again(cli, tmp_path):
     write_photos(photos := tmp_path / "photos")
     shutil.copy(photos / "cat/cat0.bmp", photos / "dog/dog0.bmp")

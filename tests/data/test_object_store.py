@@ -70,6 +70,7 @@ def times_read(tmp_path):
     return Counter(counts.values())
 
 
+@pytest.mark.long
 def test_a_store_gives_the_hash_of_a_disk(start, cli, store, recipe, expected, tmp_path):
     words = [*recipe, "ranks=2", "train.workers=1"]
     fetches, peak = run_and_watch(start, store, tmp_path, "run", words)

@@ -294,6 +294,7 @@ def test_what_cannot_be_read_from_a_url_says_so(cli):
     assert "fsspec cannot open" in cli(*ON_SHARDS, "dataset.root=nothing://here", status=2)
 
 
+@pytest.mark.long
 def test_the_imagenet_recipe_takes_a_step(cli, tmp_path):
     write_noise(tmp_path / "data", train=8, shards=2)
     small = ["train.batch_size=4", "train.shards=2", "train.max_steps=1", "transforms.size=32"]

@@ -49,6 +49,7 @@ def test_a_nan_on_the_second_rank_is_named_with_its_module(cli, kind, where):
         ("spike", ["bad_steps.spike_factor=7", "bad_steps.spike_after=1"]),
     ],
 )
+@pytest.mark.long
 def test_skipped_steps_are_counted_and_change_nothing(train, kind, option):
     recipe = [*with_term(kind), *option, "checkpoint.every_steps=1", "checkpoint.keep=99"]
     one, two = train("one", *recipe), train("two", *recipe, "ranks=2")

@@ -51,6 +51,7 @@ def example(tmp_path):
 
 
 @pytest.mark.parametrize("name", FILES)
+@pytest.mark.long
 def test_one_hash_on_one_and_two_ranks_and_across_a_kill(name, example, cli, tmp_path):
     words = [*example(name), "train.shards=2"]
     cli(*words, "hydra.run.dir=one")

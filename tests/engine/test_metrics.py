@@ -10,6 +10,7 @@ from sklearn.metrics import f1_score
 BRIER = ["+metrics.brier={_target_:measures.brier,direction:lower}"]
 
 
+@pytest.mark.long
 def test_macro_f1_is_scikit_learns_on_one_and_three_ranks(train, tmp_path):
     (words,) = TODAY.commands("f1")
     words += ["+metrics.count={_target_:measures.kept,file:seen.json}", "train.shards=3"]

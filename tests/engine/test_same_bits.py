@@ -95,6 +95,7 @@ def test_an_inexact_kernel_in_a_frozen_part_is_named_before_the_first_step(train
     assert (result_of(run)["steps"], "put_" in result_of(run)["error"]) == (0, True)
 
 
+@pytest.mark.long
 def test_real_cifar_on_one_and_three_ranks(cli, tmp_path, cifar_root):
     recipe = ["experiment=cifar10_quick", f"dataset.root={cifar_root}", "device=cpu"]
     short = ["train.max_steps=4", "eval.at_start=false", "train.shards=6", "train.threads=1"]

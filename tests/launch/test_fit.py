@@ -136,6 +136,7 @@ EDITS = {
 }
 
 
+@pytest.mark.long
 def test_a_changed_call_never_gets_the_old_result():
     def run(code, *overrides):
         cell = in_a_notebook(code)
@@ -164,6 +165,7 @@ def test_inputs_reach_the_model_as_they_are():
     assert expframe.fit(Probe(3, 4), train, val, *QUICK)["steps"] == 2
 
 
+@pytest.mark.long
 def test_regression_with_a_metric_folds_and_a_report(tmp_path):
     (x, _), metric = points(64).tensors, "+metrics.mse._target_=torchmetrics.MeanSquaredError"
     data = TensorDataset(x, x[:, :1] * 2)

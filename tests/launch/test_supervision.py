@@ -92,6 +92,7 @@ def test_only_the_first_cause_is_reported(start, tmp_path):
 
 
 @pytest.mark.parametrize(("action", "message"), [("suspend", "suspended"), ("hang", "stuck")])
+@pytest.mark.long
 def test_a_stall_ends_the_run_with_the_rank_and_its_stack(start, tmp_path, action, message):
     fault = [*strike(2, action, rank=1), "launch.timeout=4", "log.trace=false"]
     output = ended(start(*RECIPE, *fault), 1)

@@ -17,6 +17,7 @@ from expframe.tasks.sparse_matching.metrics import measure_pair, summarize_pairs
 BRIEF = [*TINY, "train.max_steps=1", "launch.jobs=1"]
 
 
+@pytest.mark.long
 def test_a_gate_that_cannot_fail_does_not_pass(cli, tmp_path):
     write_photos(tmp_path / "photos/train")
     write_photos(tmp_path / "photos/val", count=1, seed=1)

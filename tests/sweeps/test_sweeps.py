@@ -84,6 +84,7 @@ def test_twelve_jobs_survive_three_kills(start, cli, tmp_path):
         )
 
 
+@pytest.mark.long
 def test_jobs_run_side_by_side_each_on_gpus_of_its_own(start, tmp_path):
     (listing := tmp_path / "bin/nvidia-smi").parent.mkdir()
     listing.write_text("#!/bin/sh\nfor n in 0 1 2 3; do echo GPU $n: Mock; done\n")

@@ -7,6 +7,7 @@ from release.manuals import TODAY
 import expframe
 
 
+@pytest.mark.long
 def test_multi_label_classification_is_one_file(cli, tmp_path):
     TODAY.save(tmp_path, "tags.py")
     (words,) = TODAY.commands("tags")

@@ -14,6 +14,7 @@ from expframe.report.tables import build_report
 CONSTANT = ["schedule=constant", "train.ema=0.9", "train.shards=2"]
 
 
+@pytest.mark.long
 def test_two_epochs_forked_to_four_have_the_hash_of_four(train, cli, tmp_path):
     first, second, _ = TODAY.commands("fork")
     cli(*TINY, *first, *CONSTANT[1:])
