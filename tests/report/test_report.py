@@ -67,7 +67,7 @@ def test_the_page_works_offline_in_chromium(cli, sweep, tmp_path):
 
     shutil.copytree(sweep, tmp_path / "sweep")
     cli("baseline", "baseline.json", *(f"sweep/{n}" for n in (6, 7, 8)))
-    cli("resume", "sweep/0", "benchmark=full_accuracy", "benchmark.file=baseline.json", status=None)
+    cli("resume", "sweep/6", "benchmark=full_accuracy", "benchmark.file=baseline.json")
     cli("report", "sweep", "--out", "report.html")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium)

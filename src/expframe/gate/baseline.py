@@ -110,10 +110,13 @@ class Baseline(BaseModel):
     @classmethod
     def _validated(cls, content: Mapping[str, Any], source: str) -> "Baseline":
         try:
-            return cls.model_validate(content)
+            baseline = cls.model_validate(content)
         except ValidationError as error:
             problem = translate_validation_error(error, dict(walk(content)))
             raise InputError(f"{source}: not a valid baseline. {problem} {REMEDY}") from None
+        if len({len(run.predictions) for run in baseline.runs if run.predictions}) > 1:
+            raise InputError(f"{source}: a seed's predictions are cut off. {REMEDY}")
+        return baseline
 
     def write(self, path: Path) -> None:
         """Puts each epoch on one line, for readable diffs."""
