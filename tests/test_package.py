@@ -87,7 +87,7 @@ def test_a_new_plugin_keeps_the_promises(cli, tmp_path, tmp_path_factory, wheel)
     cli("new", "my-task", **installed)
     assert "exists" in cli("new", "my-task", status=2, **installed)
     pip("install", tmp_path / "my-task", python=folder / "bin/python")
-    assert "my_task\n  dataset=my_task " in cli("list", **installed)
+    assert "my_task\n  dataset=my_task" in cli("list", **installed)
 
     words = ["experiment=my_task", "dataset.samples=64", "train.shards=2", "train.threads=1"]
     cli(*words, "hydra.run.dir=one", **installed)
