@@ -124,7 +124,7 @@ def test_a_holdout_splits_the_training_set_by_its_own_seed():
     assert indices("val") == indices("val", "seed=5") != indices("val", "data.holdout_seed=5")
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_four_gloo_ranks_cover_cifar_once(cli, cifar_root, tmp_path):
     pipeline = (
         "transforms.train=[{_target_:torchvision.transforms.ToTensor},"

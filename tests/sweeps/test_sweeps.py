@@ -61,7 +61,7 @@ def test_failures_show_as_they_happen_and_the_rest_go_on(cli, tmp_path):
     assert "KeyError: 'the first cause'" in (tmp_path / "sweep/3/run.log").read_text()
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_twelve_jobs_survive_three_kills(start, cli, tmp_path):
     grid = ["optimizer.lr=0.05,0.1,0.2", "seed=range(4)", "checkpoint.every_steps=3"]
     grid += ["launch.jobs=2", "train.epochs=1", "eval.at_start=false"]
