@@ -36,6 +36,7 @@ from expframe.runs.sweep_file import SWEEP_FILE
 from expframe.sweeps import manifest
 from expframe.sweeps.manifest import SweepJob, expand_candidates, expand_grid, expand_seeds
 from expframe.sweeps.runner import SweepResult, check_jobs, run_grid, run_sweep
+from expframe.utils.garbage import import_for_good
 from expframe.utils.system import restrict_visible_gpus
 from expframe.workflows.load import FinishedRun
 
@@ -230,7 +231,8 @@ def check(composer: Composer, overrides: Sequence[str], show: Callable[..., None
         check_before_start(config)
         config = resolve(config, config.ranks)
         restrict_visible_gpus(config.cuda.devices)
-        from expframe.workflows.check import check_experiment  # imports torch
+        import_for_good("expframe.workflows.check")
+        from expframe.workflows.check import check_experiment
 
         with tempfile.TemporaryDirectory() as folder:
             config = with_output_dir(config, Path(folder))

@@ -11,9 +11,11 @@ from expframe.cli.verbs import TRAIN, VERBS
 from expframe.errors import InputError, Interrupted, suggest
 from expframe.launch.failures import explain_error
 from expframe.runs.console import log, log_to_terminal
+from expframe.utils.garbage import own_the_process
 
 
 def main() -> None:
+    own_the_process()
     log_to_terminal()
     if isinstance(sys.stdout, io.TextIOWrapper):  # names may not fit the locale
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -6,7 +6,6 @@ parent imports torch and never computes with it, so no OpenMP pool or CUDA conte
 
 import ctypes
 import gc
-import importlib
 import mmap
 import os
 import pickle
@@ -21,6 +20,7 @@ from expframe.errors import ExpframeError, RunFailed
 from expframe.launch.failures import exit_message, explain_error
 from expframe.runs.console import log
 from expframe.runs.provenance import installed_packages
+from expframe.utils.garbage import import_for_good
 from expframe.utils.signals import STOP_SIGNALS
 from expframe.utils.system import can_fork, die_with_parent, is_child_suspended, require_fork
 
@@ -29,12 +29,11 @@ POLL_SECONDS = 0.02
 
 def import_before_fork(preload_timm: bool = False, is_model_sharded: bool = False) -> None:
     """Imports once, before forking, what each child would import for itself."""
-    importlib.import_module("expframe.launch.worker")
-    importlib.import_module("torchvision")
+    import_for_good("expframe.launch.worker", "torchvision")
     if is_model_sharded:
-        importlib.import_module("expframe.engine.layouts.pipelined")
+        import_for_good("expframe.engine.layouts.pipelined")
     if preload_timm:
-        importlib.import_module("timm")
+        import_for_good("timm")
         installed_packages()
 
 

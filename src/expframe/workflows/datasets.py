@@ -26,6 +26,7 @@ from expframe.errors import InputError
 from expframe.interfaces.task import Task
 from expframe.migration import SPLIT_RULES
 from expframe.utils.digests import Progress
+from expframe.utils.garbage import collecting_rarely
 from expframe.utils.problems import collecting_data_errors
 from expframe.utils.seeding import derive_seed, seed_all
 from expframe.workflows.sources import SourceBuilder
@@ -44,6 +45,7 @@ class FirstStart:
     split_rules: int
 
 
+@collecting_rarely()
 @collecting_data_errors()
 def build_splits(
     config: ResolvedConfig,
