@@ -194,7 +194,7 @@ def test_patterns_choose_shards(tmp_path):
 @pytest.mark.parametrize("form", ["tar", "tables"])
 def test_boxes_are_those_of_cocos_file(real_data, tmp_path, form):
     files = Coco(real_data / "detection/tiny_coco")
-    content = json.loads(files._files[0][1].read_text())
+    content = json.loads(files._require_list("train").read_text())
     names = {category["id"]: category["name"] for category in content["categories"]}
     rows = []
     for number, image in enumerate(content["images"]):

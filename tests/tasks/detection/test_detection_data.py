@@ -64,7 +64,7 @@ def write_all_formats(root, objects=SOUND, newline="\n", encoding="utf-8"):
 @pytest.mark.parametrize("saved", [("\n", "utf-8"), ("\r\n", "utf-8-sig"), ("\r\n", "utf-16")])
 def test_the_same_boxes_give_the_same_samples(tmp_path, reader, saved):
     data = reader(write_all_formats(tmp_path, SOUND, *saved))
-    assert (data.classes, len(data), data.aspect_ratios) == (["cat", "no"], 3, [2, 2, 2])
+    assert (data.classes, len(data), list(data.aspect_ratios)) == (["cat", "no"], 3, [2, 2, 2])
     for number, boxes in enumerate(SOUND.values()):
         sample = data[number]
         assert sample["image"].getpixel((0, 0)) == (number, 0, 0)

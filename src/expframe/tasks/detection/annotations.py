@@ -18,6 +18,7 @@ from expframe.data.apart import mapping_in_workers
 from expframe.data.io.accounting import FileDataset
 from expframe.data.io.class_names import ClassCase, spell_classes
 from expframe.data.io.decoding import open_image
+from expframe.data.io.packed import OneFileEach
 from expframe.data.io.paths import fingerprint_files, is_file
 from expframe.errors import abridge
 from expframe.tasks.detection.boxes import (
@@ -61,13 +62,13 @@ class DetectionDataset(FileDataset):
         sizes = _sizes_of(listed, missing)
         kept = np.flatnonzero(sizes[:, 0])
         entries = [listed[position] for position in kept]
-        self._files = [(entry.image, entry.source) for entry in entries]
+        self._files = OneFileEach(entry.image for entry in entries)
         are_distinct = len({entry.image.stem for entry in entries}) == len(entries)
         self._image_ids = [
             (entry.image.stem if are_distinct else n) if entry.image_id is None else entry.image_id
             for n, entry in enumerate(entries)
         ]
-        self.aspect_ratios = (sizes[kept, 0] / sizes[kept, 1]).tolist()
+        self.aspect_ratios = sizes[kept, 0] / sizes[kept, 1]
 
         self._drop("shapes that are no boxes", [where for e in entries for where in e.not_boxes])
         defects: dict[str, list[str]] = defaultdict(list)
@@ -97,9 +98,6 @@ class DetectionDataset(FileDataset):
             "category_ids": self._category_ids,
         }
 
-    def files_of(self, index: int) -> Sequence[Path]:
-        return self._files[index][:1]  # the fingerprint has its boxes
-
     def _name_classes(self, of_boxes: Iterable[str], categories: Categories) -> dict[str, int]:
         """Settles `classes`, and returns the label of each written name that is among them."""
         declared = set(categories.values()) if isinstance(categories, Mapping) else categories
@@ -125,10 +123,10 @@ class DetectionDataset(FileDataset):
         sizes: NDArray[np.int64],
         labels: Mapping[str, int],
         defects: dict[str, list[str]],
-    ) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+    ) -> tuple[NDArray[np.float64], NDArray[np.integer]]:
         """A row for each usable box: its corners, label, crowd, difficult and area. Also its
         image's position."""
-        objects, sizes = np.insert(table.values, 4, 0, axis=1), sizes[table.owners]
+        objects, sizes = table.values, sizes[table.owners]
         objects[:, 4] = np.array([labels.get(name, -1) for name in table.names])[table.kinds]
         in_shares = np.array([entry.in_shares for entry in entries], bool)[table.owners]
         objects[in_shares, :4] *= np.tile(sizes[in_shares], 2)

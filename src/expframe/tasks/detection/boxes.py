@@ -47,9 +47,9 @@ class ImageAnnotation:
 class BoxTable:
     """A split's boxes as columns, in the order of their images."""
 
-    owners: NDArray[np.int64]  # positions among the split's `ImageAnnotation`s
-    kinds: NDArray[np.int64]  # positions in `names`
-    values: NDArray[np.float64]  # corners, crowd, difficult, and the area or NaN
+    owners: NDArray[np.integer]  # positions among the split's `ImageAnnotation`s
+    kinds: NDArray[np.integer]  # positions in `names`
+    values: NDArray[np.float64]  # corners, room for the label, crowd, difficult, the area or NaN
     names: Sequence[str]
     id_of: Callable[[int], str]
 
@@ -57,9 +57,9 @@ class BoxTable:
     def of(cls, entries: Sequence[ImageAnnotation]) -> "BoxTable":
         boxes, names = [box for entry in entries for box in entry.boxes], dict[str, int]()
         kinds = np.array([names.setdefault(box.name, len(names)) for box in boxes], np.int64)
-        rows = [(*b.corners, b.crowd, b.difficult, b.area) for b in boxes]
+        rows = [(*b.corners, 0, b.crowd, b.difficult, b.area) for b in boxes]
         owners = np.repeat(np.arange(len(entries)), [len(entry.boxes) for entry in entries])
-        values = np.array(rows, np.float64).reshape(-1, 7)
+        values = np.array(rows, np.float64).reshape(-1, 8)
         return cls(owners, kinds, values, list(names), lambda row: boxes[row].id)
 
 

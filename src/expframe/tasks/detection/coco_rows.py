@@ -13,12 +13,15 @@ from expframe import InputError
 from expframe.tasks.detection.boxes import BoxTable, turned
 from expframe.utils.problems import reading_on
 
-_pack = struct.Struct("9d").pack  # an image, a category, and the values of a `BoxTable`
+_pack_values = struct.Struct("8d").pack  # those of a `BoxTable`
+_pack_keys = struct.Struct("2iq").pack
+_KEYS = np.dtype([("image_id", np.int32), ("category_id", np.int32), ("id", np.int64)])
 
 
 class Rows:
     def __init__(self) -> None:
-        self._packed, self._ids = bytearray(), list[Any]()
+        self._values, self._keys, self._count = bytearray(), bytearray(), 0
+        self._other_ids: dict[int, Any] = {}  # by row: those that are no numbers
         self._image_ids: dict[Any, int] = {}
         self.category_ids: dict[Any, int] = {}
 
@@ -39,43 +42,53 @@ class Rows:
             is_crowd = int(node.get("iscrowd") or 0) != 0
         except (KeyError, OverflowError, TypeError, ValueError):
             return node
-        self._packed += _pack(image, category, *corners, is_crowd, 0, area)
-        self._ids.append(node.get("id"))
-        return len(self._ids) - 1
+        if type(own_id := node.get("id", -1)) is not int or own_id.bit_length() > 63:
+            self._other_ids[self._count], own_id = own_id, -1
+        self._values += _pack_values(*corners, 0, is_crowd, 0, area)
+        self._keys += _pack_keys(image, category, own_id)
+        self._count += 1
+        return self._count - 1
 
     def table(
         self, listed: list[Any], file: Path, image_ids: Sequence[Any], names: Mapping[Any, str]
     ) -> BoxTable:
         """`listed` is what the parser has made of the file's `annotations`."""
-        numbers = np.array([n if type(n) is int else -1 for n in listed], np.int64)
+        numbers = np.fromiter((n if type(n) is int else -1 for n in listed), np.int32)
         for position in np.flatnonzero(numbers < 0).tolist():
             _refuse(listed[position], f"{file}, annotation {listed[position].get('id', position)}")
         listed.clear()  # its million numbers take as much memory as the table
-        positions, ids = np.flatnonzero(numbers >= 0), self._ids
+        rows, keys, other_ids = (
+            numbers[numbers >= 0],
+            np.frombuffer(self._keys, _KEYS),
+            self._other_ids,
+        )
 
-        def id_at(position: int) -> str:
-            return f"annotation {position if (own := ids[numbers[position]]) is None else own}"
+        def id_of(row: int) -> str:
+            own = other_ids.get(row, keys["id"][row])
+            return f"annotation {(numbers == row).argmax() if own in (None, -1) else own}"
 
-        packed, columns = np.frombuffer(self._packed).reshape(-1, 9), []
-        for column, (key, used, declared) in enumerate(
-            [("image_id", self._image_ids, image_ids), ("category_id", self.category_ids, names)]
-        ):
+        columns = []
+        for key, used, declared in [
+            ("image_id", self._image_ids, image_ids),
+            ("category_id", self.category_ids, names),
+        ]:
             places, written = {value: n for n, value in enumerate(declared)}, list(used)
-            own = packed[numbers[positions], column].astype(np.int64)
-            columns.append(np.array([places.get(value, -1) for value in used], np.int64)[own])
-            for row in np.flatnonzero(columns[-1] < 0).tolist():
+            columns.append(np.array([places.get(v, -1) for v in used], np.int32)[keys[key][rows]])
+            for row in rows[columns[-1] < 0].tolist():
                 with reading_on():
                     raise InputError(
-                        f"{file}, {id_at(positions[row])}: the {key} {written[own[row]]!r} is not "
+                        f"{file}, {id_of(row)}: the {key} {written[keys[key][row]]!r} is not "
                         "declared there. Declare it, or remove the annotation."
                     )
         owners, kinds = columns
         kept = np.flatnonzero((owners >= 0) & (kinds >= 0))
         kept = kept[np.argsort(owners[kept], kind="stable")]
-        positions = positions[kept]
-        values, self._packed = packed[numbers[positions], 2:], bytearray()
+        rows, owners, kinds = rows[kept], owners[kept], kinds[kept]
+        values = np.frombuffer(self._values).reshape(-1, 8)
+        for column in values.T:  # in place, as a copy would be the peak of memory
+            column[: len(rows)] = column[rows]
         return BoxTable(
-            owners[kept], kinds[kept], values, list(names.values()), lambda n: id_at(positions[n])
+            owners, kinds, values[: len(rows)], list(names.values()), lambda n: id_of(rows[n])
         )
 
 
