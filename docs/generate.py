@@ -62,7 +62,7 @@ def keys_page() -> Iterator[str]:
 
 def own_keys(group: str, choice: str) -> list[Key]:
     """The arguments that a choice brings. One that only gives values to another's brings none."""
-    file, loaded = catalog.file_of_choice(group, choice), catalog.load(f"{group}/{choice}")
+    file, loaded = catalog.file_of(f"{group}/{choice}"), catalog.load(f"{group}/{choice}")
     keys = keys_in(file, "" if loaded.header["package"] == "_global_" else group)
     built = tuple(key.name.removesuffix("_target_") for key in keys if "_target_" in key.name)
     nodes = (*built, "task.") if group == "task" else built
@@ -72,7 +72,7 @@ def own_keys(group: str, choice: str) -> list[Key]:
 def choices_of(group: str, heading: str) -> Iterator[str]:
     with_keys, others = {}, []
     for choice in [*catalog.choices(group), *catalog.tuned_choices(group)]:
-        about = prose(description_of(catalog.file_of_choice(group, choice)))
+        about = prose(description_of(catalog.file_of(f"{group}/{choice}")))
         if group != "experiment" and (tasks := catalog.tasks_of(group, choice)):
             about += f" For {', '.join(task.replace('_', ' ') for task in tasks)}."
         is_recipe = group == "experiment" or "/" in choice

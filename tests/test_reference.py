@@ -49,7 +49,7 @@ def test_every_key_of_a_composed_config_is_in_the_reference(pages, task):
 
 def test_every_choice_has_a_description():
     files = [
-        CATALOG.file_of_choice(group, choice)
+        CATALOG.file_of(f"{group}/{choice}")
         for group in CATALOG.groups()
         for choice in [*CATALOG.choices(group), *CATALOG.tuned_choices(group)]
     ]

@@ -73,7 +73,9 @@ class Catalog:
         """A clone's own conf/ counts too."""
         if (loaded := self.load(config_name)) is None or loaded.provider not in ("main", "user"):
             return False
-        return read_text(file_of(config_name, loaded)) == built_in_text()
+        return (file := self.file_of(config_name)) is not None and read_text(
+            file
+        ) == built_in_text()
 
     def groups(self) -> list[str]:
         found = set(self._options("", ObjectType.GROUP))
@@ -85,16 +87,13 @@ class Catalog:
     def tuned_choices(self, group: str) -> list[str]:
         return [f"tuned/{choice}" for choice in self.choices(f"{group}/tuned")]
 
-    def file_of_choice(self, group: str, choice: str) -> Path | None:
-        return self._file_of(f"{group}/{choice}")
-
     def composed_files(self, config_name: str, overrides: Sequence[str]) -> list[tuple[Path, str]]:
         """Each with the package that it is placed at. A later one wins."""
         found = self.loader.compute_defaults_list(config_name, list(overrides), RunMode.MULTIRUN)
-        placed = ((self._file_of(d.config_path or ""), d.package or "") for d in found.defaults)
+        placed = ((self.file_of(d.config_path or ""), d.package or "") for d in found.defaults)
         return [(file, package) for file, package in placed if file]
 
-    def _file_of(self, config_path: str) -> Path | None:
+    def file_of(self, config_path: str) -> Path | None:
         """None for a config that is registered in code."""
         if (loaded := self.load(config_path)) is None:
             return None
@@ -125,8 +124,8 @@ class Catalog:
             if chosen and not group.startswith("hydra/"):
                 names = [chosen] if isinstance(chosen, str) else chosen
                 paths += [f"{group.partition('@')[0]}/{name}" for name in names]
-        files = (file_of(*config) for path in paths for config in self._with_parents(path).items())
-        return tuple(str(file) for file in files if file.is_absolute())
+        files = (self.file_of(own) for path in paths for own in self._with_parents(path))
+        return tuple(str(file) for file in files if file)
 
     def _with_parents(self, config_path: str, depth: int = 8) -> dict[str, ConfigResult]:
         """The configs that this one extends, and then itself, by path."""
@@ -161,10 +160,6 @@ def _run_once(file: Path) -> None:
         runpy.run_path(str(file))
     except Exception as error:
         raise InputError(f"{file} does not load: {error!r}. Correct it.") from error
-
-
-def file_of(config_path: str, loaded: ConfigResult) -> Path:
-    return Path(loaded.path.partition("://")[2], f"{config_path.removesuffix('.yaml')}.yaml")
 
 
 def _defaults(section: type[BaseModel]) -> dict[str, Any]:

@@ -3,20 +3,19 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
 
 import yaml
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
-from hydra.types import RunMode
 from omegaconf import Container, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
-from expframe.config.catalog import RESOLVERS_FILE, Catalog, file_of
+from expframe.config.catalog import RESOLVERS_FILE, Catalog
 from expframe.config.hydra_compat import config_at_failure
 from expframe.config.launchers import foreign_launcher_error
 from expframe.config.messages import unknown_key_message
 from expframe.config.schema import tasks_of
 from expframe.errors import InputError, suggest
+from expframe.utils.files import read_yaml
 from expframe.utils.nested import all_keys, is_under
 
 _SECTION_WITH_FREE_KEYS = re.compile(
@@ -99,13 +98,9 @@ def find_origin(
         if is_under(overridden, key) and overridden not in catalog.groups():
             return f"the override {override}"
     with suppress(HydraException):
-        found = catalog.loader.compute_defaults_list(config_name, list(overrides), RunMode.MULTIRUN)
-        for default in reversed(found.defaults):
-            loaded = catalog.load(default.config_path or "")
-            if loaded is None or not loaded.path.startswith("user://"):
-                continue
-            content: Any = OmegaConf.to_container(loaded.config)
-            keys = all_keys(content, f"{default.package}." if default.package else "")
-            if any(is_under(file_key, key) for file_key in keys):
-                return str(file_of(str(default.config_path), loaded))
+        for file, package in reversed(catalog.composed_files(config_name, overrides)):
+            if any(map(file.is_relative_to, catalog.config_dirs)):
+                keys = all_keys(read_yaml(file) or {}, f"{package}." if package else "")
+                if any(is_under(file_key, key) for file_key in keys):
+                    return str(file)
     return None

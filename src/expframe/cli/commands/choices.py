@@ -19,7 +19,7 @@ def list_choices(args: Arguments) -> None:
     lines: dict[str, list[str]] = defaultdict(list)
     for group in args.overrides or known:
         for choice in [*catalog.choices(group), *catalog.tuned_choices(group)]:
-            file = catalog.file_of_choice(group, choice)
+            file = catalog.file_of(f"{group}/{choice}")
             line = f"  {f'{group}={choice}':<34} {description_of(file) if file else ''}"
             for task in catalog.tasks_of(group, choice) or [_ANY_TASK]:
                 lines[task].append(line.rstrip())

@@ -54,7 +54,7 @@ def _sets(typed: str, name: str) -> bool:
 def _of_plain_choices(catalog: Catalog, values: dict[str, object], name: str) -> Iterator[Key]:
     """A tuned choice gives only values. The plain one with its `_target_` has the comments."""
     group = name.partition(".")[0]
-    for file in filter(None, (catalog.file_of_choice(group, c) for c in catalog.choices(group))):
+    for file in filter(None, (catalog.file_of(f"{group}/{c}") for c in catalog.choices(group))):
         keys = {key.name: key for key in keys_in(file, group)}
         target = keys.get(f"{group}._target_")
         if target and target.default == values.get(target.name) and name in keys:
