@@ -1,5 +1,7 @@
 """What a data set holds, by its files' bytes: one hash for the whole, and a key for each sample."""
 
+import hashlib
+import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -31,8 +33,13 @@ class Content:
     on_progress: Progress = lambda: None
 
     def digest(self, indices: NDArray[np.int64]) -> str:
+        """Runs store it. It hashes one JSON list, in pieces, since a million indices are 16 MB."""
         own = [self._samples[index] for index in indices.tolist()] if self._samples else []
-        return digest_of(self._of_all, indices.tobytes().hex(), own)
+        digest = hashlib.sha256(f'["{self._of_all}", "'.encode())
+        for piece in np.array_split(indices, 64):
+            digest.update(piece.tobytes().hex().encode())
+        digest.update(f'", {json.dumps(own)}]'.encode())
+        return digest.hexdigest()[:16]
 
     @cached_property
     def keys(self) -> Keys:
