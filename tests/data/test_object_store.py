@@ -152,8 +152,9 @@ def test_a_store_that_is_away_for_ten_seconds(start, store, recipe, expected, tm
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("step", "split"), [(6, "train"), (33, "val")])
+@pytest.mark.parametrize(("step", "split"), [(6, "train"), (32, "val")])
 def test_a_store_that_is_gone(start, cli, store, recipe, expected, tmp_path, step, split):
+    """An epoch has 33 steps. After the last, the other rank would fetch for the evaluation."""
     words = [*recipe, "ranks=2", "train.workers=1", "data.retries=1"]
     output = lose_store_after(step, start, store, words, tmp_path).wait(1).output
     assert f"/{split}/0" in output.rpartition("Cannot read the shard s3://")[2]

@@ -1,6 +1,7 @@
 """`expframe.fit`, in this process and in scripts."""
 
 import copy
+import gc
 import signal
 import sys
 
@@ -70,6 +71,7 @@ def test_it_equals_the_loop_that_it_replaces_and_leaves_the_process_as_it_was():
         by_hand.step()
 
     state, handler = torch.get_rng_state(), signal.getsignal(signal.SIGINT)
+    collector = gc.get_threshold(), gc.get_freeze_count()
     optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9, weight_decay=0.01)
     result = fit(model, "sampler=sequential", optimizer=optimizer)
     torch.testing.assert_close(model.state_dict(), expected.state_dict())
@@ -78,6 +80,7 @@ def test_it_equals_the_loop_that_it_replaces_and_leaves_the_process_as_it_was():
     assert torch.equal(torch.get_rng_state(), state)
     assert not torch.are_deterministic_algorithms_enabled()
     assert signal.getsignal(signal.SIGINT) is handler
+    assert (gc.get_threshold(), gc.get_freeze_count()) == collector
 
 
 @pytest.mark.parametrize("how", ["same objects", "new objects", "no seed"])

@@ -1,5 +1,6 @@
 """`expframe.load`, and `predict` on videos."""
 
+import gc
 import json
 import os
 import random
@@ -91,7 +92,8 @@ def test_loading_changes_nothing_global(unbroken):
         generators = random.getstate(), np.random.get_state()[1].tolist()
         settings = torch.get_num_threads(), cv2.getNumThreads(), torch.is_grad_enabled()
         of_torch = torch.get_rng_state().tolist(), torch.are_deterministic_algorithms_enabled()
-        return generators, settings, of_torch, dict(os.environ), list(sys.path), Path.cwd()
+        of_python = list(sys.path), gc.get_threshold(), gc.get_freeze_count()
+        return generators, settings, of_torch, of_python, dict(os.environ), Path.cwd()
 
     before = state()
     run = expframe.load(unbroken, "train.threads=2", device="cpu")
