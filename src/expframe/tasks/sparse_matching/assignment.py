@@ -40,13 +40,22 @@ def sinkhorn(scores: Tensor, dustbin: Tensor, mask: Tensor, iterations: int) -> 
         masses = torch.cat([mask, mask.sum(dim=2, keepdim=True).flip(1)], dim=2).float()
         rows, columns = masses[:, 0, :, None], masses[:, 1, None, :]
         couplings = _with_dustbins(scores, dustbin).masked_fill_(columns == 0, MASKED)
+        spare = _spare_like(couplings)
         for left in range(iterations, 0, -_ITERATIONS_PER_ABSORPTION):
             count = min(left, _ITERATIONS_PER_ABSORPTION)
-            log_u, log_v = _log_scalings(couplings.softmax(dim=2), rows, columns, count)
+            kernel = torch.softmax(couplings, dim=2, out=spare)
+            log_u, log_v = _log_scalings(kernel, rows, columns, count)
             if left > count:  # the next softmax makes up for the rows' scaling
                 couplings += log_v
-        couplings = couplings.log_softmax(dim=2)
-        return (couplings + log_v).add_(log_u.masked_fill(rows == 0, MASKED))
+        couplings = torch.log_softmax(couplings, dim=2, out=spare)
+        return torch.add(couplings, log_v, out=spare).add_(log_u.masked_fill(rows == 0, MASKED))
+
+
+def _spare_like(matrix: Tensor) -> Tensor | None:
+    """Where no graph keeps them, results take turns in one matrix: the fresh pages of a large one
+    cost more than its arithmetic."""
+    is_kept = matrix.requires_grad or torch.compiler.is_compiling()
+    return None if is_kept else torch.empty_like(matrix)
 
 
 def _with_dustbins(scores: Tensor, dustbin: Tensor) -> Tensor:
