@@ -69,6 +69,7 @@ nav:
       - reference/datasets.md
       - reference/tasks.md
       - reference/choices.md
+      - reference/transforms.md
       - reference/api.md
       - status.md
       - measurements.md

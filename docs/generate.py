@@ -21,6 +21,11 @@ from expframe.config.meanings import (
 FOLDER = Path(__file__).with_name("reference")
 NOTICE = "<!-- `make docs` writes this page from the code. -->"
 PUBLIC_MODULES = ["expframe", "expframe.data", "expframe.models", "expframe.tasks"]
+TRANSFORM_MODULES = [
+    "expframe.data.transforms",
+    "expframe.models.hub_transforms",
+    *(f"expframe.tasks.{task}.transforms" for task in ("detection", "depth", "dense_matching")),
+]
 PAGE_OF_GROUP = {"model": "models", "dataset": "datasets", "task": "tasks"}
 _FOR_EXPFRAME = re.compile(r".*\._target_|dataset\.(name|task|for_task)|task\.name")
 catalog = Catalog()
@@ -170,6 +175,24 @@ def api_page() -> Iterator[str]:
                 yield from (f"`{name}{signature_of(thing)}`", doc_of(thing))
 
 
+def transforms_page() -> Iterator[str]:
+    yield "# Transforms"
+    yield (
+        "A step of `transforms.train` or `transforms.eval` names one of these as its `_target_`, "
+        "with the arguments beside it. [Transforms and images](../transforms.md) has an example."
+    )
+    for name in TRANSFORM_MODULES:
+        module = pkgutil.resolve_name(name)
+        offered = vars(module).get("__all__", [])
+        rows = [
+            f"| `{kind.__name__}{signature_of(kind)}` | {' '.join(doc_of(kind).split())} |"
+            for _, kind in inspect.getmembers(module, inspect.isclass)
+            if (kind.__module__ == name or kind.__name__ in offered)
+            and not inspect.isabstract(kind)
+        ]
+        yield from (f"## {name}", "\n".join(["| Transform | Does |", "|---|---|", *rows]))
+
+
 def pages() -> dict[str, str]:
     parts = {
         "keys": keys_page(),
@@ -177,6 +200,7 @@ def pages() -> dict[str, str]:
         "datasets": group_page("dataset", "Data sets"),
         "tasks": group_page("task", "Tasks"),
         "choices": other_groups_page(),
+        "transforms": transforms_page(),
         "verbs": verbs_page(),
         "api": api_page(),
     }

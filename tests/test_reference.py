@@ -47,6 +47,15 @@ def test_every_key_of_a_composed_config_is_in_the_reference(pages, task):
     assert [key for key in keys if f"| `{key}` |" not in text and ".options." not in key] == []
 
 
+def test_every_transform_that_a_config_names_has_an_entry(pages):
+    configs = "".join(file.read_text() for file in ROOT.glob("conf/transforms/**/*.yaml"))
+    named = set(re.findall(r"(expframe\.[\w.]*transforms)\.(\w+)", configs))
+    assert len(named) > 15
+    for module, name in named:
+        section = pages["transforms.md"].partition(f"## {module}\n")[2].partition("\n#")[0]
+        assert re.search(rf"(?m)^\| `{name}\(.*` \| \w", section), f"{module}.{name}"
+
+
 def test_every_choice_has_a_description():
     files = [
         CATALOG.file_of(f"{group}/{choice}")

@@ -61,7 +61,8 @@ def apply_geometry(steps: Sequence[Geometry], sample: Sample, for_training: bool
 
 @dataclass
 class Resize(Geometry):
-    """With `keep_aspect`, the long and short sides fit into those of `size`."""
+    """With `keep_aspect`, the long and short sides fit into those of `size`. `interpolation` is
+    `bilinear`, `bicubic` or `area`."""
 
     size: Size
     keep_aspect: bool = False
@@ -89,6 +90,8 @@ class CenterSquare(Geometry):
 
 @dataclass
 class RandomCrop(Geometry):
+    """A window of `size`, from anywhere in the image."""
+
     size: Size
 
     def view(self, view: View, rng: Random, sample: Sample) -> View:
@@ -106,7 +109,8 @@ def random_window(view: View, rng: Random, width: int, height: int) -> View:
 
 @dataclass
 class RandomResizedCrop(Geometry):
-    """A share `scale` of the area, with an aspect `ratio` (Szegedy et al., 2015)."""
+    """Resizes a window with a share `scale` of the area and an aspect `ratio` (Szegedy et al.,
+    2015)."""
 
     size: Size
     scale: tuple[Probability, Probability] = (0.08, 1)
@@ -125,6 +129,8 @@ class RandomResizedCrop(Geometry):
 
 @dataclass
 class RandomFlip(Geometry):
+    """Mirrors in each direction with its own probability."""
+
     horizontal: Probability = 0.5
     vertical: Probability = 0
 
@@ -134,7 +140,7 @@ class RandomFlip(Geometry):
 
 @dataclass
 class RandomRotation(Geometry):
-    """The corners that come into view are grey, with 0 in masks and depth."""
+    """By up to `degrees`. The corners that come into view are grey, with 0 in masks and depth."""
 
     degrees: NonNegativeFloat = 5
     probability: Probability = 0.5

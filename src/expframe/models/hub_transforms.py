@@ -14,7 +14,8 @@ _GEOMETRY_ALONE = {"do_rescale": False, "do_normalize": False, "do_pad": False}
 
 
 class AsPublished:
-    """A single `size` scales what the processor does. A height and a width replace it."""
+    """Resizes and crops as the image processor of the model `name` does. A single `size` scales
+    that, and a height and a width replace it."""
 
     def __init__(self, name: str, size: Size | None = None) -> None:
         self.processor = find_source("model.name", name).load("AutoImageProcessor")

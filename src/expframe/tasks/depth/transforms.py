@@ -33,6 +33,8 @@ class Resize(transforms.Resize):
 
 
 class RandomFlip(transforms.RandomFlip):
+    """Swaps left and right."""
+
     def __init__(self, probability: Probability = 0.5) -> None:
         super().__init__(horizontal=probability)
 
