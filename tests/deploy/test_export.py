@@ -77,3 +77,10 @@ def test_a_model_that_goes_by_the_size_gets_a_fixed_one(cli, train, model):
 def test_other_models_are_refused_before_training(cli, tmp_path, recipe, told):
     assert told in cli(*recipe, "quantize=qat", "hydra.run.dir=run", status=2)
     assert not (tmp_path / "run/checkpoints").exists()
+
+
+def test_onnx_runtime_keeps_no_telemetry(cli, unbroken, tmp_path, monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    cli("export", unbroken, "--out", "model.onnx", env={"XDG_CACHE_HOME": str(tmp_path / "cache")})
+    assert (tmp_path / "model.onnx").exists()
+    assert not list(tmp_path.rglob(".onnxruntime"))

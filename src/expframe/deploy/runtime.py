@@ -1,10 +1,14 @@
 """Running and timing an ONNX file in ONNX Runtime."""
 
 import copy
+import os
 import statistics
 import time
 from collections.abc import Sequence
 from typing import Any
+
+# Otherwise the import starts a thread that reports to Microsoft.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import onnxruntime
 import torch
