@@ -135,6 +135,10 @@ def doc_of(thing) -> str:
     return "" if text.startswith(f"{thing.__name__}(") else prose(text)
 
 
+def row_of_callable(name: str, thing) -> str:
+    return f"| `{name}{signature_of(thing)}` | {' '.join(doc_of(thing).split())} |"
+
+
 def members_of(kind: type) -> Iterator[str]:
     """What it declares, and none of its bases does."""
     fields, inherited = docstrings_of_fields(kind), {n for b in kind.__bases__ for n in dir(b)}
@@ -143,7 +147,7 @@ def members_of(kind: type) -> Iterator[str]:
         if name in inherited or (name.startswith("_") and name != "__call__"):
             continue
         if inspect.isfunction(member):
-            yield f"| `{name}{signature_of(member)}` | {' '.join(doc_of(member).split())} |"
+            yield row_of_callable(name, member)
         else:
             text = member.__doc__ or "" if isinstance(member, property) else fields.get(name, "")
             yield f"| `{name}` | {prose(' '.join(text.split()))} |"
@@ -185,7 +189,7 @@ def transforms_page() -> Iterator[str]:
         module = pkgutil.resolve_name(name)
         offered = vars(module).get("__all__", [])
         rows = [
-            f"| `{kind.__name__}{signature_of(kind)}` | {' '.join(doc_of(kind).split())} |"
+            row_of_callable(kind.__name__, kind)
             for _, kind in inspect.getmembers(module, inspect.isclass)
             if (kind.__module__ == name or kind.__name__ in offered)
             and not inspect.isabstract(kind)

@@ -73,9 +73,8 @@ class Catalog:
         """A clone's own conf/ counts too."""
         if (loaded := self.load(config_name)) is None or loaded.provider not in ("main", "user"):
             return False
-        return (file := self.file_of(config_name)) is not None and read_text(
-            file
-        ) == built_in_text()
+        file = self.file_of(config_name)
+        return file is not None and read_text(file) == built_in_text()
 
     def groups(self) -> list[str]:
         found = set(self._options("", ObjectType.GROUP))

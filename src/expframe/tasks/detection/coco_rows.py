@@ -20,7 +20,7 @@ _KEYS = np.dtype([("image_id", np.int32), ("category_id", np.int32), ("id", np.i
 
 class Rows:
     def __init__(self) -> None:
-        self._values, self._keys, self._count = bytearray(), bytearray(), 0
+        self._values, self._keys = bytearray(), bytearray()
         self._other_ids: dict[int, Any] = {}  # by row: those that are no numbers
         self._image_ids: dict[Any, int] = {}
         self.category_ids: dict[Any, int] = {}
@@ -42,12 +42,12 @@ class Rows:
             is_crowd = int(node.get("iscrowd") or 0) != 0
         except (KeyError, OverflowError, TypeError, ValueError):
             return node
+        row = len(self._keys) // _KEYS.itemsize
         if type(own_id := node.get("id", -1)) is not int or own_id.bit_length() > 63:
-            self._other_ids[self._count], own_id = own_id, -1
+            self._other_ids[row], own_id = own_id, -1
         self._values += _pack_values(*corners, 0, is_crowd, 0, area)
         self._keys += _pack_keys(image, category, own_id)
-        self._count += 1
-        return self._count - 1
+        return row
 
     def table(
         self, listed: list[Any], file: Path, image_ids: Sequence[Any], names: Mapping[Any, str]
@@ -57,11 +57,8 @@ class Rows:
         for position in np.flatnonzero(numbers < 0).tolist():
             _refuse(listed[position], f"{file}, annotation {listed[position].get('id', position)}")
         listed.clear()  # its million numbers take as much memory as the table
-        rows, keys, other_ids = (
-            numbers[numbers >= 0],
-            np.frombuffer(self._keys, _KEYS),
-            self._other_ids,
-        )
+        rows = numbers[numbers >= 0]
+        keys, other_ids = np.frombuffer(self._keys, _KEYS), self._other_ids
 
         def id_of(row: int) -> str:
             own = other_ids.get(row, keys["id"][row])
