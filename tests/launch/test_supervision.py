@@ -94,11 +94,11 @@ def test_only_the_first_cause_is_reported(start, tmp_path):
 @pytest.mark.parametrize(("action", "message"), [("suspend", "suspended"), ("hang", "stuck")])
 @pytest.mark.long
 def test_a_stall_ends_the_run_with_the_rank_and_its_stack(start, tmp_path, action, message):
-    fault = [*strike(2, action, rank=1), "launch.timeout=4", "log.trace=false"]
+    fault = [*strike(2, action, rank=1), "launch.timeout=8", "log.trace=false"]
     output = ended(start(*RECIPE, *fault), 1)
-    assert f"No progress for 4 s: rank 1 is {message}." in output
+    assert f"No progress for 8 s: rank 1 is {message}." in output
     first, second = (tmp_path / "run/stacks.txt").read_text().split("== rank 1")
-    assert f"in {action}" in second
+    assert f"in {action}" in second.partition("Current thread")[2].splitlines()[1]
     assert "in ordered_sum" in first
 
 

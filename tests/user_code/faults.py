@@ -57,7 +57,10 @@ class Strike(expframe.Callback):
         os.kill(os.getpid(), signal.SIGTERM)
 
     def suspend(self, context):
-        os.kill(os.getpid(), signal.SIGSTOP)
+        """With idle threads, any of which might take a signal as the process wakes."""
+        for _ in range(32):
+            threading.Thread(target=time.sleep, args=[600], daemon=True).start()
+        signal.raise_signal(signal.SIGSTOP)
 
     def hang(self, context):
         time.sleep(600)

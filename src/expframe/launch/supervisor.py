@@ -1,6 +1,7 @@
 """Starting a run's ranks on this machine, and ending them all when one fails or stalls."""
 
 import faulthandler
+import os
 import signal
 import socket
 import tempfile
@@ -16,9 +17,10 @@ from expframe.launch.process import POLL_SECONDS, ChildProcess, StopSignals, imp
 from expframe.runs.console import log
 from expframe.runs.folder import RunFolder
 from expframe.utils.signals import STOP_SIGNALS
-from expframe.utils.system import restrict_visible_gpus, usable_cores
+from expframe.utils.system import restrict_visible_gpus, signal_main_thread, usable_cores
 
 _GRACE_SECONDS = 0.3
+_DUMP_SECONDS = 5.0  # a rank that waits for a dead disk never answers
 
 
 class _Rank(ChildProcess):
@@ -38,6 +40,9 @@ class _Rank(ChildProcess):
 
         super().__init__(f"rank {info.rank}", run)
         log.debug("%s is process %d", self.name, self.pid)
+
+    def has_begun_dump(self) -> bool:
+        return os.fstat(self.stack_dump.fileno()).st_size > 0
 
     def close(self) -> None:
         self.kill()
@@ -121,10 +126,7 @@ def _diagnose_stall(ranks: list[_Rank], timeout: float, folder: RunFolder) -> Ru
     suspended = [f"{rank.name} is suspended" for rank in ranks if rank.is_suspended()]
     stuck = [f"{rank.name} is stuck" for rank in ranks if not rank.heartbeat.is_waiting]
     cause = ", ".join(suspended or stuck) or "every rank on this machine is waiting for another"
-    for rank in ranks:
-        rank.send_signal(signal.SIGUSR2)
-        rank.send_signal(signal.SIGCONT)  # a suspended rank dumps its stacks as it wakes
-    time.sleep(_GRACE_SECONDS)
+    _dump_stacks(ranks)
     with suppress(OSError), folder.stacks_file.open("ab") as file:
         for rank in ranks:
             rank.stack_dump.seek(0)
@@ -133,3 +135,14 @@ def _diagnose_stall(ranks: list[_Rank], timeout: float, folder: RunFolder) -> Ru
         f"No progress for {timeout:g} s: {cause}. The stacks are in {folder.stacks_file}.\n"
         "If the work is only slow, raise launch.timeout."
     )
+
+
+def _dump_stacks(ranks: list[_Rank]) -> None:
+    for rank in _alive(ranks):
+        signal_main_thread(rank.pid, signal.SIGUSR2)
+    for rank in ranks:  # only now, since a rank that wakes lets the others go on
+        rank.send_signal(signal.SIGCONT)
+    deadline = time.monotonic() + _DUMP_SECONDS
+    while time.monotonic() < deadline and not all(rank.has_begun_dump() for rank in _alive(ranks)):
+        time.sleep(POLL_SECONDS)
+    time.sleep(_GRACE_SECONDS)

@@ -14,6 +14,7 @@ from pathlib import Path
 from expframe.errors import InputError
 
 _PR_SET_PDEATHSIG = 1
+_SYS_TGKILL = {"x86_64": 234, "aarch64": 131}  # glibc before 2.30 has no function for it
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _CGROUPS, _CPUINFO = Path("/sys/fs/cgroup"), Path("/proc/cpuinfo")
 _QUOTA_AND_PERIOD = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])  # v2, v1
@@ -54,6 +55,15 @@ def end_forks_with_this_process() -> None:
 
 def is_child_suspended(pid: int) -> bool:
     return os.waitid(os.P_PID, pid, os.WSTOPPED | os.WNOHANG | os.WNOWAIT) is not None
+
+
+def signal_main_thread(pid: int, signal_number: int) -> None:
+    """`os.kill` leaves the choice of thread to the kernel. In a suspended process that is the first
+    to wake, while the main thread runs on."""
+    if tgkill := _SYS_TGKILL.get(platform.machine()):
+        ctypes.CDLL(None).syscall(tgkill, pid, pid, signal_number)
+    else:
+        os.kill(pid, signal_number)
 
 
 def tune_malloc(*, keep_freed_memory: bool = True) -> None:
