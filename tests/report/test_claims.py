@@ -25,6 +25,8 @@ def test_a_gate_that_cannot_fail_does_not_pass(cli, tmp_path):
     gate = [*ON_PHOTOS, "benchmark=full_accuracy", "benchmark.file=base.json"]
     output = cli(*gate, "optimizer.lr=0.1", "benchmark.metrics=accuracy", status=3)
     assert "a model that has learnt nothing would pass" in output
+    (row,) = [line for line in output.splitlines() if line.rstrip().endswith("too noisy")]
+    assert "accuracy" in row
     assert "identical to the baseline's" in cli(*gate)
 
 

@@ -60,9 +60,11 @@ def judge(
     failures += (failure for reading in readings if (failure := reading.failure))
     is_in_doubt = not failures and any(reading.is_in_doubt for reading in readings)
     if not (failures or identical or is_in_doubt):
-        failures = _reasons_it_cannot_fail(judged, results[0], settings.mode)
-        if failures and len(rule.looks) > 1:  # more seeds may show a smaller spread
-            failures, is_in_doubt = [], True
+        too_noisy = _too_noisy_to_fail(judged, results[0], settings.mode)
+        is_in_doubt = bool(too_noisy) and len(rule.looks) > 1  # more seeds may show less spread
+        if not is_in_doubt:
+            readings = [replace(r, is_too_noisy=r in too_noisy) for r in readings]
+            failures = [failure for reading in readings if (failure := reading.failure)]
 
     passed = not (failures or is_in_doubt)
     comparisons = [reading.as_comparison() for reading in readings]
@@ -187,22 +189,17 @@ def untrained_figures(result: Result) -> MetricValues:
     return untrained
 
 
-def _reasons_it_cannot_fail(judged: Sequence[Reading], result: Result, mode: str) -> list[str]:
+def _too_noisy_to_fail(judged: Sequence[Reading], result: Result, mode: str) -> list[Reading]:
     """Empty if any tested metric would catch a model that has learnt nothing. The loss counts only
     in a gate of one epoch, or alone: evaluation could be broken."""
     tested = [reading for reading in judged if reading.is_tested]
-    untrained, reasons = untrained_figures(result), []
-    for reading in [r for r in tested if r.name != "loss" or mode == "epoch_accuracy"] or tested:
-        name, limit = reading.name, reading.band.last_limit
-        if not is_beyond_reach(limit, reading.band.expected, reading.better, untrained.get(name)):
-            return []
-        reasons.append(
-            f"{name} is too noisy to be judged: with its limit of {limit:.4f}, a model that has "
-            "learnt nothing would pass. Write the baseline with more benchmark.seeds or more "
-            "validation samples, test a steadier metric with benchmark.metrics, or set "
-            "benchmark.margin"
-        )
-    return reasons
+    counted = [r for r in tested if r.name != "loss" or mode == "epoch_accuracy"] or tested
+    untrained = untrained_figures(result)
+    cannot_fail = all(
+        is_beyond_reach(r.band.last_limit, r.band.expected, r.better, untrained.get(r.name))
+        for r in counted
+    )
+    return counted if cannot_fail else []
 
 
 def _notes(judged: Sequence[Comparison], baseline: Baseline, passed: bool) -> Iterator[str]:

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from expframe.gate.summaries import outcome_of
 from expframe.runs.result import Comparison, Verdict
 
 _BASELINE, _PASSED, _FAILED = "#4c78a8", "#2a8c4a", "#d1342f"
@@ -46,8 +47,7 @@ def _draw(axes: Axes, curve: Sequence[Comparison]) -> None:
     visible = [v for v in (*expected, *measured, *last["band"]) if math.isfinite(v)]
     padding = 0.12 * (max(visible) - min(visible)) or 1e-3
     axes.set_ylim(min(visible) - padding, max(visible) + padding)
-    outcome = "passed" if last["passed"] else "in doubt" if last.get("in_doubt") else "FAILED"
-    axes.set_title(f"{last['name']}: {outcome}", parse_math=False)
+    axes.set_title(f"{last['name']}: {outcome_of(last)}", parse_math=False)
     axes.spines[["top", "right"]].set_visible(False)
     if last["epoch"]:
         axes.set_xlabel("epoch")

@@ -17,12 +17,20 @@ class Reading:
     values: Sequence[float]
     is_tested: bool  # if not, it is only shown
     is_repeat: bool = False  # whether it is one of the baseline's own, which cannot be bad luck
+    is_too_noisy: bool = False
 
     @property
     def failure(self) -> str | None:
         name = self.name + (f" at epoch {self.epoch}" if self.epoch else "")
         if self.mean is None:
             return f"{name} is missing or not finite"
+        if self.is_too_noisy:
+            return (
+                f"{self.name} is too noisy to be judged: with its limit of "
+                f"{self.band.last_limit:.4f}, a model that has learnt nothing would pass. Write "
+                "the baseline with more benchmark.seeds or more validation samples, test a "
+                "steadier metric with benchmark.metrics, or set benchmark.margin"
+            )
         if self._is_beyond(self.mean, self.band.limit):
             return f"{name} is {self.mean:.4f}, beyond the limit of {self.band.limit:.4f}"
         for value in self.values:
@@ -53,6 +61,8 @@ class Reading:
         )
         if self.is_in_doubt:
             comparison["in_doubt"] = True
+        if self.is_too_noisy:
+            comparison["too_noisy"] = True
         return comparison
 
     def _is_beyond(self, value: float, bound: float) -> bool:

@@ -45,12 +45,15 @@ def write_summaries(folder: Path, outcomes: Mapping[str, Verdict | str]) -> None
     write_atomically(folder / "gate.xml", f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n')
 
 
-def _row(c: Comparison) -> list[str]:
-    outcome = "better" if c["improved"] else "passed" if c["limit"] is not None else ""
-    numbers = c["expected"], c["measured"], c["limit"], c["detectable"]
+def outcome_of(c: Comparison) -> str:
     if not c["passed"]:
-        outcome = "in doubt" if c.get("in_doubt") else "FAILED"
-    cells = c["epoch"] or None, c["name"], *numbers, outcome
+        return "in doubt" if c.get("in_doubt") else "too noisy" if c.get("too_noisy") else "FAILED"
+    return "better" if c["improved"] else "passed" if c["limit"] is not None else ""
+
+
+def _row(c: Comparison) -> list[str]:
+    numbers = c["expected"], c["measured"], c["limit"], c["detectable"]
+    cells = c["epoch"] or None, c["name"], *numbers, outcome_of(c)
     return list(map(format_cell, cells))
 
 

@@ -66,6 +66,7 @@ class Comparison(TypedDict):
     passed: bool
     improved: bool
     in_doubt: NotRequired[bool]  # it neither passed nor failed
+    too_noisy: NotRequired[bool]  # it failed, since a model that has learnt nothing would pass
 
 
 class Verdict(TypedDict):
