@@ -55,9 +55,10 @@ if __name__ == "__main__":
         folder = Path(name)
         coarse = np.random.default_rng(0).integers(0, 256, (100, 100, 3), np.uint8)
         cv2.imwrite(str(large := folder / "large.jpg"), photo := cv2.resize(coarse, (10000, 10000)))
-        for task in ("classification", "detection", "depth"):
+        for task in ("classification", "detection", "depth", "sparse", "dense"):
             expframe(f"experiment=demo_{task}", *BRIEF, f"hydra.run.dir={folder / task}")
-            peak = expframe("predict", folder / task, large, "--out", "out")["largest"]
+            files = [large] * (2 if task in ("sparse", "dense") else 1)
+            peak = expframe("predict", folder / task, *files, "--out", "out")["largest"]
             print(f"100 megapixels, {task}: {peak:.0f} MB", flush=True)
         many_runs(folder / "classification", folder / "many")
         videos(folder / "detection", folder, photo)

@@ -159,3 +159,31 @@ def test_a_tiny_target_gets_a_picture_of_a_sane_size(size):
     sample = dict(zip(("image0", "image1"), images, strict=True))
     picture = task.draw({"flow": torch.zeros(2, *size[::-1])}, sample)
     assert max(picture.size) <= 4096
+
+
+def test_a_large_flow_is_drawn_where_it_points():
+    source = np.zeros((1500, 4200, 3), np.uint8)
+    source[600:900, 3000:3300] = 255
+    flow = torch.tensor([2400.0, 300.0])[:, None, None].expand(2, 1500, 4200)
+    sample = {"image0": Image.new("RGB", (4200, 1500)), "image1": Image.fromarray(source)}
+    picture = np.asarray(expframe.tasks.DenseMatching().draw({"flow": flow}, sample))
+    width = picture.shape[1] // 3
+    rows, columns = np.nonzero(picture[16 : len(picture) // 2, 2 * width :, 0] > 128)
+    centre = np.array([columns.mean(), rows.mean()]) * 4200 / width
+    assert centre == pytest.approx([750, 450], abs=5)
+
+
+def test_a_huge_pair_is_matched_smaller_and_answered_in_its_own_pixels(cli, tmp_path):
+    coarse = np.random.default_rng(0).integers(0, 256, (130, 160, 3), np.uint8)
+    photo = cv2.resize(coarse, (6400, 5200), interpolation=cv2.INTER_CUBIC)
+    cv2.imwrite(str(tmp_path / "a.jpg"), photo[:4500, :6000])
+    cv2.imwrite(str(tmp_path / "b.jpg"), photo[700:, 400:])
+    (tmp_path / "cut.jpg").write_bytes((tmp_path / "b.jpg").read_bytes()[:5000])
+    words = ["model=nearest_neighbour", "train.epochs=0", "dataset.eval_scenes=2"]
+    cli("dataset=shape_pairs", *words, "hydra.run.dir=run")
+    output = cli("predict", "run", "a.jpg", "cut.jpg", "a.jpg", "b.jpg", "--out", "out", status=2)
+    assert "cut.jpg" in output
+    (row,) = json.loads((tmp_path / "out/predictions.json").read_text())["predictions"]
+    first, second = (np.array(row[f"keypoints{n}"])[np.array(row["matches"])[:, n]] for n in (0, 1))
+    assert np.median(first - second, axis=0) == pytest.approx([400, 700], abs=1)
+    assert first[:, 0].max() > 5500

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw
 
-from expframe.data.pixels import AnyImage, pixels_of, size_of
+from expframe.data.pixels import AnyImage, LazyImage, is_lazy, pixels_of, size_of
 
 _MAX_SIDE = 4096
 
@@ -27,6 +27,8 @@ def drawn_size(size: tuple[int, int], zoom: float = 1, columns: int = 1) -> tupl
 def to_picture(image: AnyImage, size: tuple[int, int] | None = None) -> Image.Image:
     """An RGB image of a PIL image or a tensor. Normalised values are rescaled to fit 0..255, and
     of many channels the first three are shown."""
+    if size and isinstance(image, LazyImage) and is_lazy(image):
+        image = _reduced(image, size[0])
     is_float = isinstance(image, torch.Tensor) and image.is_floating_point()
     pixels = pixels_of(image.float() if is_float else image)  # type: ignore[union-attr]
     pixels = pixels[..., : 3 if pixels.shape[2] >= 3 else 1]
@@ -41,6 +43,12 @@ def to_picture(image: AnyImage, size: tuple[int, int] | None = None) -> Image.Im
         how = cv2.INTER_AREA if size[0] < pixels.shape[1] else cv2.INTER_CUBIC
         pixels = np.atleast_3d(cv2.resize(pixels, size, interpolation=how))
     return Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0]).convert("RGB")
+
+
+def _reduced(image: LazyImage, width: int) -> AnyImage:
+    """Decoded no larger than it must be, where its file allows that."""
+    step = max(n for n in image.reductions if n == 1 or n * width <= image.width)
+    return image if step == 1 else image.decode(step)
 
 
 def side_by_side(panels: Mapping[str, Image.Image], columns: int) -> Image.Image:

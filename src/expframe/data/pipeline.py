@@ -92,7 +92,7 @@ class Pipeline:
                 for step in steps:
                     seed_own_generators(step)
                     sample = _runner_of(step)(step, sample)
-        files = [key for key, value in sample.items() if is_lazy(value) and value.path]
+        files = [k for k, v in sample.items() if is_lazy(v) and v.path and not pixels.is_huge(v)]
         return sample | {key: LazyImage.of(pixels.pixels_of(sample[key])) for key in files}
 
     def finish_batch(self, batch: Batch, seeds: Sequence[int]) -> Batch:

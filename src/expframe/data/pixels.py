@@ -1,5 +1,6 @@
 """Images as they travel from a file to a batch: as bytes, for as long as they can."""
 
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -21,6 +22,7 @@ Pixels = NDArray[Any]
 AnyImage = Image.Image | Tensor | Pixels
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_HUGE_PIXELS = 25_000_000  # SIFT takes 6 GB for so many
 _IMAGE_KEY = re.compile(r"image\d*")
 
 
@@ -125,6 +127,11 @@ def size_of(image: AnyImage) -> tuple[int, int]:
     if isinstance(image, Image.Image):
         return image.size
     return (image.shape[-1], image.shape[-2]) if isinstance(image, Tensor) else image.shape[1::-1]
+
+
+def is_huge(image: AnyImage) -> bool:
+    """Such an image stays in its file until it is used, and `predict` shrinks it to match it."""
+    return math.prod(size_of(image)) > _HUGE_PIXELS
 
 
 def pixels_of(image: Any) -> Pixels:

@@ -9,11 +9,15 @@ from typing import NamedTuple, Self
 from expframe.data.io.images import UnlabelledImages, list_images
 from expframe.data.io.paths import is_file
 from expframe.data.io.tables import Columns, read_table
+from expframe.data.pixels import image_keys, is_huge, size_of
+from expframe.data.transforms import Resize, apply_geometry
 from expframe.errors import InputError, abridge, require_extra
+from expframe.interfaces.task import Sample
 
 MAX_IMAGES_OF_A_FOLDER = 500
 DRAWN_PAIRS = 20
 
+_SHRUNK_SIDE = 1600  # as hloc shrinks every image
 _LIST_SUFFIXES = (".txt", ".csv", ".tsv")
 _COLUMNS = Columns({"first": (), "second": ()}, files=2)
 
@@ -58,6 +62,16 @@ def image_pairs(paths: Sequence[Path]) -> UnlabelledImages:
     for first, second in pairs:
         _add(samples, ListedPair.of(named[first], named[second]), first, second)
     return UnlabelledImages(samples, drawn=DRAWN_PAIRS)
+
+
+def with_huge_images_shrunk(sample: Sample, max_side: int | None) -> Sample:
+    side, shrunk = max_side or _SHRUNK_SIDE, dict(sample)
+    shrink = Resize(side, keep_aspect=True, interpolation="area")
+    for key in image_keys(sample):
+        if is_huge(sample[key]) and max(size_of(sample[key])) > side:
+            # As in training, a JPEG is decoded at a reduced size.
+            shrunk[key] = apply_geometry([shrink], {key: sample[key]}, for_training=True)[key]
+    return shrunk
 
 
 def _one_by_one(files: Sequence[Path]) -> UnlabelledImages:

@@ -22,6 +22,7 @@ from expframe.matching.geometry import (
     truth_of,
     view_size,
 )
+from expframe.matching.inputs import with_huge_images_shrunk
 from expframe.matching.protocols import Protocol, published_protocol, require_known
 from expframe.utils.digests import digest_of
 from expframe.utils.seeding import generator
@@ -112,10 +113,11 @@ class Scorer:
             "pose_pixels": np.asarray(self.pose_ransac_pixels or 1.0).tolist(),
         } | {key: value for key, value in changed.items() if value}
 
-    def resized(self, sample: Sample) -> Sample:
-        """As the protocol shows the pair to a matcher."""
-        protocol = self.protocol_of(sample)
-        return protocol.resizing(sample) if protocol and protocol.resizing else sample
+    def resized(self, sample: Sample, max_side: int | None = None) -> Sample:
+        """As the protocol shows the pair to a matcher. Without one, only a huge image is shrunk."""
+        if protocol := self.protocol_of(sample):
+            return protocol.resizing(sample) if protocol.resizing else sample
+        return with_huge_images_shrunk(sample, max_side)
 
     def is_right(self, matches: MatchedPoints, sample: Sample) -> Array | None:
         if (protocol := self.protocol_of(sample)) is None:

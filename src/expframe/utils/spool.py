@@ -14,14 +14,17 @@ K = TypeVar("K")
 
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        """A view would take its whole batch along."""
-        if type(value) is Tensor and value.layout == torch.strided:
+        """torch would pickle a view's whole batch, and copy it twice on the way."""
+        if type(value) is not Tensor or value.layout != torch.strided:
+            return NotImplemented
+        try:
+            return torch.from_numpy, (value.detach().numpy(),)
+        except (RuntimeError, TypeError):  # NumPy lacks its type or its device
             return value.detach().clone().__reduce_ex__(pickle.DEFAULT_PROTOCOL)
-        return NotImplemented
 
 
 def pickled(value: Any) -> bytes:
-    _Pickler(buffer := BytesIO()).dump(value)
+    _Pickler(buffer := BytesIO(), pickle.HIGHEST_PROTOCOL).dump(value)
     return buffer.getvalue()
 
 
@@ -33,7 +36,7 @@ class Spool(Mapping[K, Any]):
 
     def add(self, key: K, value: Any) -> None:
         self._offsets[key] = self._file.seek(0, os.SEEK_END)
-        self._file.write(pickled(value))
+        _Pickler(self._file, pickle.HIGHEST_PROTOCOL).dump(value)
 
     def __getitem__(self, key: K) -> Any:
         self._file.seek(self._offsets[key])

@@ -8,8 +8,9 @@ from typing import Any
 
 from PIL.Image import Image
 
-from expframe.data.io.decoding import read_image
+from expframe.data.io.decoding import open_image, read_image
 from expframe.data.io.paths import is_image, list_files
+from expframe.data.pixels import is_huge
 from expframe.errors import InputError, abridge
 
 log = logging.getLogger(__name__)
@@ -33,7 +34,7 @@ class UnlabelledImages(Mapping[str, dict[str, Any]]):
         self._files, self.drawn = files, drawn
 
     def __getitem__(self, name: str) -> dict[str, Any]:
-        images = {key: read_image(path, cached=False) for key, path in self._files[name].items()}
+        images = {key: _read_input(path) for key, path in self._files[name].items()}
         return images | ({"frame": images["image"].size} if "image" in images else {})
 
     def __iter__(self) -> Iterator[str]:
@@ -41,6 +42,13 @@ class UnlabelledImages(Mapping[str, dict[str, Any]]):
 
     def __len__(self) -> int:
         return len(self._files)
+
+
+def _read_input(path: Path) -> Image:
+    if not is_huge(image := open_image(path)):
+        return read_image(path, cached=False)
+    image.decode(max(image.reductions))  # a damaged file fails now
+    return image.altered(cache_key=None)
 
 
 def single_images(paths: Sequence[Path]) -> UnlabelledImages:

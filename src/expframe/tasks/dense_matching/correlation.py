@@ -36,5 +36,5 @@ def local_correlation(target: Tensor, source: Tensor) -> Tensor:
         products = rows @ padded[:, dy : dy + height].mT
         # Reshaping with one more column shifts row i left by i, so the diagonal band comes first.
         skewed = F.pad(products.flatten(2), (0, width)).unflatten(2, (width, width + WINDOW))
-        bands.append(skewed[..., :WINDOW])
+        bands.append(skewed[..., :WINDOW].contiguous())  # a view would keep all the products
     return torch.cat(bands, dim=3).permute(0, 3, 1, 2)

@@ -20,8 +20,8 @@ from expframe.utils.tensors import constant
 
 def pixel_grid(like: Tensor) -> Tensor:
     """(2, H, W): each pixel's (x, y)."""
-    rows, columns = (torch.arange(n, device=like.device) for n in like.shape[-2:])
-    return torch.stack(torch.meshgrid(columns, rows, indexing="xy")).float()
+    rows, columns = (torch.arange(n, device=like.device).float() for n in like.shape[-2:])
+    return torch.stack(torch.meshgrid(columns, rows, indexing="xy"))
 
 
 def xy_factors(size: Sequence[float], like: Tensor) -> Tensor:
@@ -31,13 +31,18 @@ def xy_factors(size: Sequence[float], like: Tensor) -> Tensor:
 
 def warp(source: Tensor, flow: Tensor) -> Tensor:
     """Warps the source onto the target, with 0 where the flow points outside it."""
-    points = (2 * (pixel_grid(flow) + flow) + 1) / xy_factors(source.shape[2:], flow) - 1
-    return grid_sample(source.float(), points.permute(0, 2, 3, 1))
+    return sample_at(source, pixel_grid(flow) + flow, source.shape[2:])
+
+
+def sample_at(images: Tensor, points: Tensor, size: Sequence[int]) -> Tensor:
+    """The `points` (N, 2, H, W) are in the pixels that the images would have at `size`."""
+    normalised = (2 * points + 1) / xy_factors(size, points) - 1
+    return grid_sample(images.float(), normalised.permute(0, 2, 3, 1))
 
 
 def resize_flow(flow: Tensor, size: Sequence[int]) -> Tensor:
     """The flow after both images were resized alike."""
-    return resize(flow, size) * xy_factors(size, flow) / xy_factors(flow.shape[2:], flow)
+    return (resize(flow, size) * xy_factors(size, flow)).div_(xy_factors(flow.shape[2:], flow))
 
 
 def resize_masked_flow(flow: Tensor, valid: Tensor, size: Sequence[int]) -> tuple[Tensor, Tensor]:
@@ -52,7 +57,8 @@ def flow_to_resized_source(flow: Tensor, before: Sequence[int], after: Sequence[
     if tuple(before) == tuple(after):
         return flow
     grid = pixel_grid(flow)
-    return (grid + flow + 0.5) * xy_factors(after, flow) / xy_factors(before, flow) - 0.5 - grid
+    points = (grid + flow).add_(0.5).mul_(xy_factors(after, flow)).div_(xy_factors(before, flow))
+    return points.sub_(0.5).sub_(grid)
 
 
 def resize_images(images: Tensor, size: Sequence[int]) -> Tensor:

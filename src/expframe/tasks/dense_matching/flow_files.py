@@ -65,5 +65,7 @@ def _read_pfm(path: Path) -> np.ndarray:
 
 
 def write_flo(path: Path, flow: Tensor) -> None:
-    header = _HEADER.pack(_TAG, flow.shape[2], flow.shape[1])
-    write_atomically(path, header + flow.permute(1, 2, 0).numpy().astype("<f4").tobytes())
+    (_, height, width), content = flow.shape, bytearray(_HEADER.size + 4 * flow.numel())
+    _HEADER.pack_into(content, 0, _TAG, width, height)
+    np.ndarray((height, width, 2), "<f4", content, _HEADER.size)[:] = flow.permute(1, 2, 0).numpy()
+    write_atomically(path, memoryview(content))

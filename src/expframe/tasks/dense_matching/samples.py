@@ -1,21 +1,16 @@
-"""A sample's images and flow as tensors."""
+"""A sample's flow as tensors."""
 
 import torch
 from torch import Tensor
 
 from expframe import InputError, Sample
-from expframe.data.pixels import image_tensor, size_of
+from expframe.data.pixels import size_of
 from expframe.data.posed.reprojection import Reprojection
 
 
 def require_pair(sample: Sample) -> None:
     if "image0" not in sample or "image1" not in sample:
         raise InputError(f"A sample needs 'image0' and 'image1', and has {', '.join(sample)}.")
-
-
-def images_of(sample: Sample) -> tuple[Tensor, Tensor]:
-    """The target and the source."""
-    return image_tensor(sample["image0"]), image_tensor(sample["image1"])
 
 
 def has_flow(sample: Sample) -> bool:

@@ -48,7 +48,7 @@ from expframe.tasks.dense_matching.metrics import (
 )
 from expframe.tasks.dense_matching.networks import PdcNet
 from expframe.tasks.dense_matching.pictures import draw_flow
-from expframe.tasks.dense_matching.samples import flow_of, has_flow, images_of, require_pair
+from expframe.tasks.dense_matching.samples import flow_of, has_flow, require_pair
 from expframe.utils.constraints import Probability
 from expframe.utils.files import write_atomically
 
@@ -189,11 +189,11 @@ class DenseMatching(ByteImageTask):
         )
 
     def draw(self, prediction: Prediction | None, sample: Sample) -> Image.Image:
-        target, source = images_of(sample)
         if prediction is not None and not has_flow(sample) and self._scores_matches(sample):
             matches = self._matches(prediction, sample)
             return draw_matches(sample, matches, self.scorer.is_right(matches, sample))
-        return draw_flow(target, source, flow_of(sample) if has_flow(sample) else None, prediction)
+        truth = flow_of(sample) if has_flow(sample) else None
+        return draw_flow(sample["image0"], sample["image1"], truth, prediction)
 
     def export_spec(self, model: nn.Module, batch: Batch) -> ExportSpec:
         refusal = f"{type(model).__name__} cannot be exported or quantised"

@@ -128,7 +128,8 @@ class SparseMatching(Task):
         """`to_sample` has the factors from the batch's pixels to those of each sample."""
         if "matches" in samples[0]:
             return {"matches": [tuple(map(torch.tensor, astuple(s["matches"]))) for s in samples]}
-        shown = [s if "features0" in s else self.scorer.resized(s) for s in samples]
+        max_side = self.extractor.max_side if self.extractor else None
+        shown = [s if "features0" in s else self.scorer.resized(s, max_side) for s in samples]
         if self.extractor:
             features = [[self._features(sample, side) for side in (0, 1)] for sample in shown]
             batch = pad_pairs(shown, features, self.scorer)
