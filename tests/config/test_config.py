@@ -58,7 +58,7 @@ KEYS = list(all_keys(expframe.compose().plain()))
         ("+dataset.split=val", "the same split"),
         (
             "dataset.root=data",
-            "Pick one that does: cifar10, huggingface, image_folder,",
+            "Pick one that does: cifar10, huggingface, image_folder, webdataset.",
         ),
         ("+model=mlp", "Drop the '+'"),
         ("+loss.own._target_=torch.nn.CrossEntropyLoss", "with (output, batch, step)"),
