@@ -14,7 +14,8 @@ BRIEF = ["train.max_steps=20", "eval.at_start=false", "log.pictures=0"]
 
 
 def expframe(*words: object) -> dict[str, float]:
-    return run("-m", "expframe", *words)
+    with tempfile.TemporaryDirectory() as cache:  # empty, or keypoints would not be detected
+        return run("-m", "expframe", *words, variables={"XDG_CACHE_HOME": cache})
 
 
 def page_of_many_samples(trained: Path) -> None:

@@ -84,7 +84,7 @@ def test_a_store_gives_the_hash_of_a_disk(start, cli, store, recipe, expected, t
     assert "There is no s3://nothing" in cli(*recipe, "dataset.root=s3://nothing", status=2)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_real_cifar_has_one_hash_however_it_is_read(start, cli, store, cifar_root, tmp_path):
     url = store.upload(write_cifar(cifar_root, tmp_path / "data"), "cifar")
     quarter = size_in_mb(tmp_path / "data") / 4

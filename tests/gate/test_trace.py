@@ -184,7 +184,7 @@ class Net(nn.Module):  # revision {revision}
 """
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_git_bisect_finds_the_one_bad_commit_among_sixteen(cli, tmp_path):
     def git(*words):
         command = ["git", "-c", "user.name=A", "-c", "user.email=a@example.org", *words]
