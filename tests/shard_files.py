@@ -1,5 +1,7 @@
 """Shards as the `webdataset` package writes them."""
 
+import fcntl
+from contextlib import suppress
 from io import BytesIO
 
 import numpy as np
@@ -54,8 +56,16 @@ def write_cifar(cifar_root, root, sort=False):
     return root
 
 
-def size_in_mb(folder, pattern="*.tar"):
-    return sum(file.stat().st_size for file in folder.rglob(pattern)) / 1e6
+def size_in_mb(folder):
+    return sum(file.stat().st_size for file in folder.rglob("*.tar")) / 1e6
+
+
+def cached_mb(folder):
+    """Under the cache's lock, or the sum could have both a copy and the one that replaces it."""
+    with suppress(FileNotFoundError), (folder / "locks/room").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        return sum(file.stat().st_size for file in folder.glob("*.shard*")) / 1e6
+    return 0
 
 
 ON_SHARDS = ["model=mlp", "dataset=webdataset", "transforms.size=8", "device=cpu"]

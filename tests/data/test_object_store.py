@@ -7,12 +7,19 @@ import signal
 import threading
 import time
 from collections import Counter
-from contextlib import suppress
 
 import pytest
 from harness import checkpoints_of, outcome_of, result_of, strike, wait_until
 from object_store import ObjectStore
-from shard_files import ON_SHARDS, noise, size_in_mb, write_cifar, write_noise, write_shards
+from shard_files import (
+    ON_SHARDS,
+    cached_mb,
+    noise,
+    size_in_mb,
+    write_cifar,
+    write_noise,
+    write_shards,
+)
 
 WINDOW = ["sampler=shard_window", "sampler.window=3", "train.shards=4"]
 
@@ -40,12 +47,6 @@ def expected(cli, recipe, tmp_path):
     return outcome_of(tmp_path / "local")
 
 
-def cached_mb(tmp_path):
-    while True:
-        with suppress(FileNotFoundError):
-            return size_in_mb(tmp_path / "cache/expframe/shards", "*.shard*")
-
-
 def run_and_watch(start, store, tmp_path, name, words):
     """The most fetches of one shard in two epochs from a cold cache, and the cache's peak size."""
     shutil.rmtree(tmp_path / "cache", ignore_errors=True)
@@ -55,7 +56,7 @@ def run_and_watch(start, store, tmp_path, name, words):
         0,
     )
     while not command.has_ended():
-        peak = max(peak, cached_mb(tmp_path))
+        peak = max(peak, cached_mb(tmp_path / "cache/expframe/shards"))
         time.sleep(0.05)
     command.wait()
     return max(Counter(store.fetches).values()), peak

@@ -4,7 +4,7 @@ import fcntl
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -88,40 +88,34 @@ class ShardCache:
         os.utime(pin.file.fileno())
         return pin
 
+    def _lock(self, name: str) -> Pin:
+        self.folder.mkdir(0o700, parents=True, exist_ok=True)
+        (locks := self.folder / "locks").mkdir(exist_ok=True)
+        return Pin(locks / name, "ab", fcntl.LOCK_EX)
+
     def _fetch_once(self, shard: Shard, kind: Format, is_needed: bool) -> Pin | None:
-        (locks := self.folder / "locks").parent.mkdir(0o700, parents=True, exist_ok=True)
-        locks.mkdir(exist_ok=True)
-        with Pin(locks / shard.key[:2], "ab", fcntl.LOCK_EX):  # one fetches, and the others wait
+        # One fetches, and the others wait.
+        with self._lock(shard.key[:2]), ExitStack() as unfinished:
             if found := self._find(shard):
                 return found
-            # Until the copy is whole, its name tells how much room it will take.
-            partial_copy = self.folder / f"{shard.key}.{shard.copy_size}.shard-part"
-            with Pin(locks / "room", "ab", fcntl.LOCK_EX):
-                if not (self._make_room(shard.copy_size) or is_needed):
+            # Until the copy is whole, a file's name tells how much room it will take.
+            copy = self.folder / f"{shard.key}.{shard.copy_size}.shard-part"
+            packed = self.folder / f"{shard.key}.{shard.size}.shard-packed"
+            has_both = is_remote(shard.url) and kind.needs_unpacking(shard.url)
+            sizes = {copy: shard.copy_size} | ({packed: shard.size} if has_both else {})
+            with self._lock("room"):
+                if not (self._make_room(sum(sizes.values())) or is_needed):
                     return None
-                pin = Pin(partial_copy, "wb")
-            try:
-                self._write(shard, kind, partial_copy)
-                return Pin(partial_copy.replace(self._path(shard)))
-            finally:
-                partial_copy.unlink(missing_ok=True)
-                pin.release()
-
-    def _write(self, shard: Shard, kind: Format, target: Path) -> None:
-        if not kind.needs_unpacking(shard.url):
-            download(shard, target, self.retries.on_progress)
-            return
-        packed = target.with_name(f"{shard.key}.{shard.size}.shard-packed")
-        with Pin(packed, "wb"), target.open("wb") as copy:
-            try:
-                if is_remote(shard.url):
-                    download(shard, packed, self.retries.on_progress)
-                with naming_damage(shard):
-                    kind.unpack(
-                        shard.url, packed if is_remote(shard.url) else Path(shard.url), copy
-                    )
-            finally:
-                packed.unlink(missing_ok=True)
+                for path in sizes:
+                    unfinished.enter_context(Pin(path, "wb"))
+                    unfinished.callback(path.unlink, missing_ok=True)
+            if is_remote(shard.url):
+                download(shard, packed if has_both else copy, self.retries.on_progress)
+            if kind.needs_unpacking(shard.url):
+                with copy.open("wb") as file, naming_damage(shard):
+                    kind.unpack(shard.url, packed if has_both else Path(shard.url), file)
+            with self._lock("room"):  # a count could miss the copy under both of its names
+                return Pin(copy.replace(self._path(shard)))
 
     def _make_room(self, size: int) -> bool:
         entries = []
