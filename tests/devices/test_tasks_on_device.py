@@ -6,29 +6,13 @@ import socket
 import pytest
 import torch
 from device_at_hand import DEVICE_PRELUDE, HAS_GPU
-from harness import (
-    TINY,
-    TINY_DENSE,
-    TINY_DEPTH,
-    TINY_DETECTION,
-    TINY_SPARSE,
-    logged,
-    outcome_of,
-    result_of,
-    strike,
-)
+from harness import TINY, logged, outcome_of, result_of, strike
 from safetensors.torch import load_file
+from tiny_models import TINIES
 
 pytestmark = pytest.mark.gpu
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="the stand-in cannot do this")
 
-TINIES = {
-    "classification": [*TINY, "train.max_steps=4"],
-    "detection": TINY_DETECTION,
-    "depth": TINY_DEPTH,
-    "sparse": TINY_SPARSE,
-    "dense": TINY_DENSE,
-}
 EXACT = ["train.exact=true", "train.shards=2", "checkpoint.every_steps=2", "train.workers=0"]
 
 

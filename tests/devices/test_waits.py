@@ -4,38 +4,8 @@ import json
 
 import pytest
 from harness import ROOT, TINY
+from tiny_models import MODELS
 
-SCENES = ["dataset.train_samples=12", "dataset.eval_samples=1"]
-SMALL = "{channels:[8,8,8,8],stem_width:8}"
-BOXES = ["dataset=shape_boxes", *SCENES, "model.pretrained=false"]
-DEPTH = ["dataset=shape_depth", *SCENES, "transforms.size=64", "model.width=8"]
-DEPTH += ["model.encoder=resnet10t", "model.pretrained=false", f"++model.options={SMALL}"]
-PAIRS = ["dataset=shape_pairs", "dataset.train_scenes=3", "dataset.eval_scenes=1"]
-PAIRS += ["model.width=16", "model.layers=2", "model.heads=4"]
-FLOW = ["dataset=shape_flow", *SCENES, "model.low_size=32", "model.width=0.05"]
-FLOW += ["model.backbone=resnet10t", "model.pretrained=false", f"++model.options={SMALL}"]
-FLOW += ["parameter_groups.backbone.frozen=false"]
-MODELS = {
-    "resnet9": [
-        *SCENES,
-        "model.width=4",
-        "task.mixup=0.2",
-        "transforms=photos",
-        "transforms.size=32",
-    ],
-    "mlp": [*SCENES, "task.cutmix=1"],
-    "vit": [*SCENES, "model.width=16", "model.depth=1"],
-    "ssd": [*BOXES, "model.backbone=resnet10t", f"++model.options={SMALL}", "transforms.size=64"],
-    "ssd300": [*BOXES, "model.backbone=resnet18"],
-    "deeplabv3lite_mobilenetv2": DEPTH,
-    "fpn_aspp_mobilenetv2": DEPTH,
-    "light_depth": [*DEPTH, "finetune=none"],
-    "sgm": [*PAIRS, "model.reseed_before=[1]"],
-    "superglue": PAIRS,
-    "lightglue": PAIRS,
-    "glunet": FLOW,
-    "pdcnet": FLOW,
-}
 SAME_CLASS = ["fpn_aspp_resnet50", "nvidia_ssd300", "sgmnet_sg", "sgmnet_sgm"]
 SAME_CLASS += [f"lightglue_{features}" for features in ("aliked", "disk", "sift", "superpoint")]
 NOT_OURS = ["timm", "faster_rcnn", "raft", "hf_classifier", "hf_depth", "hf_detector"]

@@ -136,3 +136,7 @@ def term_with_breakpoint():
         return 0 * output[:, 0]
 
     return term
+
+
+def term_too_large():
+    return lambda output, batch, step: output.new_ones(2**40)[: len(output)]
