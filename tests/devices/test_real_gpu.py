@@ -18,6 +18,7 @@ PRECISIONS = {
     "bf16": ["train.precision=bf16"],
     "fp16": ["train.precision=fp16"],
 }
+NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 NO_WEIGHTS = "model.pretrained=false"
 OTHERS_MODELS = {
     "timm": [*MODELS["mlp"], "model=timm", "model.name=resnet10t", NO_WEIGHTS],
@@ -81,16 +82,15 @@ def test_a_trace_tells_rounding_from_a_change(on_device, cli, task, precision):
     assert "The traces agree" in cli("diff", "first", "second")
 
 
-def test_a_run_moves_between_the_gpu_and_the_cpu(cli, tmp_path):
-    words = [*TINY, "model.dropout=0", "cuda.tf32=false", "train.ema=0.9"]
-    cli(*words, "hydra.run.dir=cpu")
-    expected = pytest.approx(losses_of(tmp_path / "cpu"), abs=1e-3)
-    no_gpu = {"CUDA_VISIBLE_DEVICES": ""}
-    for name, first, second in [("down", {}, no_gpu), ("up", no_gpu, {})]:
-        stopped = ["device=auto", *strike(3, "terminate"), f"hydra.run.dir={name}"]
-        cli(*words, *stopped, status=143, env=first)
-        cli("resume", name, env=second)
-        assert losses_of(tmp_path / name) == expected
+@pytest.mark.parametrize(("first", "second"), [({}, NO_GPU), (NO_GPU, {})], ids=["down", "up"])
+def test_a_run_moves_between_the_gpu_and_the_cpu(cli, tmp_path, first, second):
+    """Step 5 shows the restored momentum. After it, rounding grows past any tolerance."""
+    words = [*TINY, "device=auto", "model.dropout=0", "cuda.tf32=false", "train.ema=0.9"]
+    cli(*words, "hydra.run.dir=stayed", env=first)
+    cli(*words, *strike(3, "terminate"), "hydra.run.dir=moved", status=143, env=first)
+    cli("resume", "moved", env=second)
+    stayed, moved = (losses_of(tmp_path / name)[:5] for name in ("stayed", "moved"))
+    assert moved == pytest.approx(stayed, abs=1e-3)
 
 
 @pytest.mark.parametrize("mode", ["true", "reduce-overhead"])

@@ -42,6 +42,7 @@ def test_nested_values(first, second):
         "def make(n): return lambda: n\nf = make({})",
         "import argparse\nargs = argparse.Namespace(n={})\ndef f(): return [args.n for _ in 'a']",
         "class Base:\n  @property\n  def n(self): return {}\nclass Mine(Base): pass\nf = Mine()",
+        "def g(): return hooks, {}\ndef f(): return hooks\nhooks = {{f, g}}",
     ],
 )
 def test_what_a_function_reads(code, monkeypatch):
@@ -54,9 +55,24 @@ def test_what_a_function_reads(code, monkeypatch):
     assert found[0] == found[2] != found[1]
 
 
-def test_the_bytes_of_listed_files(tmp_path):
+def test_a_graph_whose_nodes_keep_their_neighbours_in_sets():
+    class Node:
+        pass
+
+    def complete_graph(names):
+        nodes = [Node() for _ in names]
+        for node, name in zip(nodes, names, strict=True):
+            node.name, node.neighbours = name, set(nodes) - {node}
+        return set(nodes)
+
+    forward, backward, other = map(complete_graph, [range(30), range(30)[::-1], range(1, 31)])
+    assert fingerprint(forward) == fingerprint(backward) != fingerprint(other)
+
+
+@pytest.mark.parametrize("container", [list, set])
+def test_the_bytes_of_listed_files(tmp_path, container):
     found = set()
     for text in "ab":
         (tmp_path / "1.png").write_text(text)
-        found.add(fingerprint([(str(tmp_path / "1.png"), 0)], with_files=True))
+        found.add(fingerprint(container([(str(tmp_path / "1.png"), 0)]), with_files=True))
     assert len(found) == 2

@@ -4,7 +4,7 @@ import dis
 import hashlib
 import random
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -31,6 +31,24 @@ _INCIDENTAL = (
 def fingerprint(value: Any, by_shape: Collection[Tensor] = (), with_files: bool = False) -> str:
     """The values of the tensors `by_shape` do not count. `with_files` adds the bytes of each file
     whose path the value holds."""
+    return _digest(value, by_shape, with_files, _in_order)
+
+
+def _in_order(members: Collection[Any]) -> list[Any]:
+    """The order leaves out the objects in inner sets, which may lead back to this one."""
+    return sorted(members, key=lambda member: _digest(member, (), False, _scalars_among))
+
+
+def _scalars_among(members: Collection[Any]) -> list[Any]:
+    return sorted(repr(member) for member in members if isinstance(member, (str, *_SCALARS)))
+
+
+def _digest(
+    value: Any,
+    by_shape: Collection[Tensor],
+    with_files: bool,
+    parts_of_set: Callable[[Collection[Any]], list[Any]],
+) -> str:
     digest, shaped = hashlib.sha256(), set(map(id, by_shape))
     seen: dict[int, tuple[int, Any]] = {}  # holds on to each object, so that its id stays its own
     texts, pending = [], [value]
@@ -48,7 +66,8 @@ def fingerprint(value: Any, by_shape: Collection[Tensor] = (), with_files: bool 
             digest.update(b"" if id(item) in shaped else _bytes_of(item))
         else:
             seen[id(item)] = len(seen), item
-            pending += reversed(parts := _parts_of(item))
+            parts = parts_of_set(item) if isinstance(item, set | frozenset) else _parts_of(item)
+            pending += reversed(parts)
             digest.update(f"{len(parts)}:".encode())
     if with_files:
         files = [text for text in texts if "." in text and _is_file(text)]
@@ -70,8 +89,6 @@ def _parts_of(item: Any) -> list[Any]:
         return list(item)
     if isinstance(item, dict):
         return list(item.items())
-    if isinstance(item, set | frozenset):
-        return sorted(map(fingerprint, item))
     if isinstance(item, ModuleType):
         return [item.__name__]
     if isinstance(item, type):

@@ -133,4 +133,6 @@ def _find_module(name: str, before: Path) -> Path | None:
 @cache
 def _installation_folders() -> list[Path]:
     folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    # Those of other environments too, which a cluster's modules put on the path.
+    folders += [entry for entry in sys.path if entry.endswith(("/site-packages", "/dist-packages"))]
     return [Path(folder).resolve() for folder in folders]
