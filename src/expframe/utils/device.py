@@ -12,6 +12,7 @@ import cv2
 import torch
 
 from expframe.errors import InputError
+from expframe.utils.cpu_convolutions import limit_bf16_to_plain_convolutions
 from expframe.utils.system import peak_resident_bytes, processor_name
 
 Precision = Literal["fp32", "fp16", "bf16"]
@@ -120,6 +121,8 @@ class KernelTuning:
 
 
 def autocast(device: torch.device, precision: Precision) -> torch.autocast:
+    if (device, precision) == (CPU, "bf16"):
+        limit_bf16_to_plain_convolutions()
     dtype = {"fp16": torch.float16, "bf16": torch.bfloat16}.get(precision)
     return torch.autocast(device.type, dtype, enabled=dtype is not None)
 
