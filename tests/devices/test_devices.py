@@ -45,6 +45,8 @@ def test_batch_norm_by_weights_equals_torchs_own_on_the_real_rows(mask, seed):
     found = values_and_gradients(lambda x: masked._by_weights(x, is_real)[is_real], rows)
     torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-4)
     torch.testing.assert_close(masked.norm.state_dict(), plain.state_dict())
+    for way in (masked._by_weights, masked._by_selection):
+        assert not way(rows, is_real)[~is_real].any()
 
 
 @given(st.integers(0, 999))

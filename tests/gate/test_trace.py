@@ -88,6 +88,13 @@ def test_another_processor_is_compared_within_rounding(cli, gate):
     assert "step 1, the " in output.partition("the traces part at")[2]
 
 
+def test_dropout_on_another_device_is_no_change(on_device, gate):
+    words = [*gate, "train.workers=0", "cuda.tf32=false"]
+    output = on_device(*words)
+    assert "give the model other random numbers" in output and "The traces agree" in output
+    assert "step 1, the learning rate" in on_device(*words, "optimizer.lr=0.1", status=3)
+
+
 def test_a_change_between_traced_steps_is_not_blamed_on_a_module(cli, train, unbroken):
     later = train("later", "train.shards=4", "+callbacks.a={_target_:faults.Erode,after:5}")
     output = cli("diff", unbroken, later, status=3)

@@ -25,7 +25,7 @@ from expframe.utils.system import require_fork
 from expframe.utils.tensors import map_tensors, tensors_in, to_device
 
 Collate = Callable[[Sequence[Sample]], Batch]
-Request = list[list[SeededIndex]]
+Request = Sequence[Iterable[SeededIndex]]
 """The indices of each micro-batch that one step needs."""
 
 
@@ -149,7 +149,7 @@ class _Reader(Dataset[_Response]):
     def __getitem__(self, request: Request) -> _Response:
         """Errors are returned: raised in a worker, they would arrive wrapped in a traceback."""
         try:
-            loaded = [self._read(indices) for indices in request]
+            loaded = [self._read(list(indices)) for indices in request]
             return [_packed(micro_batch) for micro_batch in loaded]
         except ExpframeError as error:
             return error
@@ -162,7 +162,7 @@ class _Reader(Dataset[_Response]):
         is_thread_independent = self.dataset.last_was_stacked and self.leaves_bytes
         is_safe = is_thread_independent or torch.get_num_threads() == 1
         with nullcontext() if is_safe else one_thread():
-            return [self._read(indices) for indices in request]
+            return [self._read(list(indices)) for indices in request]
 
     def _read(self, indices: list[SeededIndex]) -> MicroBatch:
         samples, seeds = self.dataset.read_batch(indices), [index.seed for index in indices]

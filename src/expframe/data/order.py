@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import torch.utils.data
@@ -10,6 +11,21 @@ from expframe.data.dataset import Indices, SeededIndex, SplitDataset
 from expframe.data.samplers import Sampler
 from expframe.errors import InputError
 from expframe.utils.seeding import derive_seeds, generator
+
+
+@dataclass(frozen=True)
+class SeededIndices:
+    """The seeds are derived as they are read, and so by a loader worker if there is one."""
+
+    indices: list[int]
+    key: tuple[int | str, ...]
+    positions: range
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __iter__(self) -> Iterator[SeededIndex]:
+        return map(SeededIndex, self.indices, derive_seeds(self.key, self.positions))
 
 
 class EpochOrder:
@@ -40,10 +56,9 @@ class EpochOrder:
         mixed[np.argsort(owners, kind="stable")] = np.concatenate(slices)
         return mixed
 
-    def seeded_indices(self, epoch: int, indices: Indices, positions: range) -> list[SeededIndex]:
-        seeds = derive_seeds((self._seed, "sample", epoch), positions)
+    def seeded_indices(self, epoch: int, indices: Indices, positions: range) -> SeededIndices:
         chosen = indices[positions.start : positions.stop : positions.step].tolist()
-        return list(map(SeededIndex, chosen, seeds))
+        return SeededIndices(chosen, (self._seed, "sample", epoch), positions)
 
     def _pass(self, source: int, number: int) -> Indices:
         rng = generator(self._seed, "order", source, number)
@@ -78,7 +93,7 @@ class BatchPlan:
         begin, is_last = batch * self._batch_size, batch == self.steps_per_epoch - 1
         return range(begin, self._order.length if is_last else begin + self._batch_size)
 
-    def indices(self, start: int, stop: int, shards: range) -> Iterator[list[list[SeededIndex]]]:
+    def indices(self, start: int, stop: int, shards: range) -> Iterator[list[SeededIndices]]:
         """For each step, the indices of each of the given shards."""
         for step in range(start, stop):
             epoch, batch = divmod(step, self.steps_per_epoch)

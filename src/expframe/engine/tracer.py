@@ -34,6 +34,7 @@ from expframe.runs.trace import (
     Place,
     is_traced,
 )
+from expframe.utils.device import generator_name, generator_state
 from expframe.utils.tensors import named_hookable_modules
 
 log = logging.getLogger(__name__)
@@ -77,6 +78,7 @@ class Tracer:
             self._put("weights", _as_one(_weights_of(model)))
         seen: dict[Kind, Entries] = {}
         with ExitStack() as hooks:
+            hooks.enter_context(self._watching_generator())
             if self._sees_model and self._stage.compile_mode is None:  # a hook would change it
                 seen = hooks.enter_context(_watching(model, _shy_of_hooks(model)))
                 record = partial(_record_targets, seen)
@@ -84,6 +86,21 @@ class Tracer:
             yield
         for kind, entries in seen.items():
             self._put(kind, entries)
+
+    @contextmanager
+    def _watching_generator(self) -> Iterator[None]:
+        device, states = self._runtime.group.device, []
+
+        def before(*_: Any) -> None:
+            states.append(generator_state(device))
+
+        def after(*_: Any) -> None:
+            if not generator_state(device).equal(states.pop()):
+                self._runtime.trace_writer.put_generator(generator_name(device))
+
+        objective = self._objective
+        with objective.register_forward_pre_hook(before), objective.register_forward_hook(after):
+            yield
 
     @contextmanager
     def watching_update(self, term_means: Mapping[str, float]) -> Iterator[None]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from expframe.errors import InputError, abridge
 from expframe.gate.baseline import Baseline, without_local_paths
 from expframe.gate.fixed_weights import Evaluation, evaluation_fault
-from expframe.gate.parting import compare_traces, describe
+from expframe.gate.parting import compare_traces, describe, draw_other_numbers
 from expframe.runs.folder import RunFolder
 from expframe.runs.identity import CONFIG_PARTS, Identity, Part, differences
 from expframe.runs.identity_file import read_identity
@@ -92,9 +92,15 @@ def changes_by_section(old: Side, new: Side) -> dict[str, list[str]]:
 
 def find_parting(old: Side, new: Side) -> Finding:
     why_not_exact, sentences = _why_bits_may_differ(old, new), []
-    found = compare_traces(old.trace or Trace(), new.trace or Trace())
+    first_trace, second_trace = old.trace or Trace(), new.trace or Trace()
+    found = compare_traces(first_trace, second_trace)
     if why_not_exact and found.places:
         sentences.append(f"The traces are compared within rounding, since {why_not_exact}.")
+    if draw_other_numbers(first_trace, second_trace) and found.places:
+        sentences.append(
+            f"The {first_trace.generator} and the {second_trace.generator} give the model other "
+            "random numbers, so only the initial weights, samples, batches and rates are compared."
+        )
     if found.rounding:
         first = f"{describe(found.rounding)[0]}, by no more than rounding"
         if not (why_not_exact or found.real):

@@ -36,6 +36,8 @@ def compare_traces(old: Trace, new: Trace) -> TraceComparison:
     for place, before in old.unpacked().items():
         if (after := others.get(place)) is None:
             continue
+        if draw_other_numbers(old, new) and place.step and place.kind not in _GIVEN:
+            continue
         if place.step != found.last_step:
             step_before = found.last_step
         found.places, found.last_step = found.places + 1, place.step
@@ -50,6 +52,11 @@ def compare_traces(old: Trace, new: Trace) -> TraceComparison:
         if changed and found.rounding is None:
             found.rounding = Parting(place, changed, len(before), step_before)
     return found
+
+
+def draw_other_numbers(old: Trace, new: Trace) -> bool:
+    """Then dropout, say, drops other features, and nothing that the model computes compares."""
+    return bool(old.generator and new.generator) and old.generator != new.generator
 
 
 class _Noise:

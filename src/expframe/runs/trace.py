@@ -76,6 +76,8 @@ class Trace(BaseModel):
     rounding: float = 0
     """The relative change that another order of operations can make, at the run's precision."""
     exact: bool = False
+    generator: str | None = None
+    """The device whose random numbers the model or the loss drew, if they drew any."""
     names: list[str] = []
     places: dict[str, str] = {}  # in the order of time
     predictions: PackedPredictions | None = None  # of the final weights, for each validation sample
@@ -126,6 +128,10 @@ class TraceWriter:
     def put(self, place: Place, entries: Entries) -> None:
         if self._trace is not None and entries:
             self._trace.put(place, entries)
+
+    def put_generator(self, name: str) -> None:
+        if self._trace is not None:
+            self._trace.generator = self._trace.generator or name
 
     def put_predictions(self, summaries: Iterable[PredictionSummary]) -> None:
         if self._trace is not None:

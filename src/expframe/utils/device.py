@@ -159,6 +159,18 @@ def seed_accelerator(seed: int) -> None:
             module.manual_seed(seed)
 
 
+def generator_state(device: torch.device) -> torch.Tensor:
+    module: Any = torch.get_device_module(device)
+    return torch.get_rng_state() if device == CPU else module.get_rng_state(device)
+
+
+def generator_name(device: torch.device) -> str:
+    """All CPUs draw the same numbers from a seed. Those of a GPU depend on its count of cores."""
+    if has_own_memory(device):
+        return str(torch.get_device_module(device).get_device_name(device))
+    return device.type.upper()
+
+
 def describe_platform(device: torch.device) -> str:
     """The processor and the version of torch, on which the bits depend."""
     if has_own_memory(device):

@@ -12,7 +12,7 @@ from expframe.data.shards.dataset import ShardDataset
 from expframe.data.shards.read_ahead import Need, ReadAhead
 from expframe.errors import InputError
 
-T = TypeVar("T", bound=Sequence[Sequence[int]])
+T = TypeVar("T", bound=Sequence[Iterable[int]])
 R = TypeVar("R")
 
 

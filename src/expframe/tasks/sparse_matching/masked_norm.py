@@ -6,6 +6,8 @@ from torch import Tensor, nn
 
 
 class MaskedBatchNorm(nn.Module):
+    """In training the padding comes out as 0 on every device, so that their traces compare."""
+
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.norm = nn.BatchNorm1d(channels)
@@ -27,7 +29,8 @@ class MaskedBatchNorm(nn.Module):
             whole: Tensor = norm(rows)
             return whole
         if count < 2:  # too few for batch statistics
-            return F.batch_norm(rows, norm.running_mean, norm.running_var, norm.weight, norm.bias)
+            stored = norm.running_mean, norm.running_var
+            return F.batch_norm(rows, *stored, norm.weight, norm.bias) * is_real[:, None]
         indices = is_real.nonzero()[:, 0]
         real: Tensor = norm(rows.index_select(0, indices))
         return real.new_zeros(rows.shape).index_copy(0, indices, real)
@@ -45,4 +48,4 @@ class MaskedBatchNorm(nn.Module):
             torch._foreach_lerp_([stored_mean, stored_variance], [mean, unbiased], norm.momentum)
             norm.get_buffer("num_batches_tracked").add_(is_enough)
         gain = norm.weight * (variance + norm.eps).rsqrt()
-        return torch.addcmul(norm.bias, centred, gain).to(rows.dtype)
+        return torch.addcmul(norm.bias, centred, gain).to(rows.dtype) * is_real[:, None]
