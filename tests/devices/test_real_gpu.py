@@ -73,13 +73,21 @@ def test_another_librarys_model_trains(on_device, hub_model, tmp_path, model, pr
 
 @pytest.mark.parametrize("precision", PRECISIONS)
 @pytest.mark.parametrize("task", TINIES)
-def test_a_trace_tells_rounding_from_a_change(on_device, cli, task, precision):
+def test_two_traces_agree_within_rounding(on_device, cli, task, precision):
     """The run is not exact, so its kernels are chosen by timing and add in any order."""
     words = [f"experiment=demo_{task}", *PRECISIONS[precision], "train.threads=1"]
     words += ["train.workers=0", "benchmark=trace"]
     on_device(*words, "hydra.run.dir=first")
     on_device(*words, "cuda.benchmark=false", "hydra.run.dir=second")
     assert "The traces agree" in cli("diff", "first", "second")
+
+
+@pytest.mark.parametrize("task", TINIES)
+def test_a_trace_agrees_with_the_cpus_in_32_bits(on_device, cli, task):
+    words = [*TINIES[task], "cuda.tf32=false", "train.workers=0", "benchmark=trace"]
+    cli(*words, "hydra.run.dir=cpu")
+    on_device(*words, "hydra.run.dir=gpu")
+    assert "The traces agree" in cli("diff", "cpu", "gpu")
 
 
 @pytest.mark.parametrize(("first", "second"), [({}, NO_GPU), (NO_GPU, {})], ids=["down", "up"])
