@@ -23,13 +23,19 @@ from timing import HERE, expframe, run
 from expframe.utils.system import usable_cores
 
 HAS_GPU, CORES = torch.cuda.is_available(), usable_cores()
-SAMPLES, WIDTH, BATCH, EPOCHS = (51_200, 64, 512, 4) if HAS_GPU else (40, 4, 8, 1)
+SAMPLES, WIDTH, BATCH, EPOCHS = (51_200, 64, 512, 2) if HAS_GPU else (40, 4, 8, 1)
 WORKERS = min(8, CORES - 1) if HAS_GPU else 0
+OPTIONS = {
+    "`train.exact=true`": "train.exact=true",
+    "`train.compile=true`": "train.compile=true",
+    "CUDA graphs": "train.compile=reduce-overhead",
+}
 DEMOS = ["detection", "depth", "sparse", "dense"] if HAS_GPU else ["depth"]
 
 
 def run_tests(folder: Path) -> tuple[list[str], bool]:
-    options = ["-m", "gpu", "-n", str(min(8, CORES)), "--dist=worksteal", "--tb=short"]
+    room = torch.cuda.mem_get_info()[0] // 2**31 if HAS_GPU else CORES  # two GiB for each test
+    options = ["tests/devices", "-m", "gpu", f"-n{min(room, CORES)}", "--dist=worksteal"]
     command = [sys.executable, "-m", "pytest", *options, f"--junit-xml={folder}/tests.xml"]
     has_passed = subprocess.run(command, cwd=HERE.parent).returncode == 0
     outcomes: dict[str, Counter[str]] = defaultdict(Counter)
@@ -59,26 +65,30 @@ def timed(*words: str) -> dict[str, float]:
     return expframe(*words, *benchmark, f"train.workers={WORKERS}", "train.threads=1")
 
 
-def measure_speeds(folder: Path) -> Iterator[str]:
-    write_noise_as_cifar(folder)
-    recipe = ["dataset=cifar10", f"dataset.root={folder}", "model=resnet9", f"model.width={WIDTH}"]
+def resnet_speeds(folder: Path, width: int, options: dict[str, str]) -> Iterator[str]:
+    recipe = ["dataset=cifar10", f"dataset.root={folder}", "model=resnet9", f"model.width={width}"]
     recipe += [f"train.batch_size={BATCH}", "train.precision=bf16"]
     peer = partial(run, HERE / "peers/classify.py")
-    sizes = ("resnet9", folder, EPOCHS, 0, WIDTH, BATCH, WORKERS)
+    sizes = ("resnet9", folder, EPOCHS, 0, width, BATCH, WORKERS)
     contenders = {
         "expframe": partial(timed, *recipe),
         "Lightning": partial(peer, "lightning", *sizes),
         "a hand-tuned loop": partial(peer, "tuned", *sizes),
-        "`train.exact=true`": partial(timed, *recipe, "train.exact=true"),
-        "`train.compile=true`": partial(timed, *recipe, "train.compile=true"),
-        "CUDA graphs": partial(timed, *recipe, "train.compile=reduce-overhead"),
+        **{name: partial(timed, *recipe, option) for name, option in options.items()},
     }
-    speeds = {name: contender()["speed"] for name, contender in contenders.items()}
-    yield f"ResNet-9 of width {WIDTH} in bf16, on batches of {BATCH} with {WORKERS} workers:\n"
+    yield f"\nResNet-9 of width {width} in bf16, on batches of {BATCH} with {WORKERS} workers:\n"
     yield "| Trained by | Samples a second | Relative to expframe |\n|---|---|---|"
-    for name, speed in speeds.items():
-        yield f"| {name} | {speed:,.0f} | {speed / speeds['expframe']:.2f} |"
+    speeds = {}
+    for name, contender in contenders.items():
+        speeds[name] = contender()["speed"]
+        yield f"| {name} | {speeds[name]:,.0f} | {speeds[name] / speeds['expframe']:.2f} |"
 
+
+def measure_speeds(folder: Path) -> Iterator[str]:
+    write_noise_as_cifar(folder)
+    yield from resnet_speeds(folder, WIDTH, OPTIONS)
+    if HAS_GPU:  # the narrow one keeps the host busier than the GPU
+        yield from resnet_speeds(folder, 4 * WIDTH, {})
     yield "\n| Demo | Samples a second | With `train.exact=true`, relative |\n|---|---|---|"
     for demo in DEMOS:
         plain, exact = (
@@ -95,7 +105,7 @@ def main(report: Path, parts: list[str]) -> None:
         with tempfile.TemporaryDirectory() as folder:
             if "tests" in parts:
                 rows, has_passed = run_tests(Path(folder))
-                lines += [*rows, ""]
+                lines += rows
             if "speeds" in parts:
                 if not HAS_GPU:  # compiling for the CPU takes minutes
                     os.environ["TORCHDYNAMO_DISABLE"] = "1"

@@ -5,10 +5,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from device_at_hand import DEVICE_PRELUDE
 from harness import TINY, Command
 from hypothesis import settings
 from PIL import Image
+
+from expframe.utils.device import kernel_settings_preserved
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
@@ -16,6 +17,18 @@ settings.load_profile("quick")
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 torch.set_num_threads(1)  # two tests run at once
+
+
+def pytest_configure(config):
+    if config.option.markexpr != "gpu":  # the others count on a CPU's exactness and many ranks
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+@pytest.fixture(autouse=True)
+def own_kernel_settings():
+    """A test that sets up a device in this process must not change those that follow."""
+    with kernel_settings_preserved():
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -57,6 +70,7 @@ def cli(start):
 @pytest.fixture
 def on_device(cli):
     """As `cli`, on the GPU if there is one, and else on the stand-in."""
+    from device_at_hand import DEVICE_PRELUDE  # only once the GPUs are hidden, if they are
 
     def on_device(*words, **options):
         return cli(*words, "device=auto", prelude=DEVICE_PRELUDE, **options)

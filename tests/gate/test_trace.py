@@ -28,6 +28,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from expframe.engine.summaries import summarize
+from expframe.gate.parting import compare_traces
+from expframe.runs.trace import Place, Summary, Trace
 
 BUGS_FILE = ROOT / "benchmarks/planted_bugs.py"
 PLANTED = runpy.run_path(str(BUGS_FILE))
@@ -86,6 +88,20 @@ def test_another_processor_is_compared_within_rounding(cli, gate):
     assert "The bits first differ" in output
     output = cli(*gate, "loss.cross_entropy.label_smoothing=0.2", status=3, **elsewhere)
     assert "step 1, the " in output.partition("the traces part at")[2]
+
+
+@pytest.mark.parametrize(("norm", "parts"), [(1.01, False), (3, True)])
+def test_noisy_gradients_do_not_excuse_an_output_of_another_size(norm, parts):
+    """TF32 moves the first gradients by a twentieth."""
+    old, new = Trace(rounding=0.02), Trace(rounding=0.02)
+    for trace, projection, size in [(old, 1, 1), (new, 1.05, norm)]:
+        for phase, kind, summary in [
+            ("", "outputs", (1, projection**0.05)),
+            ("", "gradients", (1, projection)),
+            ("evaluation", "outputs", (size, size)),
+        ]:
+            trace.put(Place("train", 1, phase, kind), {"layer": Summary(trace is new, *summary)})
+    assert (compare_traces(old, new).real is not None) == parts
 
 
 def test_dropout_on_another_device_is_no_change(on_device, gate):

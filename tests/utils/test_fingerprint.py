@@ -1,5 +1,8 @@
 """Live objects that compute differently have different fingerprints."""
 
+import itertools
+import os
+import subprocess
 import sys
 from types import ModuleType
 
@@ -53,6 +56,19 @@ def test_what_a_function_reads(code, monkeypatch):
         exec(code.format(number), cell := {"__name__": "__main__"})
         found.append(fingerprint(cell["f"]))
     assert found[0] == found[2] != found[1]
+
+
+@pytest.mark.long
+def test_a_package_of_another_environment_is_known_by_its_names(tmp_path):
+    found = {}
+    for folder, number in itertools.product(["site-packages", "project"], [1, 22]):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        (tmp_path / folder / "library.py").write_text(f"def f(): return {number}")
+        code = "import library, expframe.utils.fingerprint as f; print(f.fingerprint(library.f))"
+        environment = os.environ | {"PYTHONPATH": str(tmp_path / folder)}
+        output = subprocess.check_output([sys.executable, "-c", code], env=environment)
+        found.setdefault(folder, set()).add(output)
+    assert {folder: len(own) for folder, own in found.items()} == {"site-packages": 1, "project": 2}
 
 
 def test_a_graph_whose_nodes_keep_their_neighbours_in_sets():

@@ -10,6 +10,7 @@ from expframe.runs.trace import EVALUATION, FAILED, FIRST_STEPS, Entries, Place,
 # What the model's arithmetic has no part in, with the relative change that may be rounding.
 _GIVEN = {"samples": -1.0, "batch": 1e-3, "rate": 1e-6}
 _GROWTH = 30  # how much one place can magnify the rounding of those before it
+_MOST_IN_NORM = 0.5  # in step 1 even bf16 moves an output's norm by only a hundredth
 _MEASURED_TOGETHER = ("weights", "loss", "gradients", "update")  # a tiny part may be all rounding
 
 _Pair = tuple[Summary | None, Summary | None]
@@ -73,6 +74,8 @@ class _Noise:
         # Rounding may reorder a ranking, which the norm does not see.
         may_be_reordered = self._largest > 0 and place.kind in ("outputs", "predictions")
         if place.kind == "predictions" and FAILED in pair:
+            return False
+        if place.kind == "outputs" and place.step <= 1 and in_norm > _MOST_IN_NORM:
             return False
         if (in_norm if may_be_reordered else change) > self._tolerance(place):
             return False
