@@ -4,8 +4,10 @@ import math
 import signal
 
 import pytest
+import torch
 from device_at_hand import HAS_GPU
-from harness import TINY, TINY_DETECTION, logged, outcome_of, result_of, strike
+from harness import TINY, TINY_DETECTION, outcome_of, result_of, strike
+from safetensors.torch import load_file
 from tiny_models import MODELS, TINIES
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")]
@@ -18,6 +20,7 @@ PRECISIONS = {
     "bf16": ["train.precision=bf16"],
     "fp16": ["train.precision=fp16"],
 }
+SMOOTH = [*TINY, "model._target_=on_devices.smooth_net", "cuda.tf32=false"]
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 NO_WEIGHTS = "model.pretrained=false"
 OTHERS_MODELS = {
@@ -39,8 +42,9 @@ HUB_MODELS = {
 }
 
 
-def losses_of(folder):
-    return [line["loss"] for line in logged(folder) if "loss" in line]
+def assert_same_training(*folders):
+    weights = [load_file(folder / "model.safetensors") for folder in folders]
+    torch.testing.assert_close(*weights, atol=1e-3, rtol=0)
 
 
 def assert_has_trained(folder):
@@ -92,22 +96,18 @@ def test_a_trace_agrees_with_the_cpus_in_32_bits(on_device, cli, task):
 
 @pytest.mark.parametrize(("first", "second"), [({}, NO_GPU), (NO_GPU, {})], ids=["down", "up"])
 def test_a_run_moves_between_the_gpu_and_the_cpu(cli, tmp_path, first, second):
-    """Step 5 shows the restored momentum. After it, rounding grows past any tolerance."""
-    words = [*TINY, "device=auto", "model.dropout=0", "cuda.tf32=false", "train.ema=0.9"]
+    words = [*SMOOTH, "device=auto", "train.ema=0.9"]
     cli(*words, "hydra.run.dir=stayed", env=first)
     cli(*words, *strike(3, "terminate"), "hydra.run.dir=moved", status=143, env=first)
     cli("resume", "moved", env=second)
-    stayed, moved = (losses_of(tmp_path / name)[:5] for name in ("stayed", "moved"))
-    assert moved == pytest.approx(stayed, abs=1e-3)
+    assert_same_training(tmp_path / "moved", tmp_path / "stayed")
 
 
 @pytest.mark.parametrize("mode", ["true", "reduce-overhead"])
 def test_a_compiled_model_trains_like_an_eager_one(on_device, tmp_path, mode):
-    words = [*TINY, "model.dropout=0", "cuda.tf32=false"]
-    on_device(*words, "hydra.run.dir=eager")
-    on_device(*words, f"train.compile={mode}", "hydra.run.dir=compiled")
-    expected = pytest.approx(losses_of(tmp_path / "eager"), abs=1e-3)
-    assert losses_of(tmp_path / "compiled") == expected
+    on_device(*SMOOTH, "hydra.run.dir=eager")
+    on_device(*SMOOTH, f"train.compile={mode}", "hydra.run.dir=compiled")
+    assert_same_training(tmp_path / "compiled", tmp_path / "eager")
 
 
 def test_a_full_gpu_is_named(on_device):

@@ -49,6 +49,14 @@ class SamplingNet(ResNet9):
         return self.head(maps.mean(dim=(2, 3)))
 
 
+def smooth_net(num_classes, width, dropout):
+    """Without a ReLU or a maximum, whose flips make any rounding large within a few steps."""
+    nn = torch.nn
+    layers = [nn.Conv2d(3, width, 3, bias=False), nn.BatchNorm2d(width), nn.GELU()]
+    pooling = [nn.AdaptiveAvgPool2d(1), nn.Flatten()]
+    return nn.Sequential(*layers, *pooling, nn.Linear(width, num_classes))
+
+
 class HeadByRank(ResNet9):
     def __init__(self, num_classes, width, dropout):
         super().__init__(num_classes, width, dropout)
